@@ -10,23 +10,31 @@ import peergrid
 
 @dataclass
 class Lot:
+    """A job that is up for auction."""
+
     job: peergrid.Job
 
 
 @dataclass
 class Offer:
+    """The price at which a site would run a job."""
+
     job: peergrid.Job
     price: float
 
 
 @dataclass
 class Sold:
+    """The result of an auction, which goes to the job's home."""
+
     job: peergrid.Job
     winner: str
     price: float
 
 
 class Auctioneer(peergrid.Service):
+    """Announces each lot to all sites, and collects their offers for a fixed time."""
+
     def __init__(self) -> None:
         self.offers: dict[peergrid.Job, dict[str, float]] = {}
 
@@ -47,13 +55,15 @@ class Auctioneer(peergrid.Service):
 
 
 class Auction(peergrid.Protocol):
+    """Each site sends its own jobs to the auctioneer, and makes offers for every lot."""
+
     services = {"auctioneer": Auctioneer}
     metrics = {"paid": "credits", "unsold": "jobs"}
 
     @dataclass
     class Params:
         bidding: peergrid.Seconds = 2
-        wait_cost: float = 0.01  # credits for each second until the job is done
+        wait_cost: float = 0.01  # Each second until the job is done costs this many credits.
 
     def place(self, job: peergrid.Job) -> None:
         self.site.send("auctioneer", Lot(job))
@@ -61,17 +71,20 @@ class Auction(peergrid.Protocol):
 
     @peergrid.on(Lot)
     def offer(self, auctioneer: str, lot: Lot) -> None:
-        if bid := self.site.forecast(job := lot.job):  # here, the true cost is the best offer
+        job = lot.job
+        # In a second-price auction, a site does best by offering its true cost.
+        if bid := self.site.forecast(job):
             cost = bid.price * job.cpus * job.estimate + self.params.wait_cost * bid.response
             self.site.send(auctioneer, Offer(job, cost))
 
     @peergrid.on(Sold)
     def sold(self, auctioneer: str, sold: Sold) -> None:
-        if sold.job in self.site.unplaced and sold.winner in self.site.sites:  # it may be a repeat
+        # The message may be a repeat, and the winner may have left the grid.
+        if sold.job in self.site.unplaced and sold.winner in self.site.sites:
             self.site.count("paid", sold.price)
             self.site.award(sold.job, sold.winner)
 
     def unsold(self, job: peergrid.Job) -> None:
-        if job in self.site.unplaced:  # the auctioneer may be down
+        if job in self.site.unplaced:  # Nobody made an offer, or the auctioneer is down.
             self.site.count("unsold")
             self.site.ask(job)

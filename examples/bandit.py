@@ -10,18 +10,21 @@ import peergrid
 
 
 class Bandit(peergrid.Protocol):
+    """Adds to each bid the extra wait that jobs have lately met at that site."""
+
     metrics = {"surprise": "s"}
 
     @dataclass
     class Params:
-        explore: float = 0.05  # the share of jobs that go to a random bidder
-        learn: float = 0.3  # the weight of the latest surprise
+        explore: float = 0.05  # This share of the jobs goes to a random bidder.
+        learn: float = 0.3  # The latest surprise has this weight in a site's average.
         liars: list[str] = field(default_factory=list)
 
     def __init__(self) -> None:
-        # By site, how much longer than promised jobs have waited there of late.
+        # For each site, this is how much longer than promised its recent jobs have waited.
         self.surprises: dict[str, float] = self.site.saved or {}
-        self.promised: dict[int, tuple[str, float]] = {}  # by job: the site, and the wait
+        # For each job, this has the chosen site and the wait that it promised.
+        self.promised: dict[int, tuple[str, float]] = {}
 
     def bid(self, job: peergrid.Job, bid: peergrid.Bid) -> peergrid.Bid:
         return replace(bid, wait=0) if self.site.name in self.params.liars else bid
@@ -41,4 +44,5 @@ class Bandit(peergrid.Protocol):
         surprise, before = outcome.wait - promised, self.surprises.get(site, 0)
         self.surprises[site] = before + self.params.learn * (surprise - before)
         self.site.record("surprise", surprise)
-        self.site.save(self.surprises)  # so that a kill does not make it trust everyone again
+        # Without this, a restart would make the site trust everyone again.
+        self.site.save(self.surprises)

@@ -16,9 +16,11 @@ def grams(bid):
 
 
 class CarbonAware(peergrid.Protocol):
+    """Chooses the cleanest of the bids that are within `max_delay` of the soonest."""
+
     @dataclass
     class Params:
-        max_delay: peergrid.Seconds = 3600  # what a job may lose, against its soonest result
+        max_delay: peergrid.Seconds = 3600  # A job's result may come this much later than it could.
 
     metrics = {"detours": "jobs", "intensity": "g/kWh"}
 

@@ -10,10 +10,15 @@ import peergrid
 
 @dataclass
 class Rumours:
-    loads: dict[str, tuple[float, float]]  # by site: when it was measured, and the load
+    """All that the sender has heard about the loads of sites."""
+
+    # Each site has the time at which its load was measured, and that load.
+    loads: dict[str, tuple[float, float]]
 
 
 class Gossip(peergrid.Protocol):
+    """Each site tells one random partner all that it knows, once in each period."""
+
     metrics = {"load": "seconds of work"}
 
     @dataclass
@@ -26,7 +31,7 @@ class Gossip(peergrid.Protocol):
         self.site.after(self.site.random.uniform(0, self.params.period), self.gossip)
 
     def own_load(self) -> float:
-        """For how long the work that is here would keep every CPU busy, by its estimates."""
+        """How long the work at this site would keep every CPU busy, going by its estimates."""
         site = self.site
         work = sum(job.cpus * job.estimate for job in site.waiting)
         for job, start in site.running.items():
@@ -44,7 +49,7 @@ class Gossip(peergrid.Protocol):
     @peergrid.on(Rumours)
     def hear(self, sender: str, rumours: Rumours) -> None:
         for name, rumour in rumours.loads.items():
-            self.loads[name] = max(rumour, self.loads.get(name, rumour))  # the newer one
+            self.loads[name] = max(rumour, self.loads.get(name, rumour))  # The newer rumour wins.
 
     def place(self, job: peergrid.Job) -> None:
         site, own = self.site, self.site.forecast(job)
@@ -56,8 +61,9 @@ class Gossip(peergrid.Protocol):
         elif not loads:
             site.ask(job)
         else:
-            loads |= {site.name: self.own_load()} if own else {}
+            if own:
+                loads[site.name] = self.own_load()
             site.award(job, min(loads, key=loads.__getitem__))
 
     def returned(self, job: peergrid.Job, site: str) -> None:
-        self.loads.pop(site, None)  # it may be down, so wait for fresh news of it
+        self.loads.pop(site, None)  # The site may be down, so wait for fresh news of it.

@@ -10,7 +10,7 @@ import numpy as np
 
 import peergrid.gym
 
-TEST_SEEDS = range(1000, 1020)  # training counts up from 0
+TEST_SEEDS = range(1000, 1020)  # Training uses other seeds, which count up from 0.
 
 
 def play(env, act, seed):
@@ -37,7 +37,8 @@ def at_random(random):
 
 def train(env, random, rounds, tries):
     mean, spread = np.zeros(len(peergrid.gym.BID_FEATURES)), 1.0
-    for seed in range(rounds):  # within a round all meet the same jobs, so luck counts for less
+    # Within a round, all the weights meet the same jobs, so that luck counts for less.
+    for seed in range(rounds):
         tried = random.normal(mean, spread, (tries, len(mean)))
         hours = [play(env, by_score(weights), seed) for weights in tried]
         best = tried[np.argsort(hours)[: tries // 4]]
@@ -59,5 +60,8 @@ def compare(scenario, rounds=8, tries=16, seeds=TEST_SEEDS):
 if __name__ == "__main__":
     results = compare(sys.argv[1] if len(sys.argv) > 1 else "demo")
     for name, hours in results.items():
-        wins = f"less than at random under {sum(hours < results['random'])} of {len(hours)} seeds"
-        print(f"{name:9}{hours.mean():8.1f} hours of waiting a run", wins * (name != "random"))
+        line = f"{name:9}{hours.mean():8.1f} hours of waiting a run"
+        if name != "random":
+            wins = sum(hours < results["random"])
+            line += f" less than at random under {wins} of {len(hours)} seeds"
+        print(line)

@@ -10,11 +10,13 @@ import peergrid
 
 
 class Stealing(peergrid.Protocol):
+    """Each site looks at its queue now and then, and steals a job if it has CPUs to fill."""
+
     metrics = {"stolen": "jobs"}
 
     @dataclass
     class Params:
-        pause: peergrid.Seconds = 60  # between tries
+        pause: peergrid.Seconds = 60  # A site waits this long between tries.
 
     def __init__(self) -> None:
         self.site.after(self.site.random.uniform(0, self.params.pause), self.look)
@@ -33,4 +35,4 @@ class Stealing(peergrid.Protocol):
 
     def spare(self, thief: str, jobs: Sequence[peergrid.Job]) -> peergrid.Job:
         self.site.count("stolen")
-        return jobs[-1]  # the last to come has the longest wait ahead of it
+        return jobs[-1]  # The last job to come has the longest wait ahead of it.

@@ -1,1 +1,12 @@
-"""Protocols: how a home finds a site for each of its jobs. `interface.py` is the place to start."""
+"""Protocols decide which site gets each job. A scenario picks one with `grid.policy`.
+
+Begin with `interface.py`, which says what a protocol is, and then read `bidding.py` and
+`sender.py`, the default. `registry.py` lists all the protocols by name.
+
+- `sender.py`, `receiver.py` and `late.py` hold auctions among sites. They extend `bidding.py`.
+- `pool.py`, `central.py` and `broker.py` let a service choose. They extend `hub.py`, which uses
+  `hub_view.py` and `selectors.py`.
+- `local.py` has the two references, which share nothing and everything.
+- `adaptive.py` is written on the public interface, as a user's protocol is.
+- `layers/` adds features to any protocol, and `own/` runs the code that users write.
+"""

@@ -1,13 +1,16 @@
-"""Adaptive: a job that cannot start waits at home, and goes to the first site that has room for it.
+"""The policy `adaptive`: a job that cannot start is held at home until some site has room for it.
 
-Bids rest on estimates, which are far above run times. So this binds a job only when a site can
-start it at once. Each home lists the first of its held jobs to its partners, and a site with free
-CPUs goes through its own and theirs in the order in which they fall due. Small jobs fall due soon.
+Bids rest on estimates, which are far above true run times. So this protocol gives a job to a site
+only when that site can start it at once. Each home sends its partners a list of its first held
+jobs. A site with free CPUs goes through its own held jobs and the listed ones, in the order in
+which they fall due, and claims those that fit. Small jobs fall due soon.
 
-A wide job might never find room. So once it is due, or CPUs stand idle that it cannot use, it is
-put up for bids as under `sender`, and gets a reservation in the winner's queue.
+A wide job might never find room in that way. So once it is due, or once many CPUs stand idle that
+it cannot use, it is put up for bids as under `sender`. It then gets a reservation in the winner's
+queue.
 
-It uses only what users' protocols can. Lists and claims are hints: losing one delays a job at most.
+The protocol uses only the interface that users have, so its times are seconds. Lists and claims are
+hints: if one is lost, a job is only delayed.
 """
 
 from bisect import bisect_left, insort
@@ -21,15 +24,19 @@ from peergrid.policies.protocols.own.messages import on
 from peergrid.policies.protocols.own.views import Job, Outcome, Seconds
 
 DAY = 86_400
-PAUSE = 1.0  # seconds in which a site leaves its free CPUs for what it has claimed or asked about
-NEWS = 1 / 4  # of a list must be new for it to be sent again
-IDLE = 1 / 3  # of a site's CPUs. With that many idle, a reservation costs other jobs little.
+# For this many seconds, a site leaves its CPUs free for the jobs that it has claimed or asked
+# about.
+PAUSE = 1.0
+NEW_SHARE = 1 / 4  # A list is sent again once this share of its jobs is new.
+IDLE_SHARE = 1 / 3  # With this share of a site's CPUs idle, a reservation costs other jobs little.
 
 
 @dataclass(frozen=True, slots=True)
 class HeldJob:
+    """A job that its home is holding, and the time at which it falls due."""
+
     due: int
-    wait: float  # as home forecast it, when the job came
+    wait: float  # This is the wait that home forecast when the job came.
     job: Job
 
 
@@ -42,9 +49,11 @@ class Shortlist:
 
 @dataclass(frozen=True)
 class ListClaim:
+    """A site asks a home for some of the jobs on that home's list."""
+
     jobs: list[int]
-    unclaimed: int  # how many more of that home's jobs the site has on its list
-    room: int  # the CPUs that it has left
+    unclaimed: int  # The site has this many more of that home's jobs on its list.
+    room: int  # The site has this many CPUs left after the claim.
 
 
 def _turn(listing: HeldJob) -> tuple[int, int]:
@@ -52,13 +61,19 @@ def _turn(listing: HeldJob) -> tuple[int, int]:
 
 
 class Adaptive(Protocol):
-    patience = 30 * DAY  # in an overloaded grid, it holds jobs for days by design
+    """Each site holds its own jobs, and fills its free CPUs from its own and others' lists."""
+
+    patience = 30 * DAY  # In an overloaded grid, this protocol holds jobs for days by design.
 
     @dataclass(frozen=True)
     class Params:
-        stretch: float = 10  # a job is due after this many times its work, spread over all of home
-        max_delay: Seconds = DAY  # or after this, if that is sooner
-        shortlist: int = 32
+        """The keys of `[grid.params]`."""
+
+        # A job falls due after this many times the time that its work would take on all of home's
+        # CPUs.
+        stretch: float = 10
+        max_delay: Seconds = DAY  # A job falls due after this long at the latest.
+        shortlist: int = 32  # A list names at most this many jobs.
 
         def __post_init__(self) -> None:
             if not 0 <= self.stretch <= 1e6:
@@ -68,17 +83,18 @@ class Adaptive(Protocol):
 
     def __init__(self) -> None:
         self.held: dict[int, HeldJob] = {}
-        self.in_turn: list[HeldJob] = []  # the same, sorted
-        self.told: set[int] = set()  # the jobs on the last list that partners were sent
-        self.lists: dict[str, list[HeldJob]] = {}  # of other homes
+        # These are the same jobs, in the order in which they fall due.
+        self.in_turn: list[HeldJob] = []
+        self.told: set[int] = set()  # These jobs were on the last list that was sent to partners.
+        self.lists: dict[str, list[HeldJob]] = {}  # This has the last list from each other home.
         self.is_paused = False
 
-    # As a home.
+    # These methods are the site's part as a home.
 
     def place(self, job: Job) -> None:
         site, params = self.site, self.params
         own = site.forecast(job)
-        if own is None or job.rank:  # only bids can find the sites that it fits, or likes
+        if own is None or job.rank:  # Only bids can find the sites that the job fits or prefers.
             site.ask(job)
         elif own.wait <= site.threshold or not site.partners:
             site.keep(job)
@@ -89,7 +105,7 @@ class Adaptive(Protocol):
             site.after(0, self._review)
 
     def ended(self, job: Job, outcome: Outcome) -> None:
-        if job.id in self.held:  # it was cancelled
+        if job.id in self.held:  # The job was cancelled.
             self._release(job.id)
             self.site.after(0, self._review)
 
@@ -99,14 +115,14 @@ class Adaptive(Protocol):
         found = [job for job in claim.jobs if job in self.held]
         for job in found:
             site.award(self._release(job), sender, max_wait=site.threshold)
-        if claim.unclaimed and len(found) < len(claim.jobs):  # or it would claim more that are gone
+        # The site's list is stale. Without a new one, it would claim more jobs that are gone.
+        if claim.unclaimed and len(found) < len(claim.jobs):
             site.send(sender, Shortlist(self._first()))
         # A site that took a full list may have room for far more than one list can name.
         while len(found) == self.params.shortlist and self.in_turn:
             further = self.in_turn[0].job
-            if (room := room - further.cpus) < 0 or further.input:
-                break
-            if not site.can_run(further, sender):
+            room -= further.cpus
+            if room < 0 or further.input or not site.can_run(further, sender):
                 break
             site.award(self._release(further.id), sender, max_wait=site.threshold)
         site.after(0, self._review)
@@ -115,20 +131,22 @@ class Adaptive(Protocol):
         return self.in_turn[: self.params.shortlist]
 
     def _release(self, job: int) -> Job:
+        """Stop holding a job, and return it."""
         listing = self.held.pop(job)
         del self.in_turn[bisect_left(self.in_turn, _turn(listing), key=_turn)]
         self.told.discard(job)
         return listing.job
 
     def _tell_partners(self) -> None:
+        """Send the list to the partners that could run a job on it, if enough of it is new."""
         site, first = self.site, self._first()
         jobs = {listing.job.id for listing in first}
-        if jobs and len(jobs - self.told) >= NEWS * len(jobs):
+        if jobs and len(jobs - self.told) >= NEW_SHARE * len(jobs):
             self.told = jobs
             able = (p for p in site.some_partners() if any(site.can_run(x.job, p) for x in first))
             site.send(able, Shortlist(first))
 
-    # As a site with CPUs to fill.
+    # These methods are the site's part as a runner with CPUs to fill.
 
     @on(Shortlist)
     def listed(self, sender: str, shortlist: Shortlist) -> None:
@@ -137,11 +155,14 @@ class Adaptive(Protocol):
 
     def load_changed(self) -> None:
         if self.held or any(self.lists.values()):
-            self.site.after(0, self._review)  # once, after all that happens at this instant
+            # The timer makes one review serve all the changes of an instant.
+            self.site.after(0, self._review)
 
     def _review(self) -> None:
+        """Fill the free CPUs, update the partners, and set a timer for the next job to fall due."""
         site = self.site
-        while self.in_turn and site.forecast(self.in_turn[0].job) is None:  # nodes have gone down
+        # A held job no longer fits its home if nodes have gone down.
+        while self.in_turn and site.forecast(self.in_turn[0].job) is None:
             site.ask(self._release(self.in_turn[0].job.id))
         if not self.is_paused:
             self._fill()
@@ -152,6 +173,7 @@ class Adaptive(Protocol):
             site.cancel(self._fall_due)
 
     def _fill(self) -> None:
+        """Keep or claim the jobs that can start here now. Seek at most one reservation."""
         site, claims = self.site, defaultdict[str, list[int]](list)
         free, now = site.free_cpus, site.now
         may_reserve = bool(self.held) and all(job.home != site.name for job in site.waiting)
@@ -164,11 +186,11 @@ class Adaptive(Protocol):
                 else:
                     claims[job.home].append(job.id)
             elif may_reserve and job.home == site.name:
-                if listing.due <= now or free >= IDLE * site.cpus:
+                if listing.due <= now or free >= IDLE_SHARE * site.cpus:
                     site.ask(self._release(job.id))
                     self._pause()
                     break
-                may_reserve = False  # the rest are due later, and will find no more CPUs idle
+                may_reserve = False  # The rest are due later, and will find no more CPUs idle.
             elif not (free or may_reserve):
                 break
         for home, jobs in claims.items():
@@ -193,5 +215,5 @@ class Adaptive(Protocol):
         self._review()
 
     def _fall_due(self) -> None:
-        """A timer of its own, which the one for `_review` does not replace."""
+        """This is a method of its own, so that a timer on `_review` does not replace its timer."""
         self._review()

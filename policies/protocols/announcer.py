@@ -1,22 +1,29 @@
-"""The pace of a site's news: on change, at most once in a while, and again on a slow refresh."""
+"""Decides when a site sends news of its load, for `receiver` and for the protocols with a hub.
+
+News goes out when the load changes, but never more often than a set gap allows. It is repeated
+after a long time, in case the message was lost.
+"""
 
 from collections.abc import Callable
 
 from peergrid.policies.model.timebase import NEVER
 from .interface import SiteView
 
-REFRESH_INTERVALS = 72  # repairs a lost message: six hours at the default interval
+# News is repeated after this many of `grid.interval`, which is six hours by default.
+REFRESH_INTERVALS = 72
 
 
 class Announcer:
+    """Calls `announce(is_refresh)`, which sends any news and returns whether there was some."""
+
     def __init__(self, site: SiteView, gap: int, announce: Callable[[bool], bool]) -> None:
-        """`announce(is_refresh)` sends the news, and says whether there was any."""
         self._site, self._gap, self._announce = site, gap, announce
         self._refresh_after = REFRESH_INTERVALS * site.settings.interval
         self._last = -NEVER
         self._is_due = False
 
     def changed(self) -> None:
+        """Announce the change as soon as the gap since the last announcement allows."""
         if not self._is_due:
             self._is_due = True
             self._site.wake(max(self._site.now, self._last + self._gap), self._tell, None)
@@ -28,7 +35,8 @@ class Announcer:
             self._site.wake(self._last + self._refresh_after, self._refresh, None)
 
     def _refresh(self, _: None) -> None:
-        site, self._last = self._site, self._site.now
+        site = self._site
+        self._last = site.now
         self._announce(True)
         # An idle site has nothing more to say, and lets the run end.
         if site.scheduler.idle < site.scheduler.slots:

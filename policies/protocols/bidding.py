@@ -1,10 +1,10 @@
-"""Auctions: asking for bids, answering such calls, and choosing a winner.
+"""Auctions: how a home asks for bids, how other sites answer, and how the winner is chosen.
 
-Of the sites that the job ranks highest, the lowest response time wins; then the lowest utilization,
-then home, then a seeded draw. Late bids are ignored.
+Only the sites that the job ranks highest can win. Among those, the lowest response time wins. Ties
+go to the lowest utilization, then to home, and then to a seeded draw. Late bids are ignored.
 
-A job that fits neither home nor any bidder is taken outward through the graph, one ring of
-partners at a time, and is rejected only when every site that can be reached has declined it.
+If a job fits neither its home nor any bidder, the search moves outward through the graph, one ring
+of partners at a time. The job is rejected only when every site within reach has declined it.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,19 +16,23 @@ from .message import Message
 from .quote import Quote
 from .settings import Settings
 
-Ranking = list[tuple[int, int]]  # each bidder with its response, the best first
+Ranking = list[tuple[int, int]]  # Each bidder with its response time, the best first.
 
 
 class CallForBids(Message, frozen=True):
+    """A home asks a site to bid for a job."""
+
     job: Job
-    asked: int  # with the job, names the round
-    refer: bool  # a site that declines should name its partners
+    asked: int  # The time of the call and the job together identify a round of an auction.
+    refer: bool  # If this is true, a site that declines should name its partners.
 
     def subject(self) -> int:
         return self.job.id
 
 
 class SealedBid(Message, frozen=True, tag="bid"):
+    """A site's answer to a call for a job that fits it."""
+
     job: int
     asked: int
     quote: Quote
@@ -38,9 +42,11 @@ class SealedBid(Message, frozen=True, tag="bid"):
 
 
 class Decline(Message, frozen=True):
+    """A site's answer to a call for a job that does not fit it."""
+
     job: int
     asked: int
-    for_good: bool  # else it would fit if all nodes were up
+    for_good: bool  # If this is false, the job would fit if all nodes were up.
     partners: tuple[int, ...]
 
     def subject(self) -> int:
@@ -48,19 +54,31 @@ class Decline(Message, frozen=True):
 
 
 class Auction:
+    """The state of one job's auction, at its home.
+
+    If it has a `then`, the auction only gathers bids, and passes itself to that function at its
+    close.
+    """
+
     def __init__(self, job: Job, fits_home: bool, then: "Callable[[Auction], None] | None") -> None:
-        self.job, self.fits_home, self.then = job, fits_home, then
+        self.job = job
+        self.fits_home = fits_home
+        self.then = then
         self.asked = 0
         self.invited: set[int] = set()
         self.awaited: set[int] = set()
         self.quotes: dict[int, Quote] = {}
-        self.leads: list[int] = []  # the partners of those that declined
+        self.referrals: list[int] = []  # These are the partners of the sites that declined.
         self.may_fit_later = False
+        # This is a copy of the home's `_added_waits`, taken when the calls were sent.
         self.added_at_call: dict[int, int] = {}
 
 
 class OpenAuction(BaseException):
-    """Not an error: it stops a stepped run, whose runtime later calls `settle` to end the event."""
+    """Pauses a stepped run at an auction, so that the caller can pick the winner.
+
+    This is not an error. The runtime catches it, and later calls `settle` to finish the event.
+    """
 
     def __init__(self, bidding: "Bidding", auction: Auction) -> None:
         self.bidding, self.auction = bidding, auction
@@ -70,14 +88,20 @@ class OpenAuction(BaseException):
 
 
 class Bidding(Protocol):
+    """The base of every protocol that holds auctions. A site is both a home and a bidder.
+
+    As it stands, it places jobs by `sender`'s rule. Subclasses change when an auction is held
+    (`place`), who wins it (`choose`), or what is done with the winner (`decided`).
+    """
+
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {CallForBids: self._bid, SealedBid: self._collect, Decline: self._collect}
         self.questions[CallForBids] = self._answer
-        self.quote = site.quote  # makes this site's bids
+        self.quote = site.quote  # This makes the site's bids. A user's protocol may replace it.
         self.auctions: dict[int, Auction] = {}
-        # What overlapping auctions have awarded to each site. Bids made before an award do not
-        # count it, and a burst of jobs would otherwise all pick the same winner.
+        # This is the wait that overlapping auctions have added at each site. A bid that was made
+        # before an award does not count it, so a burst of jobs would otherwise all pick one winner.
         self._added_waits: dict[int, int] = {}
 
     @classmethod
@@ -115,13 +139,14 @@ class Bidding(Protocol):
         self.site.home.award(job, site, max_wait)
 
     def some_of(self, sites: Sequence[int]) -> Sequence[int]:
+        """All of these sites, or a random sample if there are more than `grid.fanout`."""
         fanout = self.settings.fanout
         return self.random.sample(sites, fanout) if 0 < fanout < len(sites) else sites
 
     def auction(
         self, job: Job, invited: Sequence[int], then: Callable[[Auction], None] | None = None
     ) -> None:
-        """With `then`, it only gathers bids, and passes them there."""
+        """Ask the invited sites for bids. With `then`, only gather the bids and pass them to it."""
         fits_home = self.site.scheduler.fits(job, self.now)
         auction = self.auctions[job.id] = Auction(job, fits_home, then)
         if invited:
@@ -130,6 +155,7 @@ class Bidding(Protocol):
             self._close(job.id)
 
     def call_off(self, job: int) -> None:
+        """End a job's auction, if it has one, without a winner."""
         if self.auctions.pop(job, None):
             self.wake(None, self._close, job)
 
@@ -139,7 +165,10 @@ class Bidding(Protocol):
         return is_up_for_bids
 
     def choose(self, auction: Auction) -> tuple[int, int | None, Ranking] | None:
-        """Any winner, the wait past which it should refuse, and how the bids compared."""
+        """Return the winner, the wait past which it should refuse the job, and the ranked bids.
+
+        A subclass may return None to choose no winner.
+        """
         home = self.site.id
         ranked = [(q.response, q.utilization, s != home, s) for s, q in auction.quotes.items()]
         if self._added_waits != auction.added_at_call:
@@ -149,21 +178,23 @@ class Bidding(Protocol):
         if len(ranked) > 1 and ranked[1][:3] == best:
             winner = self.random.choice([bid[3] for bid in ranked if bid[:3] == best])
         quote, max_wait = auction.quotes[winner], None
-        if len(ranked) > 1:  # the winner may slip until the runner-up would be clearly better
+        if len(ranked) > 1:  # The winner's wait may grow until the runner-up is clearly better.
             max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold
         return winner, max_wait, [(bid[3], bid[0]) for bid in ranked]
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
+        """An auction has its winner."""
         self.site.home.award(auction.job, winner, max_wait, bids)
 
-    def unplaced(self, job: Job) -> None:
-        """An auction has ended without any bid."""
+    def forget(self, job: Job) -> None:
+        """Drop whatever is kept about a job. This is called when its auction ends with no bid."""
 
     def awarded_since(self, auction: Auction, site: int) -> int:
-        """How much later than its bid a site is, by this home's awards since the call."""
+        """The wait that this home's awards have added at a site since the auction's call."""
         return self._added_waits.get(site, 0) - auction.added_at_call.get(site, 0)
 
     def _call(self, auction: Auction, sites: Sequence[int]) -> None:
+        """Begin a round of an auction: send the calls, and set the timer that closes it."""
         site, job = self.site, auction.job
         auction.asked = site.now
         auction.invited.update(sites)
@@ -171,7 +202,8 @@ class Bidding(Protocol):
         auction.added_at_call = self._added_waits.copy()
         refer = not auction.fits_home and len(site.partners) < site.topology.sites - 1
         timeout = self.settings.bid_timeout
-        if timeout is None or not auction.fits_home:  # such a job has no choice but to wait
+        # A job that does not fit its home has no choice but to wait for the answers.
+        if timeout is None or not auction.fits_home:
             timeout = max(timeout or 0, site.timeout(*sites))
         if not auction.fits_home and self.settings.has_slow_peers:
             # The calls and bids of other auctions, here and elsewhere, are served first.
@@ -198,12 +230,13 @@ class Bidding(Protocol):
         if isinstance(answer, SealedBid):
             auction.quotes[sender] = answer.quote
         else:
-            auction.leads += answer.partners
+            auction.referrals += answer.partners
             auction.may_fit_later |= not answer.for_good
         if not auction.awaited:
             self._close(answer.job)
 
     def _close(self, job: int) -> None:
+        """End a round, when all have answered or the time is up. Home bids last."""
         auction = self.auctions[job]
         self.wake(None, self._close, job)
         if own := self.quote(auction.job):
@@ -220,7 +253,11 @@ class Bidding(Protocol):
         self.settle(auction)
 
     def settle(self, auction: Auction, given: int | None = None) -> None:
-        """A winner that is `given` takes the place of the protocol's choice, and may not refuse."""
+        """Act on the bids of a closed auction.
+
+        A winner that is `given` takes the place of the protocol's choice, and may not refuse the
+        job for its wait.
+        """
         if auction.then:
             auction.then(auction)
         elif choice := self.choose(auction) if given is None else self._imposed(auction, given):
@@ -237,14 +274,15 @@ class Bidding(Protocol):
         return winner, None, sorted(bids, key=lambda bid: bid[1])
 
     def _search_on(self, auction: Auction) -> None:
+        """Nobody has bid. Ask the next ring of sites, or else try again later or give up."""
         site, job = self.site, auction.job
         auction.fits_home = False
         auction.may_fit_later |= bool(auction.awaited)
-        if ring := sorted({*site.partners, *auction.leads} - auction.invited - {site.id}):
+        if ring := sorted({*site.partners, *auction.referrals} - auction.invited - {site.id}):
             self._call(auction, ring)
             return
         del self.auctions[job.id]
-        self.unplaced(job)
+        self.forget(job)
         fits_when_repaired = not site.scheduler.never_fits(job, site.now)
         if auction.may_fit_later or fits_when_repaired or not site.knows_all_partners:
             self.wake(site.now + self.settings.interval, self._try_again, job)

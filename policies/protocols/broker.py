@@ -1,8 +1,12 @@
-"""Brokers, as in GRUBER. Home holds its jobs, and offers a broker the first few of each account.
+"""The policy `broker`: brokers place jobs within the sites' usage agreements, as in GRUBER.
 
-A broker holds each offer until a site is open to it, and meanwhile polls every site each interval.
-If the polls stop, home tries the next broker. Brokers tell each other what they have placed, since
-no poll shows that until the next.
+A home holds its jobs, and offers a broker the first few of each account. The broker holds each
+offer until some site is open to it, which means that the site's rules and present demand let that
+account take the job's slots. `SiteDemand` decides that.
+
+While it holds offers, a broker polls every site once in each `grid.interval`. If a home stops
+hearing from its broker, it tries the next one. Brokers tell each other what they have placed, since
+they would not otherwise learn of it before their next poll.
 """
 
 from collections import Counter, deque
@@ -12,14 +16,13 @@ from functools import cache
 from msgspec import Struct, structs
 
 from peergrid.policies.model.job import Job
-from .hub import HeldOffers, Hub, Offering
+from .hub import HeldOffers, Hub, Offer, Offering, Placement, Poll, Report
 from .interface import ServiceSpec, ServiceView, SiteView
 from .message import Message
 from .settings import Settings
 from .site_demand import SiteDemand
-from .status import Offer, Placement, Poll, Report
 
-WINDOW = 32  # offers that are open at once, for each account
+WINDOW = 32  # A home has at most this many offers open at once for each account.
 
 
 class BrokerSettings(Struct, frozen=True):
@@ -29,17 +32,21 @@ class BrokerSettings(Struct, frozen=True):
 
 
 class Placed(Message, frozen=True):
-    jobs: tuple[tuple[Job, int], ...]  # each with its site
+    """A broker tells the other brokers which jobs it has placed, each with its site."""
+
+    jobs: tuple[tuple[Job, int], ...]
 
 
 class Brokered(Offering):
+    """The site's side of `broker`. It offers jobs a few at a time, and reports when polled."""
+
     reads_accounts = True
     service_names = r"broker(-\d+)*"
 
     def __init__(self, site: SiteView) -> None:
         self._brokers = brokers = site.services(Broker)
         super().__init__(site, brokers[site.id % len(brokers)], push_gap=None)
-        self._heard = 0
+        self._heard = 0  # This is when the site last heard from its broker.
         self._queues: dict[str, deque[Job]] = {}
         self._open = Counter[str]()
 
@@ -47,7 +54,10 @@ class Brokered(Offering):
     def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
         count = settings.of(BrokerSettings).brokers
         names = [f"broker-{n}" for n in range(1, count + 1)] if count > 1 else ["broker"]
-        return [ServiceSpec(n, Broker, range(sites), 1, "broker", is_essential=True) for n in names]
+        return [
+            ServiceSpec(name, Broker, range(sites), group="broker", is_essential=True)
+            for name in names
+        ]
 
     def place(self, job: Job, avoid: int | None) -> None:
         if avoid is None and self._open[job.account] >= WINDOW:
@@ -61,7 +71,8 @@ class Brokered(Offering):
     def offer(self, job: Job, avoid: int | None, is_repeat: bool = False) -> None:
         if is_repeat and self.now - self._heard >= 2 * self.pause:
             brokers = self._brokers
-            self.hub, self._heard = brokers[(brokers.index(self.hub) + 1) % len(brokers)], self.now
+            self.hub = brokers[(brokers.index(self.hub) + 1) % len(brokers)]
+            self._heard = self.now
         super().offer(job, avoid, is_repeat)
 
     def on_placement(self, sender: int, placement: Placement) -> None:
@@ -77,7 +88,8 @@ class Brokered(Offering):
         if queued := next((one for one in queue if one.id == job.id), None):
             queue.remove(queued)
             return True
-        self._open[job.account] -= job.id in self.offered
+        if job.id in self.offered:
+            self._open[job.account] -= 1
         has_stopped = super().withdraw(job)
         self._offer_more(job.account)
         return has_stopped
@@ -94,6 +106,8 @@ class Brokered(Offering):
 
 
 class Broker(Hub):
+    """The hub of `broker`. It holds each offer until a site is open to it."""
+
     only_open = True
 
     def __init__(self, peer: ServiceView) -> None:
@@ -102,10 +116,11 @@ class Broker(Hub):
         self._others = [other for other in peer.services(Broker) if other != peer.id]
         self._is_watching = False
         self.offers = HeldOffers(self._needs)
-        self._sees_more_than_needs = False  # some site does, in judging whether a job fits
+        # This becomes true once some site judges whether a job fits by more than `_needs`.
+        self._sees_more_than_needs = False
 
     def start(self, restarted: bool) -> None:
-        """It polls only once it has work."""
+        """A broker polls only once it has work."""
 
     def on_offer(self, sender: int, offer: Offer) -> None:
         self.view.unbook(offer.job, self.now)
@@ -121,11 +136,13 @@ class Broker(Hub):
         super().on_report(member, report)
 
     def decide(self) -> None:
+        """Go through the offers in order of arrival, and place each that a site is open to."""
         now, view = self.now, self.view
         self.offers.drop_expired(now)
         demand_at = cache(self._demand)
-        kept: dict[str, set[int]] = {}  # by account: sites that an earlier job of its waits for
-        held: set[Hashable] = set()  # the needs that no site is open to
+        # For each account, these are the sites that its earlier jobs wait for.
+        kept: dict[str, set[int]] = {}
+        held: set[Hashable] = set()  # No site is open to jobs with these needs.
         placed = []
         for offer in self.offers.in_order(lambda needs: needs not in held):
             job, account = offer.job, offer.job.account
@@ -156,13 +173,20 @@ class Broker(Hub):
             self.view.avoid(site, self.now)
 
     def _needs(self, job: Job) -> Hashable:
-        """Jobs with the same needs fit the same sites, unless those have rules or partitions."""
+        """A key that is the same for jobs that fit the same sites.
+
+        That does not hold once a site has admission rules or partitions, which look at more of a
+        job.
+        """
         if job.terms and (job.terms.requirements or job.terms.budget is not None):
             return job.id
         return job.request, job.account, self.peer.topology.island(job.home)
 
     def _keep_a_site(self, job: Job, closed: set[int]) -> bool:
-        """So that narrower jobs cannot starve a held one. Returns whether any site fits it."""
+        """Close one site to the later jobs of this account, so that they cannot starve this job.
+
+        Return whether the job fits any site.
+        """
         view, now = self.view, self.now
         if any(view.width(job, site) for site in closed):
             return True
@@ -172,6 +196,7 @@ class Broker(Hub):
         return bool(waits)
 
     def _monitor(self, _: None) -> None:
+        """Poll all sites once in each interval, for as long as any offer is held."""
         self._is_watching = bool(self.offers)
         if self._is_watching:
             if not self.awaited:
@@ -188,6 +213,7 @@ class Broker(Hub):
                 self.book(job, site, told_at=self.now)
 
     def _demand(self, site: int) -> SiteDemand:
+        """The demand at a site as it last reported, with the jobs that were placed there since."""
         forecast = self.view.forecasts[site]
         demand = SiteDemand(forecast.status, self.now)
         for job in (booking.job for booking in forecast.bookings):

@@ -1,21 +1,24 @@
-"""Central and hierarchical scheduling: a meta-scheduler, or a tree of them, places every job.
+"""The policies `central` and `hierarchical`: a meta-scheduler, or a tree of them, places every job.
 
-While it is down, nothing is placed. To its parent, a meta-scheduler reports one site of each kind
-below it: the least loaded. So the parent knows exactly what fits, and its view does not grow with
-the number of like sites.
+No job is placed while the top meta-scheduler is down. `grid.discovery` says whether sites push
+their status, are polled for it, or push it to aggregators that are polled.
+
+A meta-scheduler reports to its parent only the least loaded site of each kind below it. So the
+parent knows exactly which jobs fit, and its view does not grow with the number of like sites.
 """
 
 from collections.abc import Hashable
+from math import ceil
 
 from msgspec import Struct
 
 from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
-from .hub import Hub, Offering
+from .hub import Avoid, Hub, Offer, Offering, Poll, Report
 from .hub_view import SiteForecast
 from .interface import MANY_SITES, Advice, Service, ServiceSpec, ServiceView, SiteView, Variety
 from .settings import Settings
-from .status import Avoid, Offer, Poll, Report, Status
+from .status import Status
 
 
 class CentralSettings(Struct, frozen=True):
@@ -26,7 +29,10 @@ class CentralSettings(Struct, frozen=True):
 
 
 class Central(Offering):
-    root, is_tree = "central", False
+    """The site's side of `central`. It offers every job to the top meta-scheduler."""
+
+    root = "central"  # This is the name of the top meta-scheduler.
+    is_tree = False
     service_names = r"(central|meta)(-\d+)*(-aggregator-\d+)?"
 
     def __init__(self, site: SiteView) -> None:
@@ -39,27 +45,33 @@ class Central(Offering):
         own = settings.of(CentralSettings)
 
         def tree(name: str, below: range, peer: int) -> list[ServiceSpec]:
-            """A parent comes before its children."""
-            count = min(own.branching, -(-len(below) // own.branching))
+            """The meta-scheduler over some sites, followed by all the services under it."""
             splits = cls.is_tree and len(below) > own.branching
+            children = 0
+            if splits or own.discovery == "push-pull":
+                children = min(own.branching, ceil(len(below) / own.branching))
             members: list[int] = []
             specs: list[ServiceSpec] = []
-            for n in range(1, count + 1) if splits or own.discovery == "push-pull" else ():
-                part = below[len(below) * (n - 1) // count : len(below) * n // count]
+            for n in range(1, children + 1):
+                part = below[len(below) * (n - 1) // children : len(below) * n // children]
                 members.append(peer + 1 + len(specs))
                 if splits:
                     specs += tree(f"{name}-{n}", part, members[-1])
                 else:
                     specs.append(ServiceSpec(f"{name}-aggregator-{n}", Aggregator, part))
             height = 1 + max(spec.height for spec in specs) if splits else 1
-            spec = ServiceSpec(name, MetaScheduler, members or below, height, "", peer == sites)
+            is_top = peer == sites
+            spec = ServiceSpec(name, MetaScheduler, members or below, height, is_essential=is_top)
             return [spec, *specs]
 
         return tree(cls.root, range(sites), sites)
 
 
 class Hierarchical(Central):
-    root, is_tree = "meta", True
+    """The site's side of `hierarchical`, in which the meta-schedulers form a tree."""
+
+    root = "meta"
+    is_tree = True
 
     @classmethod
     def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
@@ -69,6 +81,8 @@ class Hierarchical(Central):
 
 
 class MetaScheduler(Hub):
+    """A hub that places each job at once, or passes it down to the child with the best site."""
+
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers[Poll] = self._on_poll
@@ -81,7 +95,8 @@ class MetaScheduler(Hub):
     def on_offer(self, sender: int, offer: Offer) -> None:
         member = self.view.unbook(offer.job, self.now)
         if offer.is_repeat and member is not None and not self._is_leaf:
-            self.view.avoid(member, self.now)  # it got this job, and has said nothing since
+            # That child was passed this job, and home has had no answer.
+            self.view.avoid(member, self.now)
         self.offers[offer.job.id] = offer
         self._decide_when_fresh()
 
@@ -126,6 +141,7 @@ class MetaScheduler(Hub):
             self.wake(max(self.now, self._reported + self.settings.interval), self._report, None)
 
     def _report(self, _: None) -> None:
+        """Report the least loaded site of each kind to the parent, if there is one."""
         self._owes_report = False
         if (parent := self.peer.supervisor) is None:
             return
@@ -139,7 +155,7 @@ class MetaScheduler(Hub):
 
 
 class Aggregator(Service):
-    """For push-pull discovery: it keeps what some sites push, until a meta-scheduler pulls it."""
+    """Keeps the statuses that some sites push, until a meta-scheduler polls it for them."""
 
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)

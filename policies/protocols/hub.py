@@ -1,45 +1,109 @@
-"""The site's side of every protocol in which a hub chooses where jobs go. `hub.py` is the other.
+"""What `pool`, `central`, `hierarchical` and `broker` share: a service chooses where jobs go.
 
-The site reports its status, offers jobs, and awards each where the hub says. If the hub knows of no
-site that fits, home looks for one itself, so that only a full search rejects a job.
+That service is called a hub. Sites report their status to it, and offer it their jobs. The hub
+answers each offer with a site, and home awards the job there. Home owns the job throughout, and
+repeats an offer that gets no answer, so a hub that dies loses nothing.
+
+If the hub knows of no site that fits a job, home holds an auction itself. So a job is rejected only
+after a full search, and never because a hub's view is out of date.
+
+This file has the messages, then the site's side (`Offering`), and then the hub's side (`Hub`).
 """
 
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from heapq import heapify, heappop, heappush
 from itertools import chain, count
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Topology
 from .announcer import Announcer
 from .bidding import Bidding
-from .hub_view import Equals, SiteForecast, SortedLists, View
+from .hub_view import GridView, SiteForecast, SortedLists, TiedSites
 from .interface import MANY_SITES, Advice, Service, ServiceView, SiteView, Variety
+from .message import Message
 from .selectors import INDEXED_SELECTOR, Candidate, Selector
 from .settings import Settings
-from .status import Avoid, Offer, Placement, Poll, Report
+from .status import Status
+
+
+class Poll(Message, frozen=True):
+    """A hub asks a member for a `Report`."""
+
+    def subject(self) -> int:
+        return 0
+
+
+class Report(Message, frozen=True):
+    """The status of a site, or of the sites below a service."""
+
+    statuses: tuple[Status, ...]
+
+    def subject(self) -> int:
+        return 0
+
+    def later_by(self, shift: int) -> Self:
+        return type(self)(tuple([status.later_by(shift) for status in self.statuses]))
+
+
+class Offer(Message, frozen=True):
+    """A home asks a hub for a site. It offers the job again until it gets a `Placement`."""
+
+    always_merges = True
+
+    job: Job
+    expires: int
+    is_repeat: bool  # This is true if the last offer of the job got no answer.
+
+    def subject(self) -> int:
+        return self.job.id
+
+    def later_by(self, shift: int) -> Self:
+        return structs.replace(self, expires=self.expires + shift)
+
+
+class Placement(Message, frozen=True):
+    """A hub's answer to an `Offer`."""
+
+    job: int
+    site: int | None  # This is None if no site in the hub's view fits the job.
+
+    def subject(self) -> int:
+        return self.job
+
+
+class Avoid(Message, frozen=True):
+    """A home tells its hub that a site did not take a job that was placed there."""
+
+    site: int
+
+    def subject(self) -> int:
+        return self.site
 
 
 class Offering(Bidding):
+    """The site's side of a protocol with a hub. It reports its status and offers its jobs."""
+
     uses_selector = True
-    max_wait: int | None = None  # beyond it, the chosen site refuses
+    max_wait: int | None = None  # The chosen site refuses a job that would wait longer than this.
 
     def __init__(self, site: SiteView, hub: int, push_gap: int | None) -> None:
-        """The site pushes its status at most once in `push_gap`; if None, only when polled."""
+        """The site pushes its status at most once in `push_gap`, or never if that is None."""
         super().__init__(site)
         self.handlers |= {Poll: self.on_poll, Placement: self.on_placement}
         self.offered: dict[int, Job] = {}
         self.hub = hub
+        # An offer that has had no answer for this long is repeated.
         self.pause = max(self.settings.interval, 4 * site.timeout(hub))
         self._announcer = None if push_gap is None else Announcer(site, push_gap, self._report)
 
     @classmethod
     def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
-        """Where the hub's index is of no help."""
+        """The cost is quadratic wherever the hub's index is of no help."""
         if variety.kinds > MANY_SITES:
             return f"one peer weighs {variety.kinds:,} kinds of machine for each job", ""
         if settings.selector != INDEXED_SELECTOR:
@@ -53,7 +117,7 @@ class Offering(Bidding):
         return f"one peer weighs every site for each job {why}", "hierarchical avoids that"
 
     def start(self, restarted: bool) -> None:
-        if restarted:  # at first, the hub polls
+        if restarted:  # At the first start there is no need, since the hub polls.
             self.load_changed()
 
     def load_changed(self) -> None:
@@ -64,6 +128,7 @@ class Offering(Bidding):
         self.offer(job, avoid)
 
     def offer(self, job: Job, avoid: int | None, is_repeat: bool = False) -> None:
+        """Offer a job to the hub, and set a timer in case no answer comes."""
         if avoid is not None:
             self.send((self.hub,), Avoid(avoid))
         self.offered[job.id] = job
@@ -77,7 +142,7 @@ class Offering(Bidding):
         return super().withdraw(job) or was_offered
 
     def last_chance(self, job: Job) -> int:
-        """When home stops offering the job, and asks all its partners for bids."""
+        """The time at which home stops offering a job, and asks all its partners for bids."""
         return NEVER
 
     def on_placement(self, sender: int, placement: Placement) -> None:
@@ -106,22 +171,27 @@ class Offering(Bidding):
         return True
 
 
-class Contenders(Struct, gc=False):
+class Shortlist(Struct, gc=False):
     """The sites that are worth weighing for a job."""
 
     forecasts: Iterable[SiteForecast]
-    equals: dict[int, Equals] | None = None  # from the index: all that each of those stands for
+    # If the index made the list, each site in it stands for these others, which would bid alike.
+    tied_sites: dict[int, TiedSites] | None = None
 
 
 class Hub(Service):
-    only_open = False  # it places a job only at a site that is open to it
+    """A service that places offered jobs, by its view of the sites that report to it."""
+
+    # If this is true, the hub places a job only at a site that is open to it, as `broker.py`
+    # explains.
+    only_open = False
 
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.handlers |= {Offer: self.on_offer, Report: self.on_report, Avoid: self.on_avoid}
-        self.view = View(peer, self.spec.members, self.only_open)
+        self.view = GridView(peer, self.spec.members, self.only_open)
         self.selector = Selector(self.settings.selector, self.random, peer.own_code("selector"))
-        self.awaited: set[int] = set()  # decisions wait a moment for these reports
+        self.awaited: set[int] = set()  # Decisions wait a moment for these members' reports.
         self._polled = 0
 
     def start(self, restarted: bool) -> None:
@@ -131,14 +201,14 @@ class Hub(Service):
         raise NotImplementedError
 
     def decide(self) -> None:
-        """No more reports are awaited."""
+        """Place the jobs that can be placed. This is called when no more reports are awaited."""
         raise NotImplementedError
 
     def give_up_on(self, silent: set[int]) -> None:
-        """These have not answered a poll in time."""
+        """These members have not answered a poll in time."""
 
     def on_report(self, member: int, report: Report) -> None:
-        self.view.update(member, report, self.now)
+        self.view.update(member, report.statuses, self.now)
         if member in self.awaited:
             self.awaited.remove(member)
             if not self.awaited:
@@ -149,7 +219,11 @@ class Hub(Service):
         self.view.avoid(avoid.site, self.now)
 
     def refresh(self, pull: bool) -> None:
-        """Polls follow work, at most once an interval, so an idle grid is silent."""
+        """Poll the peers that are missing from the view, or with `pull` all the members.
+
+        This is called only when there is work, and polls at most once in `grid.interval`. So an
+        idle grid is silent.
+        """
         if self.now - self._polled < self.settings.interval:
             return
         members = self.spec.members
@@ -159,16 +233,18 @@ class Hub(Service):
             self.poll(members, wait=True)
 
     def poll(self, peers: Sequence[int], wait: bool) -> None:
+        """Ask peers for reports. With `wait`, decide nothing until they answer or time is up."""
         self._polled = self.now
         self.send(peers, Poll())
         if wait:
             self.awaited = set(peers)
-            serving = 4 * len(peers) * self.settings.service_time  # among other messages
+            # The answers are served one at a time, among other messages.
+            serving = 4 * len(peers) * self.settings.service_time
             timeout = max(self.settings.timeout(self.peer.topology.latency), serving)
             self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
 
-    def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Contenders:
-        """It has the selector's choice among the sites that are not `closed`, and maybe others."""
+    def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
+        """Some sites that include the selector's choice among those that are not `closed`."""
         forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
         if (
             not index.is_needed
@@ -176,26 +252,29 @@ class Hub(Service):
             or (settings.data_aware and (job.input or job.output))
             or (job.terms and job.terms.rank)
         ):
-            return Contenders(forecasts.values())
-        equals = {index.sites[turns[0]]: turns for turns in index.best(job, self.now, closed)}
-        return Contenders([forecasts[site] for site in equals], equals)
+            return Shortlist(forecasts.values())
+        tied_sites = {index.sites[tied[0]]: tied for tied in index.best(job, self.now, closed)}
+        return Shortlist([forecasts[site] for site in tied_sites], tied_sites)
 
-    def choose(self, job: Job, candidates: Sequence[Candidate], among: Contenders) -> int | None:
+    def choose(self, job: Job, candidates: Sequence[Candidate], among: Shortlist) -> int | None:
+        """The site that the selector picks, or None if there is no candidate."""
         selector = self.selector
         if not candidates:
             return None
-        if among.equals is None:
+        if among.tied_sites is None:
             return selector.pick(candidates, job, self.now).site
-        tied = [among.equals[candidate.site] for candidate in selector.best(candidates, job)]
-        return self.view.index.sites[selector.draw(sorted(chain(*tied)) if tied[1:] else tied[0])]
+        tied = [among.tied_sites[candidate.site] for candidate in selector.best(candidates, job)]
+        positions = sorted(chain(*tied)) if len(tied) > 1 else tied[0]
+        return self.view.index.sites[selector.draw(positions)]
 
     def place(self, job: Job, site: int | None) -> None:
+        """Tell a job's home which site was chosen, or that none fits."""
         self.send((job.home,), Placement(job.id, site))
         if site is not None:
             self.book(job, site, told_at=self.now + self.peer.topology.latency)
 
     def book(self, job: Job, site: int, told_at: int) -> None:
-        """Count the job at the site until it has got there from its home."""
+        """Count a job against a site in the view, until the site's own reports include it."""
         journey = self.peer.topology.delay(job.home, site) if site != job.home else 0
         self.view.book(job, site, self.now, known_by=told_at + journey - 1)
 
@@ -209,13 +288,19 @@ Group = TypeVar("Group", bound=Hashable)
 
 
 class HeldOffers(Generic[Group]):
+    """The offers that a hub holds, in order of arrival. A repeat keeps the first one's place.
+
+    Each offer has a turn, which is its number in that order. The offers are also kept in groups, so
+    that a hub with many can pass over all those that it has no room for.
+    """
+
     def __init__(self, group_of: Callable[[Job], Group]) -> None:
         self._group_of = group_of
-        self._offers: dict[int, Offer] = {}  # by turn
-        self._turns: dict[int, int] = {}  # by job
-        self._groups = SortedLists[Group]()  # of turns
+        self._offers: dict[int, Offer] = {}  # The key is a turn.
+        self._turns: dict[int, int] = {}  # The key is a job's id.
+        self._groups = SortedLists[Group]()  # This has the turns of each group.
         self._counter = count()
-        self._next_expiry = NEVER  # none is earlier
+        self._next_expiry = NEVER  # No offer expires before this.
 
     def __len__(self) -> int:
         return len(self._offers)
@@ -242,7 +327,10 @@ class HeldOffers(Generic[Group]):
             self._next_expiry = min((o.expires for o in self._offers.values()), default=NEVER)
 
     def in_order(self, is_wanted: Callable[[Group], bool]) -> Iterator[Offer]:
-        """A group that is once not wanted is left for good. The caller may drop what it gets."""
+        """Yield the offers of the wanted groups, oldest first. The caller may drop what it gets.
+
+        Once a group is not wanted, it is not looked at again.
+        """
         heads = [(turns[0], group) for group, turns in self._groups.items() if is_wanted(group)]
         heapify(heads)
         while heads:

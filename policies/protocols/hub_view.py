@@ -1,4 +1,12 @@
-"""Sorted lists by key, of which a hub's indexes are made. No list is ever empty."""
+"""What a hub knows of the sites below it. This is only as fresh as their last reports.
+
+A `SiteForecast` is one site's last status, with the jobs that the hub has sent there since. The
+`GridView` holds one for each site. The `SiteIndex` finds the few sites that could give a job its
+lowest response time, so that a hub need not weigh them all.
+
+The index must lead to the very choice that weighing every site would give, even in a draw among
+tied sites. test_hub_indexes.py checks that.
+"""
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
@@ -15,49 +23,44 @@ from peergrid.topology.routes import Route
 from .interface import PeerView
 from .quote import Quote, transfer_times
 from .selectors import Candidate
-from .status import Report, Status
-
-Key = TypeVar("Key")
-
-
-class SortedLists(dict[Key, list[Any]]):
-    def add(self, key: Key, item: object) -> None:
-        insort(self.setdefault(key, []), item)
-
-    def remove(self, key: Key, item: Any) -> None:
-        shelf = self[key]
-        del shelf[bisect_left(shelf, item)]
-        if not shelf:
-            del self[key]
+from .status import Status
 
 
 class Booking(Struct, frozen=True, gc=False):
+    """A job that the hub has sent to a site, and that the site's status does not yet show."""
+
     job: Job
     route: Route
-    known_by: int  # a status from this time on counts the job already
+    known_by: int  # A status that is later than this counts the job already.
 
 
 class SiteForecast:
+    """One site as a hub sees it: its last status, less the room that bookings take."""
+
     __slots__ = ("bookings", "demand", "flows", "nodes", "profile", "status", "via", "width")
 
     def __init__(self, status: Status, via: int, bookings: Sequence[Booking], now: int) -> None:
         self.status = status
-        self.via = via  # the member that reported it
+        self.via = via  # This member of the hub reported the site.
         self.bookings: list[Booking] = []
         self.profile = Profile(status.times, status.free)
         self.nodes, self.width = status.node_profile(), status.width
         self.flows = dict(status.flows)
-        self.demand = sum([demand.slots for demand in status.demand])  # with the bookings
+        # This counts the slots that jobs hold or wait for, and grows with each booking.
+        self.demand = sum([demand.slots for demand in status.demand])
         for booking in bookings:
             self.book(booking, now)
 
     def candidate(self, job: Job, route: Route, now: int) -> Candidate | None:
-        """`route` is empty where transfers do not count."""
+        """The forecast for a job at this site, or None if it does not fit.
+
+        `route` is empty where transfers do not count.
+        """
         width = self.width(job)
         if width is None:
             return None
         status, machine = self.status, self.status.machine
-        now = max(now, status.as_of)  # real clocks differ a little
+        now = max(now, status.as_of)  # Real clocks differ a little.
         run = machine.duration(job, job.estimate)
         if self.nodes and (fit := machine.fit(job)):
             wait = self.nodes.earliest(fit.shapes, run, now) - now
@@ -82,6 +85,7 @@ class SiteForecast:
         return self.profile.earliest(width, run, now)
 
     def book(self, booking: Booking, now: int) -> None:
+        """Take the job's slots out of the plan, from the earliest time at which it fits."""
         job, width = booking.job, self.width(booking.job)
         if width is not None:
             self.bookings.append(booking)
@@ -98,7 +102,7 @@ class SiteForecast:
                 self.flows[link] = self.flows.get(link, 0) + 1
 
     def backlog(self, now: int) -> float:
-        """The work ahead, in time of the whole machine."""
+        """How long the work that is planned here would keep the whole machine busy."""
         times, slots = self.profile.times, self.status.slots
         steps = zip(times, times[1:-1], self.profile.free, strict=False)
         work = sum(
@@ -107,35 +111,39 @@ class SiteForecast:
         return work / max(slots, 1)
 
     def as_status(self, now: int) -> Status:
-        """With the bookings counted, for a scheduler higher up."""
+        """The site's status with the bookings counted, to report to a scheduler higher up."""
         times, free = tuple(self.profile.times), tuple(self.profile.free)
         as_of, nodes = max(now, self.status.as_of), self.nodes.packed() if self.nodes else b""
         return structs.replace(self.status, as_of=as_of, times=times, free=free, nodes=nodes)
 
 
-class View:
+class GridView:
+    """A hub's forecasts of all the sites that it has heard of."""
+
     def __init__(self, hub: PeerView, members: Iterable[int], only_open: bool) -> None:
         self._route, self._island = hub.route, hub.topology.island
-        self.forecasts: dict[int, SiteForecast] = {}  # by site
+        self.forecasts: dict[int, SiteForecast] = {}  # The key is a site.
         self.index = SiteIndex(self.forecasts, self._island, only_open)
-        self.missing = dict.fromkeys(members, 0)  # peers to poll, with since when
+        # These peers need a poll. Each has the time at which it went missing.
+        self.missing = dict.fromkeys(members, 0)
         self._sites_via: dict[int, list[int]] = {}
-        self._booked: dict[int, int] = {}  # job: site
+        self._booked: dict[int, int] = {}  # This has the site of each booked job.
 
-    def update(self, member: int, report: Report, now: int) -> None:
+    def update(self, member: int, statuses: Iterable[Status], now: int) -> None:
+        """Replace what a member last reported. Bookings that the new statuses lack are kept."""
         self.missing.pop(member, None)
         earlier = self._remove(member)
-        for status in report.statuses:
+        for status in statuses:
             site = status.site
             if status.as_of < self.missing.get(site, 0):
-                continue  # an aggregator's memory of a site that has gone silent since
+                continue  # An aggregator still remembers a site that has since gone silent.
             self.missing.pop(site, None)
             bookings = earlier[site].bookings if site in earlier else ()
             unseen = [booking for booking in bookings if booking.known_by >= status.as_of]
             self._add(SiteForecast(status, member, unseen, now))
 
     def avoid(self, peer: int, now: int) -> None:
-        """Leave out a site, or all that a member reports, until it is heard from again."""
+        """Leave out a site, or all the sites that a member reports, until it is heard from."""
         self.missing[peer] = now
         via = self.forecasts[peer].via if peer in self.forecasts else peer
         for site, forecast in self._remove(via).items():
@@ -143,6 +151,7 @@ class View:
                 self._add(forecast)
 
     def candidates(self, job: Job, now: int, among: Iterable[SiteForecast]) -> list[Candidate]:
+        """The forecasts for a job at those of the sites that it fits and can reach."""
         island = self._island
         return [
             candidate
@@ -152,7 +161,7 @@ class View:
         ]
 
     def width(self, job: Job, site: int) -> int | None:
-        """None if the job does not fit the site, or cannot get there."""
+        """The slots that a job would take at a site, or None if it cannot run or get there."""
         is_in_reach = self._island(site) == self._island(job.home)
         return self.forecasts[site].width(job) if is_in_reach else None
 
@@ -163,9 +172,10 @@ class View:
         self.index.changed.add(site)
 
     def unbook(self, job: Job, now: int) -> int | None:
-        """Take back a booking that came to nothing. Returns the member that it was made with."""
+        """Take back a booking that came to nothing, and return the member that had the site."""
         site = self._booked.pop(job.id, None)
-        if site is None or not (old := self.forecasts.get(site)):  # it may have gone silent since
+        # The site may have gone silent since the booking.
+        if site is None or not (old := self.forecasts.get(site)):
             return None
         others = [booking for booking in old.bookings if booking.job.id != job.id]
         self.forecasts[site] = SiteForecast(old.status, old.via, others, now)
@@ -189,91 +199,118 @@ class View:
         return removed
 
 
-FEW = 8  # so many sites are quicker to weigh than to look up
+FEW = 8  # Up to this many sites are quicker to weigh than to look up.
 
-# The turns of sites that would all make the same bid, in order.
-Equals = Sequence[int]
+# The positions, in order, of some sites that would all make the same bid.
+TiedSites = Sequence[int]
 
 
 class Kind:
+    """The index of some sites that differ only in their load.
+
+    A job that moves no data runs equally long at each of them. So the best are those where it
+    starts first, and among those the ones with the most slots free.
+    """
+
     def __init__(self, sample: Status, only_open: bool) -> None:
-        self.sample = sample  # what fits it, fits them all
-        self.sites: dict[int, SiteForecast] = {}  # by turn
+        self.sample = sample  # A job that fits this site fits them all.
+        self.sites: dict[int, SiteForecast] = {}  # The key is a position.
         self._only_open = only_open
-        self.unfiled: set[int] = set()  # those of which the profile does not tell all
-        # By turn, the (free, time) of now, and of each later step that has more free than any yet.
+        # The count of free slots does not tell when these sites can start a job.
+        self.unindexed: set[int] = set()
+        # For each site, this has a pair (free slots, time) for now, and one for each later time at
+        # which more slots are free than at any before it.
         self._rises: dict[int, list[tuple[int, int]]] = {}
-        self._by_free = SortedLists[int]()  # turns, by the slots that are free now
-        self._by_rise = SortedLists[int]()  # each (time, turn), by the slots free then
-        # By slots free now and by turn, the widest job that is sure to start, where that is less.
+        # This has the positions, by the number of slots that are free now.
+        self._by_free = SortedLists[int]()
+        # This has each later rise as (time, position), by the number of slots that are free then.
+        self._by_rise = SortedLists[int]()
+        # At some sites, the widest job that is sure to start now is narrower than the free slots.
+        # This has that width, by the number of free slots and then by position.
         self._sure: dict[int, dict[int, int]] = {}
 
-    def add(self, turn: int, forecast: SiteForecast, now: int) -> int:
-        """Returns when the site must be filed again."""
-        self.sites[turn] = forecast
+    def add(self, position: int, forecast: SiteForecast, now: int) -> int:
+        """Index a site, and return the time at which it must be indexed again."""
+        self.sites[position] = forecast
         status, times = forecast.status, forecast.profile.times
         step = bisect_right(times, now) - 1
         ahead = forecast.profile.free[step:]
         sure, room = min(ahead), status.slots - forecast.demand
         is_open_by_room = not status.machine.agreement and room <= sure
         if forecast.nodes or status.as_of > now or (self._only_open and not is_open_by_room):
-            self.unfiled.add(turn)
+            self.unindexed.add(position)
             return NEVER
         rises = [(ahead[0], now)]
         for free, time in zip(ahead, times[step:], strict=False):
             if free > rises[-1][0]:
                 rises.append((free, time))
         for free, time in rises[1:]:
-            self._by_rise.add(free, (time, turn))
-        self._by_free.add(ahead[0], turn)
+            self._by_rise.add(free, (time, position))
+        self._by_free.add(ahead[0], position)
         if (widest := room if self._only_open else sure) < ahead[0]:
-            self._sure.setdefault(ahead[0], {})[turn] = widest
-        self._rises[turn] = rises
+            self._sure.setdefault(ahead[0], {})[position] = widest
+        self._rises[position] = rises
         return times[step + 1]
 
-    def remove(self, turn: int) -> None:
-        del self.sites[turn]
-        self.unfiled.discard(turn)
-        if rises := self._rises.pop(turn, None):
+    def remove(self, position: int) -> None:
+        del self.sites[position]
+        self.unindexed.discard(position)
+        if rises := self._rises.pop(position, None):
             for free, time in rises[1:]:
-                self._by_rise.remove(free, (time, turn))
+                self._by_rise.remove(free, (time, position))
             free = rises[0][0]
-            self._by_free.remove(free, turn)
-            self._sure.get(free, {}).pop(turn, None)
+            self._by_free.remove(free, position)
+            self._sure.get(free, {}).pop(position, None)
 
-    def emptiest(self, width: int, run: int, now: int, closed: Set[int]) -> Equals:
-        """Of the sites that can start the job now, those with the most slots free."""
+    def emptiest(self, width: int, run: int, now: int, closed: Set[int]) -> TiedSites:
+        """Among the sites that can start the job now, those with the most slots free."""
         for free in sorted([free for free in self._by_free if free >= width], reverse=True):
-            unable = {turn for turn, sure in self._sure.get(free, {}).items() if sure < width}
+            unable = {
+                position for position, sure in self._sure.get(free, {}).items() if sure < width
+            }
             if not self._only_open:
                 unable = {t for t in unable if self.sites[t].earliest(width, run, now) > now}
-            turns = self._by_free[free].copy()
-            for turn in unable | closed:
-                if turn in turns[(place := bisect_left(turns, turn)) : place + 1]:
-                    del turns[place]
-            if turns:
-                return turns
+            positions = self._by_free[free].copy()
+            for position in unable | closed:
+                place = bisect_left(positions, position)
+                if place < len(positions) and positions[place] == position:
+                    del positions[place]
+            if positions:
+                return positions
         return ()
 
     def soonest(self, width: int, run: int, now: int) -> list[int]:
-        """The sites where the job starts first. None can start it before enough slots are free."""
-        roomy = (turn for free, turns in self._by_free.items() if free >= width for turn in turns)
-        starts = {turn: self.sites[turn].earliest(width, run, now) for turn in roomy}
+        """The sites where the job would start first.
+
+        No site can start it before enough slots are free, which rules out most without a forecast.
+        """
+        roomy = (
+            position
+            for free, positions in self._by_free.items()
+            if free >= width
+            for position in positions
+        )
+        starts = {position: self.sites[position].earliest(width, run, now) for position in roomy}
         first = min(starts.values(), default=NEVER)
         for rises in [rises for free, rises in self._by_rise.items() if free >= width]:
-            for time, turn in rises:
+            for time, position in rises:
                 if time > first:
                     break
-                if turn not in starts:
-                    starts[turn] = self.sites[turn].earliest(width, run, now)
-                    first = min(first, starts[turn])
-        return [turn for turn, start in starts.items() if start == first]
+                if position not in starts:
+                    starts[position] = self.sites[position].earliest(width, run, now)
+                    first = min(first, starts[position])
+        return [position for position, start in starts.items() if start == first]
 
 
 class SiteIndex:
-    """It catches up with the forecasts only when it is asked, so a small hub pays next to nothing.
+    """Finds the sites that are worth weighing for a job, by looking in each `Kind` that fits.
 
-    With `only_open`, a site can start a job only if it is open to it, as brokers have it.
+    Each site has a position, which is its place in the order of the hub's view, and so in a draw
+    among tied sites. The index catches up with the forecasts only when it is asked, so it costs a
+    small hub almost nothing.
+
+    With `only_open`, a site counts as able to start a job only if it is open to it, as `broker.py`
+    explains.
     """
 
     def __init__(
@@ -281,74 +318,100 @@ class SiteIndex:
     ) -> None:
         self._forecasts, self._island, self._only_open = forecasts, island, only_open
         self._counter = count()
-        self.turns: dict[int, int] = {}  # by site
-        self.sites: dict[int, int] = {}  # by turn
-        self.changed: set[int] = set()  # sites
+        self.positions: dict[int, int] = {}  # The key is a site.
+        self.sites: dict[int, int] = {}  # The key is a position.
+        self.changed: set[int] = set()  # These sites must be indexed again.
         self._kinds: dict[Hashable, Kind] = {}
-        self._filed: dict[int, tuple[Hashable, int, int]] = {}  # by site: kind, turn, until when
-        self._due: list[tuple[int, int]] = []  # a heap of (until, site)
+        # For each site, this has its kind, its position, and the time until which its entry holds.
+        self._indexed: dict[int, tuple[Hashable, int, int]] = {}
+        self._due: list[tuple[int, int]] = []  # This is a heap of those times, each with its site.
 
     @property
     def is_needed(self) -> bool:
         return len(self._forecasts) > FEW
 
     def enter(self, site: int) -> None:
-        """The site is now the last in the view."""
-        self.turns[site] = next(self._counter)
+        """Note that a site has been put in the view, at the end of its order."""
+        self.positions[site] = next(self._counter)
         self.changed.add(site)
 
-    def best(self, job: Job, now: int, closed: Set[int]) -> Iterator[Equals]:
-        """Some sites, among which are all those with the lowest ART but for the `closed`."""
-        closed, home = {self.turns[site] for site in closed}, self.turns.get(job.home)
+    def best(self, job: Job, now: int, closed: Set[int]) -> Iterator[TiedSites]:
+        """Groups of tied sites that include all with the lowest response time, unless `closed`."""
+        closed = {self.positions[site] for site in closed}
+        home = self.positions.get(job.home)
         for kind, width, run, weighed in self._fitting(job, now):
             if len(weighed) < len(kind.sites):
-                if equals := kind.emptiest(width, run, now, closed):
-                    yield (home,) if home in kind.sites and home in equals else equals
+                if tied_sites := kind.emptiest(width, run, now, closed):
+                    # Home wins a tie.
+                    yield (home,) if home in kind.sites and home in tied_sites else tied_sites
                 elif not self._only_open:
                     weighed += kind.soonest(width, run, now)
-            yield from zip(weighed)
+            yield from ((position,) for position in weighed)
 
     def soonest(self, job: Job, now: int) -> Iterator[SiteForecast]:
-        """Some sites, among which are all those with the shortest wait, open or not."""
+        """Some sites that include all those with the shortest wait, whether open or not."""
         for kind, width, run, weighed in self._fitting(job, now):
             if len(weighed) < len(kind.sites):
                 weighed += kind.soonest(width, run, now)
-            yield from (kind.sites[turn] for turn in weighed)
+            yield from (kind.sites[position] for position in weighed)
 
     def _fitting(self, job: Job, now: int) -> Iterator[tuple[Kind, int, int, list[int]]]:
-        """Each kind that fits, the job's width and run time there, and sites to weigh anyway."""
+        """Yield each kind that fits a job, with the job's width and run time there.
+
+        The last item lists the sites of that kind that must be weighed one by one.
+        """
         self._catch_up(now)
         for kind in self._kinds.values():
             sample = kind.sample
             if self._island(sample.site) == self._island(job.home) and (width := sample.width(job)):
-                weighed = list(kind.sites if len(kind.sites) <= FEW else kind.unfiled)
+                weighed = list(kind.sites if len(kind.sites) <= FEW else kind.unindexed)
                 yield kind, width, sample.machine.duration(job, job.estimate), weighed
 
     def _catch_up(self, now: int) -> None:
+        """Index again the sites that have changed, or whose plans have reached their next step."""
         while self._due and self._due[0][0] <= now:
             until, site = heappop(self._due)
-            if site in self._filed and self._filed[site][2] == until:
+            if site in self._indexed and self._indexed[site][2] == until:
                 self.changed.add(site)
         for site in self.changed:
-            if site in self._filed:
+            if site in self._indexed:
                 self._take_out(site)
             if site in self._forecasts:
-                self._file(site, now)
+                self._put_in(site, now)
         self.changed.clear()
 
-    def _file(self, site: int, now: int) -> None:
-        forecast, turn = self._forecasts[site], self.turns[site]
+    def _put_in(self, site: int, now: int) -> None:
+        forecast, position = self._forecasts[site], self.positions[site]
         status = forecast.status
         key = status.machine, status.slots, status.down, self._island(site)
-        kind = self._kinds.get(key) or self._kinds.setdefault(key, Kind(status, self._only_open))
-        until = kind.add(turn, forecast, now)
-        self._filed[site], self.sites[turn] = (key, turn, until), site
+        if (kind := self._kinds.get(key)) is None:
+            kind = self._kinds[key] = Kind(status, self._only_open)
+        until = kind.add(position, forecast, now)
+        self._indexed[site] = key, position, until
+        self.sites[position] = site
         if until < FAR:
             heappush(self._due, (until, site))
 
     def _take_out(self, site: int) -> None:
-        key, turn, _ = self._filed.pop(site)
-        del self.sites[turn]
-        (kind := self._kinds[key]).remove(turn)
+        key, position, _ = self._indexed.pop(site)
+        del self.sites[position]
+        kind = self._kinds[key]
+        kind.remove(position)
         if not kind.sites:
             del self._kinds[key]
+
+
+Key = TypeVar("Key")
+
+
+class SortedLists(dict[Key, list[Any]]):
+    """A sorted list for each key. A key is removed when its list becomes empty."""
+
+    def add(self, key: Key, item: object) -> None:
+        insort(self.setdefault(key, []), item)
+
+    def remove(self, key: Key, item: Any) -> None:
+        items = self[key]
+        del items[bisect_left(items, item)]
+        if not items:
+            del self[key]

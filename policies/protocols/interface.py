@@ -1,12 +1,15 @@
-"""The one interface of every protocol. `grid.policy` names one, by its line in `registry.py`.
+"""The interface between a protocol and the peer that runs it.
 
-A protocol is its messages (subclasses of `Message`), the settings that it reads, what a site does
-(a subclass of `Protocol`), and any peers that it adds (subclasses of `Service`). Its class also
-says all that the rest of peergrid needs to know of it, so nothing else tests its name.
+A protocol consists of its messages (subclasses of `Message`), its settings, what each site does (a
+subclass of `Protocol`), and any peers that it adds (subclasses of `Service`). Its class also says
+all that the rest of peergrid needs to know of it, so no other code tests a protocol's name.
 
-It acts by calling its peer. The site does the hand-off, so the guarantees hold whatever it decides.
-After a restart, its site asks it again about every job that has no site.
-Users extend `own/api.py`, which is this in names and seconds, with every call checked.
+A protocol acts by calling its peer, through the views at the top of this file. The site does the
+hand-off, so the guarantees hold whatever the protocol decides. A protocol need save nothing: after
+a restart, the site asks it again about every job that has no site.
+
+Here peers are numbers and times are microseconds, and no call is checked. Users extend the classes
+in `own/api.py` instead, which work in names and seconds and check every call.
 """
 
 import typing
@@ -27,18 +30,22 @@ from .quote import Quote
 from .settings import Settings
 from .status import Demand, Status
 
-# wake(at, action, argument) replaces any timer with the same last two. None for `at` cancels.
+# `wake(at, action, argument)` sets a timer, which replaces any with the same action and argument.
+# If `at` is None, it cancels that timer.
 Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
-Advice = tuple[str, str] | None  # a cause, and a way out
-# A job's state, its last runner, and the start and end of the attempt that gave its result.
+# The cause of a slow run and a way to avoid it, as two phrases for a notice.
+Advice = tuple[str, str] | None
+# A job's final state, its last runner, and the start and end of the attempt that gave its result.
 Conclusion = tuple[str, int, tuple[int, int] | None]
-# By type, what answers a message. It changes nothing, and the asker acts only on the last answer.
+# For each type of message, a function that returns the answer to it. The function changes nothing,
+# and the asker acts only on the last answer, so a simulation may deliver them all in one event.
 Questions = dict[type, Callable[[Any], Message]]
+# With more sites than this, users are told of any cost that grows with the square of the sites.
 MANY_SITES = 200
 
 
 class PublicSite(typing.Protocol):
-    """What every peer is told of a site. Its load is not among that."""
+    """What every peer is told about a site. It does not include the site's load."""
 
     @property
     def machine(self) -> Machine: ...
@@ -48,21 +55,27 @@ class PublicSite(typing.Protocol):
 
 
 class PublicGrid(typing.Protocol):
+    """What every peer is told about the grid."""
+
     @property
     def sites(self) -> Sequence[PublicSite]: ...
 
 
 class PeerView(typing.Protocol):
-    """What any peer knows without asking, and what it can do. Peers are numbered, sites first."""
+    """What any peer knows without asking, and what it can do.
+
+    Peers are numbered, with the sites first and the services after them.
+    """
 
     id: int
     now: int
     random: Random
     settings: Settings
     topology: Topology
-    supervisor: int | None  # the service that has this peer among its members
+    supervisor: int | None  # This is the service that has this peer among its members.
     wake: Wake
-    expect: Callable[[int], None]  # says that nothing happening until this time is not a stall
+    # `expect(time)` says that the run has not stalled if nothing happens until then.
+    expect: Callable[[int], None]
     saved_state: bytes | None
 
     @property
@@ -74,27 +87,34 @@ class PeerView(typing.Protocol):
         """How long to wait for the answers of these peers."""
 
     def route(self, job: Job, site: int) -> Route:
-        """The links that count in a forecast of the job's transfers."""
+        """The links that count in a forecast of the job's transfers to and from that site."""
 
     def save_state(self, state: bytes) -> None:
-        """This alone outlives a restart."""
+        """Keep these bytes across a restart. They come back as `saved_state`."""
 
-    def measure(self, metric: str, value: float, is_counter: bool) -> None: ...
+    def measure(self, metric: str, value: float, is_counter: bool) -> None:
+        """Add to a counter, or add a point to a series."""
 
     def note_bid_depth(self) -> None:
-        """The protocol has looked no further than `scheduler.bid_depth`. The output will say so."""
+        """Record that `scheduler.bid_depth` has cut a search short, so that users are told."""
 
-    def services(self, role: "type[Service]") -> Sequence[int]: ...
+    def services(self, role: "type[Service]") -> Sequence[int]:
+        """The peers that run this kind of service."""
 
     def own_code(self, key: str) -> Guarded | None:
-        """The user's code that a key of `[grid]` names, if it names any."""
+        """The user's code that a key of `[grid]` names, or None if it names a built-in."""
 
 
 class HomeView(typing.Protocol):
+    """What a protocol can do with the jobs that were submitted at its site."""
+
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
     ) -> None:
-        """The site refuses if its wait has grown past `max_wait`. `bids` are (site, response)."""
+        """Queue a job at a site, which refuses it if its wait has grown past `max_wait`.
+
+        `bids` has each bidder with its response time, for the record.
+        """
 
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
         """Give a job to several sites at once, each of which holds the nodes for its part."""
@@ -103,18 +123,21 @@ class HomeView(typing.Protocol):
         """Change a job's terms. They are saved with the award that follows."""
 
     def recall(self, job: int, even_if_running: bool = False) -> None:
-        """Ask for a job back. If it comes, `place` is called for it again."""
+        """Ask for a job back from its runner. If it comes, `place` is called for it again."""
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
-        """End a job as rejected. `offers` are deadlines with budgets that would have done."""
+        """End a job as rejected. `offers` has pairs of deadline and budget that would do."""
 
     def veto(self, job: Job) -> None:
-        """Reject a job by choice, though it may fit."""
+        """Reject a job by choice, although it may fit some site."""
 
-    def note_overdue(self, job: Job) -> None: ...
+    def note_overdue(self, job: Job) -> None:
+        """Record that a user's protocol found the job no site in time."""
 
 
 class PlaceholdersView(typing.Protocol):
+    """The places in this site's queue that are kept for jobs which it may or may not get."""
+
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         """Queue a placeholder here, or renew one. See `peers/site/placeholders.py`."""
 
@@ -122,47 +145,58 @@ class PlaceholdersView(typing.Protocol):
 
 
 class SiteView(PeerView, typing.Protocol):
+    """What a protocol can see and do at a site."""
+
     partners: Sequence[int]
     knows_all_partners: bool
 
     home: HomeView
     placeholders: PlaceholdersView
-    deferred: list[Callable[[], None]]  # called once the site has dealt with the current event
+    # These are called once the site has finished with the current event.
+    deferred: list[Callable[[], None]]
 
     @property
     def scheduler(self) -> Forecaster: ...
 
     def quote(self, job: Job) -> Quote | None:
-        """This site's bid, or None if the job does not fit. A job that is here keeps its place."""
+        """This site's bid, or None if the job does not fit.
+
+        A job that waits here already is quoted from its place in the queue.
+        """
 
     def status(self, job: Job | None = None) -> Status:
-        """With a job, only what the caps on that job leave."""
+        """This site's plan. Given a job, it shows only what the caps on that job leave free."""
 
-    def demand(self) -> tuple[Demand, ...]: ...
+    def demand(self) -> tuple[Demand,]:
+        """The slots that each account's jobs hold here, or wait for."""
 
     def waiting(self) -> dict[int, Job]:
         """The jobs that are queued here, in order of arrival."""
 
     def running(self) -> list[tuple[Entry, int]]:
-        """Each with its start."""
+        """The jobs that run here, each with its start."""
 
     def holds(self, job: int) -> bool:
-        """Whether an attempt of it is at this site."""
+        """Whether an attempt of the job is at this site."""
 
     def has_started(self, job: int) -> bool:
-        """At this site."""
+        """Whether an attempt of the job has started at this site."""
 
     def owns(self, job: int) -> bool:
-        """Whether it is one of home's, and has no outcome yet."""
+        """Whether this site is the job's home, and the job has no outcome yet."""
 
     def bounces(self, job: int) -> int:
-        """How many awards in a row of one of home's jobs no site took."""
+        """How many times in a row this home has awarded the job, and no site has taken it."""
 
     def runner_of(self, job: int, if_recallable: bool = False) -> int | None:
-        """Where one of home's jobs is. One that has started or is out of hops is not recallable."""
+        """The site that has one of this home's jobs, or None if no site has it.
+
+        With `if_recallable`, it is also None for a job that has been recalled `grid.max_hops`
+        times, or that is known to have started.
+        """
 
     def give_up(self, job: Job) -> None:
-        """No site within reach could ever run the job, so `fits_nowhere` is called."""
+        """Say that no site within reach could ever run the job. This calls `fits_nowhere`."""
 
 
 class Role:
@@ -171,14 +205,15 @@ class Role:
     def __init__(self, peer: PeerView) -> None:
         self.peer, self.settings, self.random = peer, peer.settings, peer.random
         self.send, self.wake = peer.send, peer.wake
-        self.handlers: dict[type, Callable[[int, Any], None]] = {}  # each takes (sender, message)
+        # Each handler takes the sender and the message.
+        self.handlers: dict[type, Callable[[int, Any], None]] = {}
 
     @property
     def now(self) -> int:
         return self.peer.now
 
     def start(self, restarted: bool) -> None:
-        """Called before anything else."""
+        """Called once when the peer starts or restarts, before any other method."""
 
     def tell(self, peer: int, message: Message) -> None:
         """Send a message, or handle it at once if it is for this peer."""
@@ -189,14 +224,16 @@ class Role:
 
 
 class ServiceView(PeerView, typing.Protocol):
+    """What a service can see and do at its peer."""
+
     spec: "ServiceSpec"
-    listed: set[int]  # the one thing that a service keeps across a restart
+    listed: set[int]  # These peers were given to `list_peer`. The set outlives a restart.
 
     def list_peer(self, peer: int) -> None: ...
 
 
 class Service(Role):
-    """A peer that runs no jobs. It holds only offers and views, so its death loses no job."""
+    """A peer that runs no jobs. It never owns a job, so no job is lost if it dies."""
 
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
@@ -207,73 +244,87 @@ class Service(Role):
 class Variety:
     """What makes a grid's sites differ for a job, apart from their load."""
 
-    kinds: int  # of machine
-    with_named_nodes: int  # sites
+    kinds: int  # This many different machines are in the grid.
+    with_named_nodes: int  # This many sites have named nodes.
     moves_data: bool
 
 
 @dataclass(frozen=True)
 class ServiceSpec:
+    """One service of a grid: its name, its class, and its place among the other peers."""
+
     name: str
     role: type[Service]
-    members: Sequence[int] = ()  # the peers that report to it
-    height: int = 1  # levels of services between it and the sites, itself included
-    group: str = ""  # a name under which a fault hits it together with others
-    is_essential: bool = False  # a home that can reach no such service places no job
+    members: Sequence[int] = ()  # These peers report to the service.
+    height: int = 1  # This counts the levels of services from this one down to the sites.
+    group: str = ""  # A fault that names this group hits all the services in it.
+    is_essential: bool = False  # A home that can reach no essential service places no job.
 
 
 class Protocol(Role):
-    shares_jobs = True  # if not, sites never talk
-    pools_machines = False  # all sites are simulated as one machine
+    """What one site does to find sites for its jobs, and how it answers other sites."""
+
+    shares_jobs = True  # If this is false, sites never talk to each other.
+    pools_machines = False  # If this is true, all sites are simulated as one machine.
     uses_selector = False
-    reads_accounts = False  # even where no site has shares
-    service_names = ""  # a pattern. Under other protocols, a fault on such a name is skipped.
+    # If this is true, jobs keep their accounts even where no site has shares.
+    reads_accounts = False
+    # This regular expression matches the names of the protocol's services. Under any other
+    # protocol, a fault on such a name is skipped.
+    service_names = ""
 
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.site = site
-        self.questions: Questions = {}  # each has a handler too, which sends that answer
+        # Each question also has a handler, which sends the same answer.
+        self.questions: Questions = {}
 
     @classmethod
     def services(cls, settings: Settings, sites: int) -> list[ServiceSpec]:
-        """The peers that it adds, which are numbered from `sites` on."""
+        """The peers that the protocol adds. They are numbered from `sites` on."""
         return []
 
     @classmethod
     def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
-        """Whether cost grows with the square of many sites."""
+        """Why a run's cost would grow with the square of the sites, or None if it would not."""
         return None
 
     @classmethod
     def review_period(cls, settings: Settings) -> tuple[str, int] | None:
-        """If it puts each waiting job up for bids again and again: the key, and how often."""
+        """The key that sets how often a waiting job is put up for bids again, and its value.
+
+        It is None if the protocol does not repeat its auctions.
+        """
         return None
 
     def place(self, job: Job, avoid: int | None) -> None:
-        """Find a site for one of home's jobs. The site `avoid` has just failed to run it."""
+        """Find a site for one of this home's jobs. The site `avoid` has just failed to run it."""
         raise NotImplementedError
 
     def withdraw(self, job: Job) -> bool:
-        """Stop seeking a site for a job, if that is easy, and say whether it has stopped.
+        """Stop seeking a site for a job, if that is easy, and return whether it has stopped.
 
-        If it has not, home ignores the award that comes.
+        If the search goes on, home ignores the award that comes of it.
         """
         return False
 
     def reached(self, job: Job) -> None:
-        """A placeholder here has got its nodes, and holds them for a moment."""
+        """The job's placeholder at this site has got its nodes, and holds them for a moment."""
 
     def fits_nowhere(self, job: Job) -> None:
+        """No single site within reach could ever run the job."""
         self.site.home.reject(job)
 
     def concluded(self, job: Job, conclusion: Conclusion) -> None:
-        """One of home's jobs has its outcome."""
+        """One of this home's jobs has its outcome."""
 
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""
 
 
 class Layer(Protocol):
+    """A protocol that wraps another, and passes on whatever it does not handle itself."""
+
     def __init__(self, inner: Protocol) -> None:
         super().__init__(inner.site)
         self.handlers |= inner.handlers

@@ -1,8 +1,11 @@
-"""Late binding: the best few bidders queue a placeholder, and the first to reach it gets the job.
+"""The policy `late`: the best few bidders each queue a placeholder for a job.
 
-Only the best bidder counts its placeholder in later bids, so the grid counts each job once.
-A site's nodes stand idle while it fetches the input, so only cheap transfers bind late.
-At a cluster with a batch system all do, since inputs are staged after a pilot starts in any case.
+The first site whose placeholder gets its nodes claims the job, and home withdraws the others. Only
+the best bidder counts its placeholder in later bids, so the grid counts each job once.
+
+A site's nodes stand idle while it fetches the input of a job that it has claimed. So a site gets a
+placeholder only if that transfer is short. A site with a batch system is not held to this, since
+its inputs are staged after a pilot starts in any case.
 """
 
 from typing import Self
@@ -23,6 +26,8 @@ class LateSettings(Struct, frozen=True):
 
 
 class Placeholder(Message, frozen=True):
+    """A home asks a site to queue a placeholder for a job, or to renew one."""
+
     job: Job
     is_counted: bool
     inward: int
@@ -33,10 +38,14 @@ class Placeholder(Message, frozen=True):
 
 
 class Withdrawal(Message, frozen=True):
+    """A home tells a site to remove a job's placeholder."""
+
     job: int
 
 
 class Claim(Message, frozen=True):
+    """A site tells a job's home that its placeholder has got its nodes."""
+
     job: int
 
 
@@ -49,12 +58,15 @@ class Unbound(Struct):
 
 
 class Late(Bidding):
+    """Late binding. An auction picks the sites that get placeholders, and not the job's runner."""
+
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
-        self.handlers |= {Placeholder: self._on_placeholder, Claim: self._on_claim}
-        self.handlers[Withdrawal] = lambda home, withdrawal: site.placeholders.remove(
-            withdrawal.job
-        )
+        self.handlers |= {
+            Placeholder: self._on_placeholder,
+            Withdrawal: self._on_withdrawal,
+            Claim: self._on_claim,
+        }
         self.unbound: dict[int, Unbound] = {}
         self._most_placeholders = self.settings.of(LateSettings).placeholders
         self._period = self.settings.reoffer or self.settings.hold
@@ -64,7 +76,9 @@ class Late(Bidding):
         return ("reoffer", settings.reoffer) if settings.reoffer else ("hold", settings.hold)
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
+        """Send placeholders to the best bidders, or award the job if those would not help."""
         job, quotes, best = auction.job, auction.quotes, auction.quotes[winner]
+        # A site is worth a placeholder if it would beat the best bid by starting the job at once.
         worth_trying = [
             site
             for site, _ in bids
@@ -86,13 +100,13 @@ class Late(Bidding):
             self.tell(site, Placeholder(job, site == chosen[0], quotes[site].inward, expires))
         self.wake(self.now + self._period, self._review, job.id)
 
-    def unplaced(self, job: Job) -> None:
+    def forget(self, job: Job) -> None:
         if unbound := self.unbound.pop(job.id, None):
             self._withdraw(unbound, keep=[])
 
     def withdraw(self, job: Job) -> bool:
         has_placeholders = job.id in self.unbound
-        self.unplaced(job)
+        self.forget(job)
         self.wake(None, self._review, job.id)
         return super().withdraw(job) or has_placeholders
 
@@ -100,24 +114,35 @@ class Late(Bidding):
         self.tell(job.home, Claim(job.id))
 
     def _shortlist(self, unbound: Unbound, ranked: list[int]) -> list[int]:
-        """Past the hop limit, a job keeps its places, and only fills those that fell empty."""
-        copies = self._most_placeholders
+        """The sites that are to have the job's placeholders.
+
+        After `grid.max_hops` changes, a job keeps the places that it has, and only fills those that
+        have fallen empty.
+        """
+        most = self._most_placeholders
         if unbound.hops >= self.settings.max_hops:
             ranked = sorted(ranked, key=lambda site: site not in unbound.sites)
-        unbound.hops += not set(ranked[:copies]) >= set(unbound.sites)
-        return ranked[:copies]
+        chosen = ranked[:most]
+        if any(site not in chosen for site in unbound.sites):
+            unbound.hops += 1
+        return chosen
 
     def _review(self, job: int) -> None:
+        """Hold a new auction for an unbound job, which also renews its placeholders."""
         unbound = self.unbound[job]
         invited = {*self.some_of(self.site.partners), *unbound.sites} - {self.site.id}
         self.auction(unbound.job, sorted(invited))
 
     def _look_again(self, job: int) -> None:
-        """An idle site bids no wait for every job of a burst."""
+        """Recall a job that was to start at once elsewhere, in case it has not.
+
+        An idle site bids no wait for every job of a burst, and so may win more than it can start.
+        """
         if self.site.runner_of(job, if_recallable=True) not in (None, self.site.id):
             self.site.home.recall(job)
 
     def _bind(self, unbound: Unbound, site: int) -> None:
+        """The job is about to be awarded to this site, so withdraw its other placeholders."""
         job = unbound.job.id
         del self.unbound[job]
         self.wake(None, self._review, job)
@@ -134,6 +159,9 @@ class Late(Bidding):
             self.site.placeholders.reserve(
                 message.job, message.is_counted, message.inward, message.expires
             )
+
+    def _on_withdrawal(self, home: int, withdrawal: Withdrawal) -> None:
+        self.site.placeholders.remove(withdrawal.job)
 
     def _on_claim(self, site: int, claim: Claim) -> None:
         if unbound := self.unbound.get(claim.job):

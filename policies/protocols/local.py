@@ -1,4 +1,4 @@
-"""The two references, between which every other protocol falls."""
+"""The two policies that others are compared with: `local` shares nothing, `ideal` everything."""
 
 from peergrid.policies.model.job import Job
 from .interface import Protocol
@@ -17,6 +17,6 @@ class Local(Protocol):
 
 
 class Ideal(Protocol):
-    """All CPUs are one machine, so there is nothing to decide."""
+    """Set-up pools all CPUs into one machine, so this protocol has nothing to decide."""
 
     pools_machines = True

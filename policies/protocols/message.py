@@ -1,4 +1,8 @@
-"""The base of everything that peers send each other."""
+"""The base class of every message that peers send each other.
+
+A message is immutable. Its class's name is its tag between processes, and names its count in a
+run's summary, so renaming a class changes both.
+"""
 
 import re
 from functools import cache
@@ -13,17 +17,24 @@ def snake_case(name: str) -> str:
 
 
 class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
-    """In msgpack, an array: the class's name in snake case, then its fields."""
+    """A message. In msgpack it is an array of its class's name in snake case, then its fields."""
 
-    own_kind: ClassVar[str] = ""  # what a user's message is counted as
-    # How it fares in a peer's line. See `peers/simulation/runtime.py`.
-    always_merges: ClassVar[bool] = False  # by its subject, even where the peer is not swamped
-    urgency: ClassVar[int] = 0  # 1 if it begins an attempt, and 2 if it is about one that has begun
+    # A message of a user's protocol is counted under this name.
+    own_kind: ClassVar[str] = ""
+    # The next two say how a message is treated while it waits for a peer to serve it.
+    # If this is true, it replaces a waiting one on its subject even where the peer is not swamped.
+    always_merges: ClassVar[bool] = False
+    # A swamped peer serves the most urgent first. This is 1 for a message that begins an attempt,
+    # and 2 for one about an attempt that has begun.
+    urgency: ClassVar[int] = 0
 
     def subject(self) -> int | None:
-        """At a swamped peer, it replaces a waiting message of its type, sender and subject."""
+        """What the message is about, if a later message on the same subject may replace it.
+
+        At a swamped peer, a message replaces a waiting one of the same type, sender and subject.
+        """
         return None
 
     def later_by(self, shift: int) -> Self:
-        """As a peer must read it whose clock is that far ahead of the sender's."""
+        """The message as it must read at a peer whose clock is `shift` ahead of the sender's."""
         return self

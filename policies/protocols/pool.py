@@ -1,19 +1,21 @@
-"""Job pool: a job that would wait too long is posted, and held until some site has room.
+"""The policy `pool`: a job that would wait too long is held in a pool until some site has room.
 
-A site's report is its standing claim on any job that it can start without delaying a queued
-one. That takes one message for each change at a site, and none for each job and site.
+A site's report counts as a claim on any job that it could start without delaying a queued one. That
+takes one message for each change at a site, and none for each pair of a job and a site. After
+`grid.hold`, home takes a job back from the pool and holds an auction for it.
 """
 
 from peergrid.policies.model.job import Job
-from .hub import Contenders, HeldOffers, Hub, Offering
+from .hub import HeldOffers, Hub, Offer, Offering, Report, Shortlist
 from .interface import ServiceSpec, ServiceView, SiteView
 from .settings import Settings
-from .status import Offer, Report
 
 
 class Pooling(Offering):
+    """The site's side of `pool`. It reports every change of its load at once."""
+
     service_names = "pool"
-    max_wait = 0  # a claim holds only if the job can start without delaying a queued one
+    max_wait = 0  # A site takes a job only if it can still start it at once.
 
     def __init__(self, site: SiteView) -> None:
         super().__init__(site, site.services(Pool)[0], push_gap=0)
@@ -36,6 +38,8 @@ class Pooling(Offering):
 
 
 class Pool(Hub):
+    """The hub of `pool`. It holds offers, and matches them to sites in order of arrival."""
+
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         self.offers = HeldOffers(lambda job: job.request.cpus)
@@ -48,20 +52,23 @@ class Pool(Hub):
             self._match_anywhere(offer)
 
     def on_report(self, member: int, report: Report) -> None:
+        """Give the site that reported as many held jobs as it has room for."""
         super().on_report(member, report)
         forecast = self.view.forecasts.get(member)
         if self.awaited or forecast is None or not self.offers:
             return
         machine, now = forecast.status.machine, max(self.now, forecast.status.as_of)
-        per_slot = machine.cpus if machine.cluster else machine.cpus_per_slot  # at most
+        # This is an upper bound on the CPUs in a slot, since named nodes may differ.
+        per_slot = machine.cpus if machine.cluster else machine.cpus_per_slot
         room = forecast.profile.free_at(now)
 
         def may_fit(cpus: int) -> bool:
             return cpus <= room * per_slot
 
         for offer in self.offers.in_order(may_fit):
-            if (forecast.width(offer.job) or room + 1) <= room:
-                self._match(offer, Contenders([forecast]))
+            width = forecast.width(offer.job)
+            if width and width <= room:
+                self._match(offer, Shortlist([forecast]))
                 room = forecast.profile.free_at(now)
 
     def decide(self) -> None:
@@ -69,13 +76,14 @@ class Pool(Hub):
             self._match_anywhere(offer)
 
     def _match_anywhere(self, offer: Offer) -> None:
+        """Match a job to any site. If it fits none at all, send it back to its home."""
         fits_somewhere = self._match(offer, self.shortlist(offer.job))
         if not fits_somewhere and offer.job in self.offers:
             self.offers.drop(offer.job)
             self.place(offer.job, None)
 
-    def _match(self, offer: Offer, among: Contenders) -> bool:
-        """Hand the job to one of the sites with room. Returns whether any fits it at all."""
+    def _match(self, offer: Offer, among: Shortlist) -> bool:
+        """Hand the job to one of the sites with room, and return whether it fits any of them."""
         job, now = offer.job, self.now
         if offer.expires <= now:
             self.offers.drop(job)

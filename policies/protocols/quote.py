@@ -1,4 +1,4 @@
-"""What a site expects for a job: the content of a bid."""
+"""What a site expects for one job, which is the content of a bid. Times are microseconds."""
 
 from collections.abc import Mapping
 from math import inf
@@ -12,31 +12,43 @@ from peergrid.topology.routes import Link, Route
 
 
 class Quote(Struct, frozen=True, array_like=True, gc=False):
-    wait: int  # the approximate wait time (AWT)
-    response: int  # the approximate response time (ART)
-    utilization: float  # the current utilization (CRU)
-    inward: int  # the input transfer
-    added_wait: int  # about how much later the next job would be if this one came
-    rank: float = 0.0  # how much the job wants the site
-    stated: tuple[tuple[str, float], ...] = ()  # what else a user's protocol changed in its bid
+    """A site's forecast for one job. Users' code is shown it as a `Bid`."""
+
+    wait: int  # This is the approximate wait time (AWT).
+    response: int  # This is the approximate response time (ART): the wait, the run and transfers.
+    utilization: float  # This is the site's current utilization (CRU).
+    inward: int  # The transfer of the job's input takes this long.
+    added_wait: int  # If this job came, the next would be about this much later.
+    rank: float = 0.0  # The higher this is, the more the job wants the site.
+    # If a user's protocol changed any other fields of its `Bid`, these are their names and values.
+    stated: tuple[tuple[str, float], ...] = ()
 
     @classmethod
     def of(
         cls, wait: int, run: int, width: int, idle: int, slots: int, inward: int, outward: int
     ) -> "Quote":
-        """For a job that takes `width` of the `slots`. The last two are its transfers."""
+        """The quote for a job that takes `width` of a site's `slots`, of which `idle` are free.
+
+        `inward` and `outward` are the times to transfer its input and output. The input is
+        transferred while the job waits.
+        """
         response = (wait if wait > inward else inward) + run + outward
-        load, utilization = round(run * (width / slots)), 1 - idle / slots
+        load = round(run * (width / slots))
+        utilization = 1 - idle / slots
         return cls(wait, response, utilization, inward, load if load > inward else inward)
 
     def ranked(self, job: Job, machine: Machine, pace: float) -> "Quote":
+        """A copy whose `rank` is the value of the job's rank expression at this machine."""
         forecasts = {"wait": self.wait / SECOND, "transfer": self.inward / SECOND, "pace": pace}
         forecasts["run"] = machine.duration(job, job.estimate) / SECOND
         return structs.replace(self, rank=machine.rank(job, forecasts))
 
 
 def transfer_rate(route: Route, flows: Mapping[Link, int]) -> float:
-    """In bytes a second, taking each link's rate as its bandwidth over known flows + 1."""
+    """The bytes a second that a new transfer would get along a route.
+
+    Each link is taken to be shared equally between the new transfer and its known flows.
+    """
     rate = inf
     for link, bandwidth in route:
         if (share := bandwidth / (flows[link] + 1) if link in flows else bandwidth) < rate:
@@ -45,6 +57,6 @@ def transfer_rate(route: Route, flows: Mapping[Link, int]) -> float:
 
 
 def transfer_times(job: Job, route: Route, flows: Mapping[Link, int]) -> tuple[int, int]:
-    """For input and output."""
+    """How long the job's input and its output would each take along a route."""
     rate = transfer_rate(route, flows)
     return round(job.input / rate * SECOND), round(job.output / rate * SECOND)

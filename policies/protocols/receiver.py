@@ -1,4 +1,12 @@
-"""Receiver-initiated: jobs wait in home's grid queue for sites that signal that they are free."""
+"""The policies `receiver` and `symmetric`: sites that are free volunteer to take jobs.
+
+A site is free while its utilization is below `grid.free_below`, and tells its partners when that
+changes. A job that would wait too long at home is held in that home's grid queue. Once in each
+`grid.interval`, home asks the volunteers for bids on its held jobs.
+
+A held job leaves the grid queue when a volunteer wins it, when it can start soon at home, or after
+`grid.hold`. In the last two cases it is queued at home.
+"""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -26,24 +34,30 @@ class Hello(Message, frozen=True):
 
 
 class Free(Message, frozen=True):
-    pass
+    """The sender has become free, and volunteers to take jobs."""
 
 
 class Busy(Message, frozen=True):
-    pass
+    """The sender is no longer free."""
 
 
 class Receiver(Bidding):
+    """Receiver-initiated placement. Each site is both a home and a possible volunteer."""
+
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
         self.handlers |= {Hello: self._on_hello, Free: self._on_signal, Busy: self._on_signal}
         self._free_below = self.settings.of(ReceiverSettings).free_below
         self.volunteers: dict[int, None] = {}
-        self.grid_queue: dict[int, tuple[Job, int]] = {}  # by id, with when it must leave
+        # This has each held job by its id, with the time at which its hold ends.
+        self.grid_queue: dict[int, tuple[Job, int]] = {}
         self._announcer = Announcer(site, self.settings.interval, self._signal)
-        self._told_free: Sequence[int] | None = None  # None while the last word was "busy"
-        self._strangers: dict[int, None] = {}  # they count on us, but are not our partners
-        self._phase = self.random.randrange(self.settings.interval)  # so homes do not ask in step
+        # These sites were last told that this one is free. It is None while this one is busy.
+        self._told_free: Sequence[int] | None = None
+        # These sites have this one as a partner, but are not among its own partners.
+        self._other_listeners: dict[int, None] = {}
+        # Each home ticks at its own offset, so that they do not all ask at once.
+        self._phase = self.random.randrange(self.settings.interval)
         self._is_ticking = False
 
     @classmethod
@@ -52,7 +66,7 @@ class Receiver(Bidding):
 
     def start(self, restarted: bool) -> None:
         self.send(self.some_of(self.site.partners), Hello())
-        if restarted:  # an earlier incarnation may have left word that this site is free
+        if restarted:  # Before the restart, this site may have said that it was free.
             self.send(self.site.partners, Busy())
         self._announcer.changed()
 
@@ -70,13 +84,15 @@ class Receiver(Bidding):
             self._keep_ticking()
 
     def waits_for_volunteers(self) -> bool:
+        """Whether a job that cannot start soon is held, and not put up for bids at once."""
         return True
 
     def load_changed(self) -> None:
         if self._is_free() != (self._told_free is not None):
             self._announcer.changed()
         if len(self.grid_queue) > self.site.scheduler.bid_depth:
-            self.wake(self.now, self._take_home, None)  # once for all the changes of an instant
+            # The timer makes one pass over a long queue serve all the changes of an instant.
+            self.wake(self.now, self._take_home, None)
         elif self.grid_queue:
             self._take_home(None)
 
@@ -85,29 +101,34 @@ class Receiver(Bidding):
         if held := self.grid_queue.get(job.id):
             if winner == self.site.id and self.now < held[1] and not self.stays_home(job):
                 return
-            self.unplaced(job)
+            self.forget(job)
         self.site.home.award(job, winner, max_wait, bids)
 
-    def unplaced(self, job: Job) -> None:
+    def forget(self, job: Job) -> None:
         self.grid_queue.pop(job.id, None)
         self.wake(None, self._stop_holding, job.id)
 
     def withdraw(self, job: Job) -> bool:
         is_queued = job.id in self.grid_queue
-        self.unplaced(job)
+        self.forget(job)
         return super().withdraw(job) or is_queued
 
     def _front(self) -> list[Job]:
-        """The held jobs that are looked at. The others move up, or wait out their hold."""
+        """The first `scheduler.bid_depth` held jobs, which are the only ones that are looked at.
+
+        The others move up in time, or stay until their hold ends.
+        """
         depth = self.site.scheduler.bid_depth
         if len(self.grid_queue) > depth:
             self.site.note_bid_depth()
         return [job for job, _ in islice(self.grid_queue.values(), depth)]
 
     def _take_home(self, _: None) -> None:
-        """Home takes the held jobs that need no longer wait long there."""
+        """Queue at home the held jobs that can now start soon there."""
         favours_shorter = self.site.scheduler.favours_shorter
-        too_long: dict[Request, int] = {}  # estimates
+        # For each request, this is the shortest estimate that could not start soon. Where the
+        # scheduler favours shorter jobs, a longer one cannot either, and needs no forecast.
+        too_long: dict[Request, int] = {}
         for job in self._front():
             is_comparable = favours_shorter and not job.terms
             if is_comparable and job.estimate >= too_long.get(job.request, NEVER):
@@ -115,14 +136,14 @@ class Receiver(Bidding):
             if job.id in self.auctions:
                 continue
             if self.stays_home(job):
-                self.unplaced(job)
+                self.forget(job)
                 self.site.home.award(job, self.site.id)
                 too_long.clear()
             elif is_comparable:
                 too_long[job.request] = job.estimate
 
     def _must_ask(self, job: Job) -> bool:
-        """Whether waiting at home is no option, or not the one that the job prefers."""
+        """Whether the job does not fit its home, or has a rank and so may prefer another site."""
         return not self.site.scheduler.fits(job, self.now) or bool(job.terms and job.terms.rank)
 
     def _stop_holding(self, job: int) -> None:
@@ -131,10 +152,12 @@ class Receiver(Bidding):
 
     def _keep_ticking(self) -> None:
         if self.grid_queue and not self._is_ticking:
-            self._is_ticking, interval = True, self.settings.interval
+            self._is_ticking = True
+            interval = self.settings.interval
             self.wake(self.now + interval - (self.now - self._phase) % interval, self._tick, None)
 
     def _tick(self, _: None) -> None:
+        """Ask the volunteers for bids on the held jobs."""
         self._is_ticking = False
         volunteers = list(self.volunteers)
         for job in self._front():
@@ -143,7 +166,7 @@ class Receiver(Bidding):
             if self.waits_for_volunteers():
                 self.auction(job, self.some_of(volunteers))
             else:
-                self.unplaced(job)
+                self.forget(job)
                 self.place(job, None)
         self._keep_ticking()
 
@@ -151,9 +174,10 @@ class Receiver(Bidding):
         return self.site.scheduler.utilization < self._free_below
 
     def _signal(self, is_refresh: bool) -> bool:
+        """Tell partners that this site is free or busy, and return whether anything was sent."""
         told = self._told_free
         if self._is_free() and (is_refresh or told is None):
-            self._told_free = told or [*self.some_of(self.site.partners), *self._strangers]
+            self._told_free = told or [*self.some_of(self.site.partners), *self._other_listeners]
             self.send(self._told_free, Free())
             return True
         if not self._is_free() and told is not None:
@@ -164,7 +188,7 @@ class Receiver(Bidding):
 
     def _on_hello(self, sender: int, hello: Hello) -> None:
         if sender not in self.site.partners:
-            self._strangers[sender] = None
+            self._other_listeners[sender] = None
         if self._told_free is not None:
             self._told_free = sorted({*self._told_free, sender})
             self.send((sender,), Free())
@@ -177,7 +201,7 @@ class Receiver(Bidding):
 
 
 class Symmetric(Receiver):
-    """As `receiver` while there are volunteers, and else as `sender`."""
+    """Acts as `receiver` while it knows of volunteers, and otherwise as `sender`."""
 
     def waits_for_volunteers(self) -> bool:
         return bool(self.volunteers)

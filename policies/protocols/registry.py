@@ -1,4 +1,4 @@
-"""Protocols by the name that `grid.policy` takes, and the layers that go around them."""
+"""The protocols by the names that `grid.policy` takes, and the layers that go around them."""
 
 from peergrid.policies.protocols.layers.coallocator import Coallocator
 from peergrid.policies.protocols.layers.directory import ViaDirectory
@@ -17,8 +17,9 @@ from .pool import Pooling
 from .receiver import Receiver, Symmetric
 from .sender import Sender
 
-BASELINE = "local"  # what every gain is measured against
-SHIPPED: dict[str, type[api.Protocol]] = {"adaptive": Adaptive}  # written as users' protocols are
+BASELINE = "local"  # Every gain is measured against this policy.
+# These are written on the public interface, and are loaded and run as users' protocols are.
+SHIPPED: dict[str, type[api.Protocol]] = {"adaptive": Adaptive}
 PROTOCOLS: dict[str, type[Protocol]] = {
     BASELINE: Local,
     "sender": Sender,
@@ -35,11 +36,12 @@ PROTOCOLS: dict[str, type[Protocol]] = {
 
 
 def protocol_named(name: str) -> type[Protocol]:
-    """Any other name is that of a user's policy."""
+    """The class that runs a policy. Any name that is not built in is that of a user's protocol."""
     return PROTOCOLS.get(name, ProtocolAdapter)
 
 
 def create_protocol(site: SiteView) -> Protocol:
+    """Make a site's protocol, and wrap it in the layers that the settings call for."""
     settings = site.settings
     protocol = inner = protocol_named(settings.policy)(site)
     is_mapped = settings.has_deadlines_or_budgets or settings.of(MapperSettings).mapping != "none"

@@ -1,4 +1,8 @@
-"""How a scheduler with a view of many sites picks one. Each selector is a key: lowest wins."""
+"""How a hub picks one of the sites that fit a job. `grid.selector` names the rule.
+
+Each built-in rule gives every candidate a sort key, and the lowest key wins. Only the sites that
+the job ranks highest are considered, and ties go to a seeded draw.
+"""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -12,30 +16,34 @@ from peergrid.policies.protocols.own.code import Guarded
 from .quote import Quote
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
-INDEXED_SELECTOR = "art"  # a hub finds its choice without weighing every site
+# Under this selector, a hub's index finds the choice without weighing every site.
+INDEXED_SELECTOR = "art"
 Tied = TypeVar("Tied")
 
 
 class Candidate(Struct, frozen=True, gc=False):
+    """A site that fits a job, with the hub's forecast for the job there."""
+
     site: int
     machine: Machine
     quote: Quote
     free_cpus: int
-    spare_cpus: int  # left free if the job started now; negative if it cannot
+    # These would be left if the job started now. It is negative if too few are free.
+    spare_cpus: int
     memory_use: float
 
 
 def score(
     speed: float, load: float, memory: float, memory_use: float, min_speed: float, min_memory: float
 ) -> float:
-    """The resource score of Li and Baker: higher is better."""
+    """The resource score of Li and Baker. A higher score is better."""
     cpu_part = CPU_WEIGHT * (1 - load) * speed / min_speed
     memory_part = MEMORY_WEIGHT * (1 - memory_use) * memory / min_memory
     return (cpu_part + memory_part) / (CPU_WEIGHT + MEMORY_WEIGHT)
 
 
 class Selector:
-    """Remembers its own choices, which some rules depend on. Ties go to a seeded draw."""
+    """Applies one rule, or a user's function. It remembers its choices, which some rules use."""
 
     def __init__(self, name: str, random: Random, own: Guarded | None = None) -> None:
         self._name, self._own = name, own
@@ -60,6 +68,7 @@ class Selector:
         return choice
 
     def best(self, candidates: Sequence[Candidate], job: Job) -> list[Candidate]:
+        """The candidates that share the lowest key."""
         keys = SELECTORS[self._name](self, candidates, job.home)
         best = min(keys)
         return [candidate for candidate, key in zip(candidates, keys, strict=True) if key == best]

@@ -1,7 +1,8 @@
-"""Sender-initiated: a job that would wait too long at home is put up for bids at once.
+"""The policy `sender`: a job that would wait too long at home is put up for bids at once.
 
-With `reoffer`, a job that is still waiting gets new bids now and then, and is recalled if the
-gain is clear.
+That rule is `Bidding.keep_or_auction`, which other protocols use too. This file adds reviews. With
+`grid.reoffer`, a job that is still waiting gets new bids at that interval, and is recalled if
+another site is clearly better.
 """
 
 from functools import partial
@@ -10,16 +11,20 @@ from peergrid.policies.model.job import Job
 from .bidding import Auction, Bidding, Ranking
 from .settings import Settings
 
-CLEAR_GAIN = 0.25  # of the wait that is left, and at least the threshold
+# A move must save more than this share of the wait that is left, and more than the threshold.
+CLEAR_GAIN = 0.25
 
 
 class Sender(Bidding):
+    """Sender-initiated placement, with optional reviews of the jobs that still wait."""
+
     @classmethod
     def review_period(cls, settings: Settings) -> tuple[str, int] | None:
         return ("reoffer", settings.reoffer) if settings.reoffer else None
 
     def place(self, job: Job, avoid: int | None) -> None:
-        if job.id in self.auctions:  # a review, which the loss of the attempt has overtaken
+        # The job may have come back in the middle of a review, which is then of no use.
+        if job.id in self.auctions:
             self.call_off(job.id)
         super().place(job, avoid)
 
@@ -29,11 +34,13 @@ class Sender(Bidding):
             self.wake(self.now + self.settings.reoffer, self._review, auction.job)
 
     def _review(self, job: Job) -> None:
+        """Gather new bids for a waiting job, including one from the site that has it."""
         if (runner := self.site.runner_of(job.id, if_recallable=True)) is not None:
             invited = {*self.some_of(self.site.partners), runner} - {self.site.id}
             self.auction(job, sorted(invited), then=partial(self._reviewed, runner))
 
     def _reviewed(self, runner: int, auction: Auction) -> None:
+        """Recall the job if a move would gain enough, and set the timer for its next review."""
         job, staying = auction.job, auction.quotes.get(runner)
         is_still_there = self.site.runner_of(job.id, if_recallable=True) == runner
         if not (staying and staying.wait and is_still_there):

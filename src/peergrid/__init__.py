@@ -1,7 +1,10 @@
-"""peergrid: a decentralized batch scheduler. These names are its whole public interface.
+"""peergrid is a decentralized batch scheduler and simulator.
 
-result = peergrid.run(peergrid.load("demo"), engine="inline")
-result.summary["mean_wait"]
+The names in `__all__`, with the modules `peergrid.testing` and `peergrid.gym`, are its whole public
+interface. This simulates the built-in demo:
+
+    result = peergrid.run(peergrid.load("demo"), engine="inline")
+    result.summary["mean_wait"]
 """
 
 from importlib import import_module
@@ -22,34 +25,57 @@ if TYPE_CHECKING:
     from peergrid.scenarios.spec.loading import load
     from peergrid.scenarios.spec.schema import Scenario
 
-__all__ = ["Bid", "InputError", "Job", "LiveGrid", "Policy", "Result", "RunError", "Scenario"]
-__all__ += ["Outcome", "Protocol", "Seconds", "Service", "on"]
-__all__ += ["load", "report", "run"]
-__all__ += ["Executor", "Simulation", "sweep"]
+__all__ = [
+    "Bid",
+    "Executor",
+    "InputError",
+    "Job",
+    "LiveGrid",
+    "Outcome",
+    "Policy",
+    "Protocol",
+    "Result",
+    "RunError",
+    "Scenario",
+    "Seconds",
+    "Service",
+    "Simulation",
+    "load",
+    "on",
+    "report",
+    "run",
+    "sweep",
+]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
 _MODULES = {
-    **dict.fromkeys(["Protocol", "Service"], "peergrid.policies.protocols.own.api"),
-    **dict.fromkeys(["Bid", "Job", "Outcome", "Seconds"], "peergrid.policies.protocols.own.views"),
-    "Policy": "peergrid.policies.protocols.own.api",
-    "on": "peergrid.policies.protocols.own.messages",
-    **dict.fromkeys(["InputError", "RunError"], "peergrid.scenarios.errors"),
+    "Bid": "peergrid.policies.protocols.own.views",
     "Executor": "peergrid.scenarios.live.executor",
+    "InputError": "peergrid.scenarios.errors",
+    "Job": "peergrid.policies.protocols.own.views",
     "LiveGrid": "peergrid.scenarios.live.grid",
+    "Outcome": "peergrid.policies.protocols.own.views",
+    "Policy": "peergrid.policies.protocols.own.api",
+    "Protocol": "peergrid.policies.protocols.own.api",
     "Result": "peergrid.scenarios.result",
+    "RunError": "peergrid.scenarios.errors",
     "Scenario": "peergrid.scenarios.spec.schema",
+    "Seconds": "peergrid.policies.protocols.own.views",
+    "Service": "peergrid.policies.protocols.own.api",
+    "Simulation": "peergrid.scenarios.experiments.stepping.simulation",
     "load": "peergrid.scenarios.spec.loading",
+    "on": "peergrid.policies.protocols.own.messages",
     "report": "peergrid.scenarios.opening",
     "run": "peergrid.scenarios.running",
-    "Simulation": "peergrid.scenarios.experiments.stepping.simulation",
     "sweep": "peergrid.scenarios.experiments.sweeps.api",
 }
-# Inside the source, these words name other types.
+# The class has a longer name in the source, where an executor is what runs a site's jobs.
 _CLASSES = {"Executor": "GridExecutor"}
 
 
 def __getattr__(name: str) -> object:
-    if name in ("gym", "testing"):  # the first needs an extra, so `import *` leaves these out
+    # These modules are not in `__all__`, since `import *` would then need Gymnasium.
+    if name in ("gym", "testing"):
         return import_module(f"peergrid.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")

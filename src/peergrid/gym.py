@@ -1,6 +1,8 @@
-"""A Gymnasium environment for the choice of site. Importing this registers it.
+"""A Gymnasium environment in which an agent chooses each job's site.
 
-env = gymnasium.make("peergrid/SiteChoice-v0", scenario="demo")
+Importing this module registers the environment:
+
+    env = gymnasium.make("peergrid/SiteChoice-v0", scenario="demo")
 """
 
 try:

@@ -1,4 +1,7 @@
-"""Test a protocol with scripted events, or under chaos. It needs no Ray. See docs/extend/testing.md."""
+"""Tools to test a protocol with scripted events, or under random faults.
+
+They need no Ray. docs/extend/testing.md is their manual.
+"""
 
 from peergrid.scenarios.experiments.testing.chaos import chaos
 from peergrid.scenarios.experiments.testing.grid import ScriptedGrid

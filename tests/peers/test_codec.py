@@ -9,7 +9,7 @@ from peergrid.peers.records import Ending
 from peergrid.peers.simulation.host import Host
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.resources import Request
-from peergrid.policies.protocols.status import Poll
+from peergrid.policies.protocols.hub import Poll
 from peergrid.scenarios.setup.setup import set_up
 
 GOOD = [5, 0, 1, 1, ["receipt", 7, 1]]

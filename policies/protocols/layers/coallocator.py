@@ -1,8 +1,11 @@
-"""Co-allocation: a job that fits no one site is cut into parts, which run at the same time.
+"""Co-allocation: a job that fits no single site is cut into parts, which run at the same time.
 
-Each part queues a placeholder, and is awarded only once all of them hold their nodes. Two homes may
-each hold what the other needs, so a gathering that takes too long lets go. From then on, its home
-takes sites one at a time in a fixed order, in which no two can block each other.
+Each part queues a placeholder at its site, and the job is awarded only once all of them hold their
+nodes. One try at that is called a gathering.
+
+Two homes may each hold nodes that the other needs, so a gathering that takes too long releases its
+nodes. From then on, that home asks for sites one at a time, in the order of their numbers. Homes
+that all do so cannot block each other.
 """
 
 from bisect import bisect_left
@@ -18,9 +21,10 @@ from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.status import Status
 from .survey import Survey, Surveyor
 
-MAX_GATHERINGS = 10  # for one job, besides one for each re-plan
-# Forecasts count the holds of other gatherings in full, so each could be a multiple of the last,
-# without end. A gathering waits no longer than this, or than its job has waited already.
+MAX_GATHERINGS = 10  # A job gets this many gatherings, and one more for each re-plan it is allowed.
+# Forecasts count the holds of other gatherings in full, so each forecast wait could be a multiple
+# of the last, without end. So a gathering allows for no more than this, or than the time that its
+# job has waited already, whichever is longer.
 LONGEST_FIRST_WAIT = 28 * DAY
 
 
@@ -31,6 +35,8 @@ class CoallocatorSettings(Struct, frozen=True):
 
 
 class HoldNodes(Message, frozen=True):
+    """A home asks a site to queue a part's placeholder, and to hold its nodes until a time."""
+
     part: Job
     until: int
 
@@ -39,34 +45,44 @@ class HoldNodes(Message, frozen=True):
 
 
 class NodesHeld(Message, frozen=True):
+    """A site tells a home that its part has got its nodes."""
+
     job: int
 
 
 class ReleaseNodes(Message, frozen=True):
+    """A home tells a site to remove a part's placeholder."""
+
     job: int
 
 
 class _Gathering(Struct):
+    """One try at holding nodes for all the parts of a job at once."""
+
     job: Job
-    parts: dict[int, Job]  # by site
+    parts: dict[int, Job]  # The key is a site.
     began: int
     until: int
     awaited: list[int]
 
 
 class Coallocator(Layer):
+    """Gathers nodes for this home's widest jobs, and holds nodes for those of other homes."""
+
     def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
-        self.handlers |= {HoldNodes: self._hold, NodesHeld: self._on_held}
-        self.handlers[ReleaseNodes] = lambda home, release: self.site.placeholders.remove(
-            release.job
-        )
+        self.handlers |= {
+            HoldNodes: self._hold,
+            NodesHeld: self._on_held,
+            ReleaseNodes: self._release,
+        }
         self._surveyor = surveyor
         self._overhead = self.settings.of(CoallocatorSettings).coallocation_overhead
-        self._queue: deque[Job] = deque()  # one at a time, so that home's own never collide
+        # A home gathers for one job at a time, so that its own jobs never block each other.
+        self._queue: deque[Job] = deque()
         self._gathering: _Gathering | None = None
         self._tries = Counter[int]()
-        self._in_turn = False
+        self._asks_in_turn = False
 
     def fits_nowhere(self, job: Job) -> None:
         self._queue.append(job)
@@ -83,6 +99,7 @@ class Coallocator(Layer):
         self._surveyor.survey(self._part(self._queue[0], 1, 1, 1), self._gather)
 
     def _gather(self, survey: Survey) -> None:
+        """Cut the first job of the queue into parts, and begin a gathering for it."""
         job, now, interval = self._queue[0], self.now, self.settings.interval
         parts = self._cut(job, survey)
         all_up = survey.is_whole and all(s.slots == s.machine.slots for s in survey.statuses)
@@ -98,7 +115,7 @@ class Coallocator(Layer):
             o for s in survey.statuses if s.site in parts and (o := survey.option(parts[s.site], s))
         ]
         waits = [survey.plans[o.site].start(o) + o.inward - now for o in options]
-        wait = sum(waits) if self._in_turn else max(waits, default=0)
+        wait = sum(waits) if self._asks_in_turn else max(waits, default=0)
         ready = now + min(wait, max(LONGEST_FIRST_WAIT, now - job.submit))
         until = ready + (interval << min(self._tries[job.id], 8))
         self._tries[job.id] += 1
@@ -109,17 +126,20 @@ class Coallocator(Layer):
         self._ask(None)
 
     def _ask(self, _: None) -> None:
+        """Ask, or ask again, for the nodes that are not yet held. Give up if the time is over."""
         gathering, now = self._gathering, self.now
         assert gathering
         if now < gathering.until:
-            pause = max(self.settings.interval, (now - gathering.began) // 8)  # it may take weeks
+            # A gathering may take weeks, so the pauses grow.
+            pause = max(self.settings.interval, (now - gathering.began) // 8)
             self.wake(min(now + pause, gathering.until), self._ask, None)
-            for site in gathering.awaited[: 1 if self._in_turn else None]:
+            sites = gathering.awaited[:1] if self._asks_in_turn else gathering.awaited.copy()
+            for site in sites:
                 self.tell(site, HoldNodes(gathering.parts[site], gathering.until))
             return
         for site in gathering.parts:
             self.tell(site, ReleaseNodes(gathering.job.id))
-        self._in_turn = True
+        self._asks_in_turn = True
         pause = self.random.randrange(self.settings.interval)
         self.wake(now + pause, self.fits_nowhere, gathering.job)
         self._next()
@@ -132,10 +152,11 @@ class Coallocator(Layer):
                 self.wake(None, self._ask, None)
                 self._next()
                 self.site.home.award_parts(gathering.job, gathering.parts)
-            elif self._in_turn:
+            elif self._asks_in_turn:
                 self.wake(self.now, self._ask, None)
 
     def _next(self) -> None:
+        """Finish with the first job of the queue, and turn to the next."""
         self._gathering = None
         self._queue.popleft()
         if self._queue:
@@ -147,8 +168,14 @@ class Coallocator(Layer):
                 hold.part, True, 0, hold.until, hold=hold.until - self.now
             )
 
+    def _release(self, home: int, release: ReleaseNodes) -> None:
+        self.site.placeholders.remove(release.job)
+
     def _cut(self, job: Job, survey: Survey) -> dict[int, Job]:
-        """Among the sites that are free soonest, as few as will do. Empty if all are too few."""
+        """Cut a job into as few parts as will do, among the sites that are free soonest.
+
+        The result has the part for each site. It is empty if all the sites together are too small.
+        """
         slowest = min((s.machine.speed for s in survey.statuses if s.slots), default=1)
         offers = [self._most(job, status, slowest, survey) for status in survey.statuses]
         chosen: list[tuple[int, Status]] = []
@@ -168,7 +195,7 @@ class Coallocator(Layer):
     def _most(
         self, job: Job, status: Status, slowest: float, survey: Survey
     ) -> tuple[int, int, Status] | None:
-        """When a site could start the widest part that it takes, and how wide that is."""
+        """When a site could start the widest part that it takes, that part's CPUs, and the site."""
 
         def part(cpus: int) -> Job:
             return self._part(job, cpus, status.machine.speed, slowest)
@@ -179,7 +206,10 @@ class Coallocator(Layer):
         return (survey.plans[status.site].start(option), cpus, status) if option else None
 
     def _part(self, job: Job, cpus: int, speed: float, slowest: float) -> Job:
-        """Its `speed` makes it take as long as the slowest part does, with the overhead."""
+        """The part of a job that takes `cpus` at a site of the given speed.
+
+        Its own `speed` is set so that it runs as long as the slowest part does, plus the overhead.
+        """
         budget, whole = (job.terms or PLAIN).budget, job.request.cpus
         budget = budget and budget * cpus // whole
         return structs.replace(

@@ -1,4 +1,8 @@
-"""Partners from a directory: the service that lists sites, and the layer that asks it."""
+"""With `grid.partners = "directory"`, a site learns its partners from a service.
+
+A site enters itself in the directory by looking it up. The directory saves its list, and tells each
+site of the others that it can reach.
+"""
 
 from peergrid.policies.model.job import Job
 from peergrid.policies.protocols.interface import Layer, Protocol, Service, ServiceView
@@ -6,16 +10,22 @@ from peergrid.policies.protocols.message import Message
 
 
 class Lookup(Message, frozen=True):
-    """Also enters the sender in the directory."""
+    """A site asks for the list of sites, and so enters itself in the directory."""
 
 
 class Listing(Message, frozen=True):
+    """The directory's answer to a `Lookup`."""
+
     sites: tuple[int, ...]
-    is_whole: bool  # every site that could enter itself has
+    is_whole: bool  # This is true once every site of the grid has entered itself.
 
 
 class ViaDirectory(Layer):
-    """Jobs wait for the first listing. Later ones are fetched in passing, as jobs come."""
+    """The layer that gets a site's partners from the directory.
+
+    The protocol starts when the first listing comes, or when the wait for it times out. Jobs wait
+    until then. Later listings are fetched as jobs come, and no job waits for those.
+    """
 
     def __init__(self, inner: Protocol) -> None:
         super().__init__(inner)
@@ -23,7 +33,8 @@ class ViaDirectory(Layer):
         (self._directory,) = self.site.services(Directory)
         self._asked = 0
         self._restarted = False
-        self._waiting: list[tuple[Job, int | None]] | None = []  # None once the protocol has begun
+        # These jobs wait for the protocol to start. It is None once the protocol has started.
+        self._waiting: list[tuple[Job, int | None]] | None = []
         self.site.partners, self.site.knows_all_partners = (), False
 
     def start(self, restarted: bool) -> None:
@@ -57,6 +68,7 @@ class ViaDirectory(Layer):
         self._begin(None)
 
     def _begin(self, _: None) -> None:
+        """Start the protocol if it has not started, and pass it the jobs that have waited."""
         if self._waiting is None:
             return
         waiting, self._waiting = self._waiting, None
@@ -67,6 +79,8 @@ class ViaDirectory(Layer):
 
 
 class Directory(Service):
+    """The service that lists the sites."""
+
     peer: ServiceView
 
     def __init__(self, peer: ServiceView) -> None:
@@ -77,7 +91,9 @@ class Directory(Service):
     def _on_lookup(self, site: int, lookup: Lookup) -> None:
         self.peer.list_peer(site)
         self._askers.append(site)
-        self.wake(self.now, self._answer, None)  # so sites that start together see each other
+        # The answer waits for the rest of this instant, so sites that start together see each
+        # other.
+        self.wake(self.now, self._answer, None)
 
     def _answer(self, _: None) -> None:
         topology = self.peer.topology

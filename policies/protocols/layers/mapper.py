@@ -1,6 +1,10 @@
-"""Home plans some jobs itself: those with a deadline or budget, and under `mapping`, all of them.
+"""The layer by which a home plans some jobs itself, from a survey of its partners.
 
-A job that has been agreed to, or that no site in view fits, is left to the protocol.
+It plans the jobs that have a deadline or a budget to agree to. With `grid.mapping` it plans all the
+others too, unless a site has just failed to run them. Jobs are collected for `grid.batch`, and then
+planned together by the algorithms in `mapping.py`.
+
+Every other job is left to the protocol, and so is one that fits no site in the survey.
 """
 
 from collections.abc import Sequence
@@ -10,10 +14,10 @@ from msgspec import Struct
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import NEVER
 from peergrid.policies.protocols.interface import Layer, Protocol
-from .mapping import JobOptions, Market, Pick, map_batch, pencil_in
+from .mapping import JobOptions, Market, Pick, book_picks, map_batch
 from .survey import Survey, Surveyor
 
-MAX_BATCH = 500  # jobs that are mapped together; the cost grows with their square
+MAX_BATCH = 500  # At most this many jobs are mapped together, as the cost grows with their square.
 
 
 class MapperSettings(Struct, frozen=True):
@@ -26,18 +30,23 @@ class MapperSettings(Struct, frozen=True):
 
 
 def _needs_deal(job: Job) -> bool:
+    """Whether the job has a deadline or a budget that home has not yet agreed to."""
     terms = job.terms or PLAIN
     return not terms.is_agreed and (terms.deadline is not None or terms.budget is not None)
 
 
 class Mapper(Layer):
+    """Collects jobs, surveys the partners once for each account, and awards the jobs by a plan."""
+
     def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
         self._surveyor = surveyor
         self._own = self.settings.of(MapperSettings)
-        # By account, since each has its own caps: jobs, each with the site that it should avoid.
+        # These jobs wait for a survey, each with the site that it should avoid. They are kept by
+        # account, since each account has its own caps.
         self._pending: dict[str, list[tuple[Job, int | None]]] = {}
-        self._is_busy = False  # one survey at a time, so that each sees the last one's awards
+        # Only one survey is held at a time, so that each sees the awards of the one before.
+        self._is_busy = False
 
     def place(self, job: Job, avoid: int | None) -> None:
         if not _needs_deal(job) and (self._own.mapping == "none" or avoid is not None):
@@ -50,9 +59,8 @@ class Mapper(Layer):
 
     def _survey(self, _: None) -> None:
         jobs = self._pending.pop(next(iter(self._pending)))
-        sample = min((job for job, _ in jobs), key=lambda job: job.request.cpus).with_terms(
-            budget=None
-        )
+        narrowest = min((job for job, _ in jobs), key=lambda job: job.request.cpus)
+        sample = narrowest.with_terms(budget=None)
         self._surveyor.survey(sample, lambda survey: self._plan(jobs, survey))
 
     def _plan(self, jobs: Sequence[tuple[Job, int | None]], survey: Survey) -> None:
@@ -64,6 +72,7 @@ class Mapper(Layer):
             if not options:
                 unfit.append((job, avoid))
             elif needs_deal:
+                # A job that is in no bag is negotiated alone.
                 bags.setdefault((name, 0 if name else job.id), []).append((job, options))
             else:
                 batch.append((job, options))
@@ -81,6 +90,7 @@ class Mapper(Layer):
             self.wake(self.now, self._survey, None)
 
     def _negotiate(self, bag: Sequence[tuple[Job, JobOptions]], survey: Survey) -> None:
+        """Agree to the deadline and budget of a bag of jobs, or reject it with counter-offers."""
         jobs = [job for job, _ in bag]
         terms = jobs[0].terms or PLAIN
         deadline = NEVER if terms.deadline is None else terms.deadline
@@ -94,7 +104,8 @@ class Mapper(Layer):
             for job in jobs:
                 self.site.home.reject(job, offers)
             return
-        # Each job keeps its cost and a part of what is spare, for if it must be planned again.
+        # Each job's own budget is its cost plus an equal part of what is spare, in case it must be
+        # planned again.
         spare = (budget - deal.cost) // len(jobs)
         for number, option in deal.picks:
             own = None if budget == NEVER else option.cost + spare
@@ -103,5 +114,5 @@ class Mapper(Layer):
         self._award(jobs, deal.picks, survey)
 
     def _award(self, jobs: Sequence[Job], picks: Sequence[Pick], survey: Survey) -> None:
-        for job, option in pencil_in(survey.plans, picks):
+        for job, option in book_picks(survey.plans, picks):
             self.site.home.award(jobs[job], option.site)

@@ -1,4 +1,14 @@
-"""What a job would take at each site, and each site's future as jobs are pencilled in."""
+"""Algorithms that give each job of a batch a site. They send nothing, and work on copies of plans.
+
+The input is each job's options and each site's plan. The result is a mapping: a list of picks,
+which the sites take in that order. There are three families, in this order in the file:
+
+- Min-min, max-min and sufferage are greedy. Each takes one job at a time, and gives it the site
+  where it ends first. They differ in which job goes next.
+- Annealing, tabu search and a genetic algorithm search for the least makespan. Each begins with
+  min-min's mapping, tries `grid.steps` others, and keeps the best.
+- `Market` has Nimrod/G's strategies for jobs that share one deadline and one budget.
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -15,27 +25,30 @@ from peergrid.policies.model.timebase import FAR, NEVER, SECOND
 
 
 class Option(Struct, frozen=True, gc=False):
-    """One job at one site."""
+    """What one job would take at one site."""
 
     site: int
     width: int
     duration: int
     inward: int = 0
-    outward: int = 0  # until its result is home
+    outward: int = 0  # This is the time from the job's end until its result is home.
     cost: int = 0
     price: float = 0.0
-    fit: Fit | None = None  # where nodes are named
+    fit: Fit | None = None  # This is given only where nodes are named.
 
 
-JobOptions = tuple[Option, ...]  # of one job
-Pick = tuple[int, Option]  # a job's place in the batch, and where it goes
+JobOptions = tuple[Option, ...]  # These are the options of one job.
+Pick = tuple[int, Option]  # A pick is a job's index in the batch, and its option.
 
 
 class SitePlan:
-    """Inputs are taken to arrive one after another."""
+    """A site's free slots over time, as jobs are booked in it.
+
+    The inputs of those jobs are taken to arrive one after another.
+    """
 
     def __init__(self, profile: Profile, ready: int, nodes: NodeProfile | None = None) -> None:
-        """`ready` is when an award made now could start."""
+        """`ready` is the earliest time at which a job that is awarded now could start."""
         self._profile, self._ready, self._link_free = profile, ready, ready
         self._nodes = nodes
 
@@ -48,7 +61,8 @@ class SitePlan:
         staged = self._link_free + option.inward if option.inward else self._ready
         if not (self._nodes and (fit := option.fit)):
             return self._profile.earliest(option.width, option.duration, staged)
-        # The count of slots may be less than the nodes have, since it heeds the job's caps.
+        # The job needs both its nodes and its count of slots. The count may be less than the nodes
+        # have free, since it heeds the job's caps.
         while (start := self._nodes.earliest(fit.shapes, option.duration, staged)) < FAR:
             if (staged := self._profile.earliest(fit.cpus, option.duration, start)) == start:
                 break
@@ -58,7 +72,7 @@ class SitePlan:
         return self.start(option) + option.duration + option.outward
 
     def take(self, option: Option) -> int:
-        """Returns the finish."""
+        """Book a job at its earliest start, and return its finish."""
         start = self.start(option)
         if start < FAR:
             self._profile.add(start, start + option.duration, -option.width)
@@ -68,24 +82,25 @@ class SitePlan:
         return start + option.duration + option.outward
 
 
-SitePlans = Mapping[int, SitePlan]  # by site. Planners work on copies.
+SitePlans = Mapping[int, SitePlan]  # The key is a site.
 
 
 def copied(plans: SitePlans) -> dict[int, SitePlan]:
     return {site: plan.copy() for site, plan in plans.items()}
 
 
-def pencil_in(plans: SitePlans, picks: Sequence[Pick]) -> list[Pick]:
-    """Returns them in order of start, which is the order in which sites should get them."""
+def book_picks(plans: SitePlans, picks: Sequence[Pick]) -> list[Pick]:
+    """Book the picks, and return them in order of start, in which the sites should get them."""
     starts = {job: plans[o.site].take(o) - o.duration - o.outward for job, o in picks}
     return sorted(picks, key=lambda pick: starts[pick[0]])
 
 
-# From the finish of a job at each site: the job with the lowest goes next.
+# This turns a job's finish at each site into a number. The job with the lowest goes next.
 Urgency = Callable[[list[int]], int]
 
 
 def _suffers_most(finishes: list[int]) -> int:
+    """The job that would lose most by getting its second-best site goes first."""
     best, *second = nsmallest(2, finishes)
     return best - second[0] if second else -(2**63)
 
@@ -98,7 +113,9 @@ GREEDY: dict[str, Urgency] = {
 
 
 def greedy(urgency: Urgency, jobs: Sequence[JobOptions], plans: SitePlans) -> list[Pick]:
+    """Give the most urgent job the site where it ends first, until all the jobs have one."""
     plans = copied(plans)
+    # Jobs with the same options have the same finishes, so they are weighed as one kind.
     alike: dict[JobOptions, deque[int]] = {}
     for job, options in enumerate(jobs):
         alike.setdefault(options, deque()).append(job)
@@ -119,21 +136,25 @@ def greedy(urgency: Urgency, jobs: Sequence[JobOptions], plans: SitePlans) -> li
 
 
 POPULATION = 24
-NEIGHBOURS = 12  # that tabu search weighs for each move
-Score = tuple[int, int]  # the last finish, then the sum of them all
+NEIGHBOURS = 12  # Tabu search weighs this many mappings for each move.
+Score = tuple[int, int]  # A score is the last finish, and then the sum of all finishes.
 Scored = tuple[Score, list[Pick]]
 
 
-class Space:
+class Search:
+    """The state that every search shares: the steps that are left, and the best mapping so far."""
+
     def __init__(
         self, jobs: Sequence[JobOptions], plans: SitePlans, random: Random, steps: int
     ) -> None:
         self.jobs, self.random, self.steps = jobs, random, steps
         self._plans = plans
-        self._known: dict[tuple[Option, ...], Score] = {}  # for what one site is given
+        # This remembers the score of each list of options that one site has been given.
+        self._known: dict[tuple[Option, ...], Score] = {}
         self.best = self._scored(greedy(GREEDY["min-min"], jobs, plans))
 
     def step(self, picks: list[Pick]) -> Scored:
+        """Use one step to score a mapping, and keep the mapping if it is the best so far."""
         self.steps -= 1
         scored = self._scored(picks)
         if scored[0] < self.best[0]:
@@ -141,7 +162,7 @@ class Space:
         return scored
 
     def near(self, picks: list[Pick]) -> list[Pick]:
-        """One job moves to another site or turn, or two trade sites."""
+        """A mapping in which one job has another site or turn, or two jobs trade sites."""
         random, picks = self.random, picks.copy()
         first, second = random.randrange(len(picks)), random.randrange(len(picks))
         (job, here), (other, there) = picks[first], picks[second]
@@ -154,6 +175,7 @@ class Space:
         return picks
 
     def anywhere(self) -> list[Pick]:
+        """A mapping that is drawn at random."""
         order = self.random.sample(range(len(self.jobs)), len(self.jobs))
         return [(job, self.random.choice(self.jobs[job])) for job in order]
 
@@ -171,37 +193,44 @@ class Space:
         return score
 
 
-def _anneal(space: Space) -> None:
-    current, steps = space.best, space.steps
-    usual = sum(option.duration for _, option in current[1]) / len(space.jobs)
-    while space.steps > 0:
-        heat = usual * 0.3 * 0.03 ** (1 - space.steps / steps)
-        tried = space.step(space.near(current[1]))
-        if space.random.random() < exp(min(0, (current[0][0] - tried[0][0]) / heat)):
+def _anneal(search: Search) -> None:
+    """Simulated annealing. It accepts a worse mapping less often as the steps run out."""
+    current, steps = search.best, search.steps
+    usual = sum(option.duration for _, option in current[1]) / len(search.jobs)
+    while search.steps > 0:
+        heat = usual * 0.3 * 0.03 ** (1 - search.steps / steps)
+        tried = search.step(search.near(current[1]))
+        if search.random.random() < exp(min(0, (current[0][0] - tried[0][0]) / heat)):
             current = tried
 
 
-def _tabu(space: Space) -> None:
-    """It takes the best move that leads to no recent division of the jobs, even if it is worse."""
-    current = space.best
+def _tabu(search: Search) -> None:
+    """Tabu search. It makes the best move, even a bad one, that repeats no recent assignment."""
+    current = search.best
     recent: deque[frozenset[Pick]] = deque(maxlen=8 * NEIGHBOURS)
-    while space.steps > 0:
+    while search.steps > 0:
         recent.append(frozenset(current[1]))
-        tried = [space.step(space.near(current[1])) for _ in range(min(NEIGHBOURS, space.steps))]
-        allowed = [one for one in tried if one is space.best or frozenset(one[1]) not in recent]
+        tried = [search.step(search.near(current[1])) for _ in range(min(NEIGHBOURS, search.steps))]
+        allowed = [one for one in tried if one is search.best or frozenset(one[1]) not in recent]
         current = min(allowed or tried, key=_score)
 
 
-def _evolve(space: Space) -> None:
-    """A child has the first picks of one parent and the rest of the other, and one mutation."""
-    random, first = space.random, space.best
-    population = [first, *(space.step(space.anywhere()) for _ in range(POPULATION)[: space.steps])]
-    while space.steps > 0:
+def _evolve(search: Search) -> None:
+    """A genetic algorithm.
+
+    A child has the first picks of one parent, the rest from the other, and one mutation.
+    """
+    random, first = search.random, search.best
+    population = [
+        first,
+        *(search.step(search.anywhere()) for _ in range(POPULATION)[: search.steps]),
+    ]
+    while search.steps > 0:
         one, other = (min(random.sample(population, 2), key=_score)[1] for _ in range(2))
         head = dict(one[: random.randint(0, len(one))])
         picks = [*head.items(), *(pick for pick in other if pick[0] not in head)]
-        child = space.step(space.near(picks))
-        # It replaces a rival of the same makespan, if any, so that the stock stays varied.
+        child = search.step(search.near(picks))
+        # A child replaces a rival of the same makespan, if any, so the population stays varied.
         twins = [one for one in population if one[0][0] == child[0][0]]
         rival = max(twins or population, key=_score)
         if twins or child[0] < rival[0]:
@@ -212,7 +241,7 @@ def _score(scored: Scored) -> Score:
     return scored[0]
 
 
-SEARCHES: dict[str, Callable[[Space], None]] = {
+SEARCHES: dict[str, Callable[[Search], None]] = {
     "genetic": _evolve,
     "annealing": _anneal,
     "tabu": _tabu,
@@ -223,15 +252,16 @@ MAPPINGS = (*GREEDY, *SEARCHES)
 def map_batch(
     name: str, jobs: Sequence[JobOptions], plans: SitePlans, random: Random, steps: int
 ) -> list[Pick]:
+    """Map a batch of jobs by the algorithm that `grid.mapping` names."""
     if name in GREEDY:
         return greedy(GREEDY[name], jobs, plans)
-    space = Space(jobs, plans, random, steps)
-    if len(set(jobs)) > 1:  # among equal jobs there is nothing to gain
-        SEARCHES[name](space)
-    return space.best[1]
+    search = Search(jobs, plans, random, steps)
+    if len(set(jobs)) > 1:  # If all the jobs are alike, there is nothing to gain.
+        SEARCHES[name](search)
+    return search.best[1]
 
 
-# From an option, its finish and the job's other options: the lowest wins.
+# A strategy makes a sort key from an option, its finish and all the job's options. The lowest wins.
 Strategy = Callable[[Option, int, JobOptions], tuple[int, ...]]
 STRATEGIES: dict[str, Strategy] = {
     "cost": lambda option, finish, others: (option.cost, option.site),
@@ -244,12 +274,16 @@ STRATEGIES: dict[str, Strategy] = {
 
 
 class Deal(Struct, frozen=True):
+    """A mapping that meets a deadline and a budget, with its last finish and its total cost."""
+
     picks: list[Pick]
     finish: int
     cost: int
 
 
 class Market:
+    """Finds mappings for a bag of jobs that meet one deadline and one budget."""
+
     def __init__(self, jobs: Sequence[JobOptions], plans: SitePlans) -> None:
         self._jobs, self._plans = jobs, plans
         self._cheapest = [min(option.cost for option in options) for options in jobs]
@@ -258,34 +292,45 @@ class Market:
         )
 
     def deal(self, strategy: str, deadline: int, budget: int) -> Deal | None:
-        """Each is greedy, so where the chosen one finds no way, another still may."""
+        """A deal by the chosen strategy, or else by any other, or None.
+
+        Each strategy is greedy, so one may find a deal where another finds none.
+        """
         deals = (
             self._try(name, deadline, budget) for name in dict.fromkeys([strategy, *STRATEGIES])
         )
         return next(filter(None, deals), None)
 
     def nearest(self, deadline: int, budget: int) -> list[tuple[int, int]]:
-        """Deadlines with budgets that would do: one gives way on money, and one on time."""
+        """Counter-offers, as pairs of a deadline and a budget that could be met.
+
+        The first stays as near to the deadline as it can, and may cost more. There may be a second,
+        which stays as near to the budget as it can, and ends later.
+        """
         least = sum(self._cheapest)
         fastest, cheapest = self._try("time", NEVER, NEVER), self._try("cost", NEVER, least)
         assert fastest and cheapest
         soon = (
-            max(deadline, _whole(fastest.finish)) if deadline < NEVER else _whole(cheapest.finish)
+            max(deadline, _whole_seconds(fastest.finish))
+            if deadline < NEVER
+            else _whole_seconds(cheapest.finish)
         )
         deals = (self._try(name, soon, NEVER) for name in STRATEGIES)
         cost = min(deal.cost for deal in deals if deal)
         offers = [(soon, cost if budget == NEVER else max(cost, budget))]
         if cost > budget and cost > least:
-            budget, late = max(budget, least), _whole(cheapest.finish)
+            budget, late = max(budget, least), _whole_seconds(cheapest.finish)
             while late - soon > SECOND:
-                middle = _whole((soon + late) // 2 - SECOND // 2)
+                middle = _whole_seconds((soon + late) // 2 - SECOND // 2)
                 soon, late = (soon, middle) if self.deal("cost", middle, budget) else (middle, late)
             offers.append((late, budget))
         return offers
 
     def _try(self, strategy: str, deadline: int, budget: int) -> Deal | None:
+        """Give each job, largest first, the strategy's choice of site within the limits."""
         prefer, plans = STRATEGIES[strategy], copied(self._plans)
-        spare = budget - sum(self._cheapest)  # once every job is sure of its cheapest site
+        # This much is left once every job has the cost of its cheapest site set aside.
+        spare = budget - sum(self._cheapest)
         picks, last = [], 0
         for job in self._largest_first:
             options, most = self._jobs[job], self._cheapest[job] + spare
@@ -303,5 +348,6 @@ class Market:
         return Deal(picks, last, sum(option.cost for _, option in picks))
 
 
-def _whole(time: int) -> int:
+def _whole_seconds(time: int) -> int:
+    """Round a time up to a whole number of seconds."""
     return -(-time // SECOND) * SECOND

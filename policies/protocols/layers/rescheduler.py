@@ -1,7 +1,9 @@
-"""Moving a running job that has fallen behind, if it would end clearly sooner elsewhere.
+"""The layer that moves a running job which has fallen behind, if it would end sooner elsewhere.
 
-The runner sees that a job is slowed or suspended, and tells home. Home weighs the rest of its work,
-the work that a move loses, and the transfers, at each other site.
+Once in each `grid.reschedule`, a runner tells homes of their jobs that are slowed or suspended.
+Home surveys its partners, and weighs the rest of the job's work, the work that a move loses, and
+the transfers. It moves the job if that gains more than `grid.threshold`, and at most
+`grid.max_hops` times.
 """
 
 from collections import Counter
@@ -21,17 +23,24 @@ class ReschedulerSettings(Struct, frozen=True):
 
 
 class Behind(Message, frozen=True):
-    jobs: tuple[tuple[Job, int], ...]  # what a move would leave of each, and its finish if it stays
+    """A runner tells a home which of its jobs have fallen behind."""
+
+    # Each pair is what a move would leave of a job to do, and the job's finish if it stays.
+    jobs: tuple[tuple[Job, int], ...]
 
 
 class Rescheduler(Layer):
+    """Watches the jobs that run at this site, and moves this home's jobs that are behind."""
+
     def __init__(self, inner: Protocol, surveyor: Surveyor, period: int) -> None:
         super().__init__(inner)
         self.handlers[Behind] = self._on_behind
         self._surveyor, self._period = surveyor, period
         self._is_watching = False
         self._moves = Counter[int]()
-        self._targets: dict[int, tuple[int, int]] = {}  # by job: the site, and until when it holds
+        # For each recalled job, this has the site that it is to go to, and the time at which that
+        # choice lapses.
+        self._targets: dict[int, tuple[int, int]] = {}
 
     def place(self, job: Job, avoid: int | None) -> None:
         site, until = self._targets.pop(job.id, (None, 0))
@@ -48,6 +57,7 @@ class Rescheduler(Layer):
             self.wake(self.now + self._period, self._look, None)
 
     def _look(self, _: None) -> None:
+        """Tell each home of its jobs that are behind, and look again later if any are."""
         scheduler = self.site.scheduler
         by_home: dict[int, list[tuple[Job, int]]] = {}
         for entry, finish in scheduler.laggards(self.now):
@@ -61,7 +71,8 @@ class Rescheduler(Layer):
             self.wake(self.now + self._period, self._look, None)
 
     def _on_behind(self, runner: int, behind: Behind) -> None:
-        jobs = [one for one in behind.jobs if self._moves[one[0].id] < self.settings.max_hops]
+        max_hops = self.settings.max_hops
+        jobs = [(job, finish) for job, finish in behind.jobs if self._moves[job.id] < max_hops]
 
         def weigh(survey: Survey) -> None:
             for rest, staying in jobs:

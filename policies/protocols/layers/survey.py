@@ -1,4 +1,8 @@
-"""Asking partners for their whole plans. One bid is not enough to place several jobs by."""
+"""Surveys: a home asks its partners for their whole plans.
+
+A bid says when one job would start. That is not enough to place several jobs at once, or the parts
+of one job, so the layers that do such things work from a survey instead.
+"""
 
 from collections.abc import Callable
 from itertools import count
@@ -15,15 +19,20 @@ from peergrid.policies.protocols.quote import Quote, transfer_times
 from peergrid.policies.protocols.status import Status
 from .mapping import JobOptions, Option, SitePlan
 
-TRIPS_TO_START = 3  # the award, the request for a grant, and the grant
+# Three messages precede a start: the award, the request for a grant, and the grant.
+TRIPS_TO_START = 3
 
 
 class SurveyCall(Message, frozen=True):
+    """A home asks a partner for its status."""
+
     round: tuple[int, int]
-    job: Job  # the answer counts the caps on this job's account and home
+    job: Job  # The answer shows only what the caps on this job's account and home leave free.
 
 
 class SurveyAnswer(Message, frozen=True):
+    """A partner's answer to a `SurveyCall`."""
+
     round: tuple[int, int]
     status: Status
 
@@ -32,10 +41,12 @@ class SurveyAnswer(Message, frozen=True):
 
 
 class Survey:
+    """The result of a survey: a plan of each site that answered, and of home, to book jobs in."""
+
     def __init__(self, site: SiteView, statuses: list[Status], is_whole: bool, now: int) -> None:
         self.site = site
         self.statuses = statuses
-        self.is_whole = is_whole  # every partner answered
+        self.is_whole = is_whole  # This is true if all partners are known and have answered.
         self.plans = {
             s.site: SitePlan(
                 Profile(s.times, s.free),
@@ -47,7 +58,7 @@ class Survey:
         self._now = now
 
     def options(self, job: Job) -> JobOptions:
-        """At the sites that the job ranks highest."""
+        """The job's options at the sites that it fits, and among those that it ranks highest."""
         options = {o: s for s in self.statuses if (o := self.option(job, s))}
         if not (job.terms and job.terms.rank):
             return tuple(options)
@@ -55,6 +66,7 @@ class Survey:
         return tuple(option for option in options if ranks[option] == max(ranks.values()))
 
     def option(self, job: Job, status: Status) -> Option | None:
+        """What the job would take at one site, or None if it could never start there."""
         machine, site = status.machine, status.site
         if (width := status.width(job)) is None:
             return None
@@ -75,6 +87,8 @@ class Survey:
 
 
 class _Round(Struct):
+    """A survey that is waiting for its answers."""
+
     job: Job
     then: Callable[[Survey], None]
     awaited: set[int]
@@ -82,6 +96,8 @@ class _Round(Struct):
 
 
 class Surveyor(Layer):
+    """The layer that holds surveys for the layers around it, and answers other homes' surveys."""
+
     def __init__(self, inner: Protocol) -> None:
         super().__init__(inner)
         self.handlers |= {SurveyCall: self._answer, SurveyAnswer: self._on_answer}
@@ -89,6 +105,7 @@ class Surveyor(Layer):
         self._numbers = count()
 
     def survey(self, job: Job, then: Callable[[Survey], None]) -> None:
+        """Ask all partners, and call `then` when they have answered or the time is up."""
         asked = self.site.partners if self.shares_jobs else ()
         key = (self.now, next(self._numbers))
         self._rounds[key] = _Round(job, then, set(asked), [])

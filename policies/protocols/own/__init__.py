@@ -1,1 +1,9 @@
-"""Users' own protocols, queue orders and selectors: what they see, and how they are called."""
+"""Runs the protocols, queue orders and selectors that users write.
+
+Begin with `api.py`, which has the classes that users extend. `views.py` has the jobs and bids that
+their code is shown, `handles.py` has what it may call, and `messages.py` packs what it sends.
+
+The other files are hidden from users. `code.py` carries their code to each peer and guards every
+call of it. `adapter.py` fits a user's protocol to `../interface.py`, and `placer.py` sees to it
+that no job waits for that protocol for ever.
+"""

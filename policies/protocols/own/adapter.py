@@ -1,7 +1,8 @@
-"""Runs a user's protocol at a site, and its services, behind the one interface of every protocol.
+"""Runs a user's protocol and its services behind the interface that every protocol has.
 
-The user's methods are called only when the site has finished with an event, since they may act on
-any job. What they return is checked.
+The user's methods may act on any job, so they are called only once the site has finished with an
+event. The exceptions are `bid` and `choose`, which an auction calls as it goes. Whatever a method
+returns is checked.
 """
 
 from collections.abc import Callable
@@ -22,15 +23,16 @@ from peergrid.policies.protocols.quote import Quote
 from . import api
 from .code import SERVICE_PREFIX, Guarded, UsageError, chosen_bid
 from .handles import PeerHandle, SiteHandle
-from .messages import Letter, handlers_of
+from .messages import UserMessage, handlers_of
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList, Outcome
 
-_TIMES = {"wait": "wait", "response": "response", "transfer": "inward"}  # in a bid, in a quote
+# For each time in a `Bid`, this has its name in a `Quote`.
+_TIMES = {"wait": "wait", "response": "response", "transfer": "inward"}
 
 
 class Instance:
-    """One peer's instance of a user's class."""
+    """One peer's instance of a user's class. Its attributes are set before `__init__` is called."""
 
     def __init__(self, code: Guarded, kind: type, **given: PeerHandle) -> None:
         self.code, self._handlers = code, handlers_of(kind)
@@ -40,55 +42,66 @@ class Instance:
     def start(self) -> None:
         self.code.call(None, type(self.own).__init__, self.own)
 
-    def receive(self, sender: int, letter: Letter) -> None:
+    def receive(self, sender: int, packed: UserMessage) -> None:
+        """Unpack a message, and call the method that is marked as its handler."""
         code, own = self.code, self.own
-        if letter.own_kind not in self._handlers:
+        if packed.own_kind not in self._handlers:
             raise code.error(
                 None,
-                f"sent {letter.own_kind} from {code.names[sender]} to a {type(own).__name__}, "
+                f"sent {packed.own_kind} from {code.names[sender]} to a {type(own).__name__}, "
                 "which has no method marked with @peergrid.on for it",
             )
-        kind, method = self._handlers[letter.own_kind]
-        message = code.call(None, partial(msgpack.decode, type=kind), letter.content)
+        kind, method = self._handlers[packed.own_kind]
+        message = code.call(None, partial(msgpack.decode, type=kind), packed.content)
         code.call(None, getattr(own, method), code.names[sender], message)
 
 
 class ServiceAdapter(Service):
+    """Runs a user's `Service` as a peer."""
+
     def __init__(self, peer: ServiceView) -> None:
         super().__init__(peer)
         code = peer.own_code("policy")
         assert code
         kind = code.target.services[self.spec.name.removeprefix(SERVICE_PREFIX)]
-        self.instance = Instance(code, kind, peer=PeerHandle(peer, code, self._on_letter))
-        self.handlers[Letter] = self._on_letter
+        self.instance = Instance(code, kind, peer=PeerHandle(peer, code, self._on_message))
+        self.handlers[UserMessage] = self._on_message
 
     def start(self, restarted: bool) -> None:
         self.instance.start()
 
-    def _on_letter(self, sender: int, letter: Letter) -> None:
-        self.instance.receive(sender, letter)
+    def _on_message(self, sender: int, packed: UserMessage) -> None:
+        self.instance.receive(sender, packed)
 
 
 class ProtocolAdapter(Placer):
+    """Runs a user's `Protocol` at a site. For a hook that is left out, it acts as `sender`."""
+
     def __init__(self, site: SiteView) -> None:
         code = site.own_code("policy")
         assert code
         patience = code.target.patience
         super().__init__(site, from_seconds(patience) if patience * SECOND < FAR else NEVER)
-        self.handlers |= {Letter: self._on_letter, Steal: self._on_steal}
-        self.questions.clear()  # a user's bid may do anything
-        self._code, self._handle = code, SiteHandle(self, code, self._on_letter)
+        self.handlers |= {UserMessage: self._on_message, Steal: self._on_steal}
+        # A user's `bid` may have any effect, so calls for bids must come one by one.
+        self.questions.clear()
+        self._code, self._handle = code, SiteHandle(self, code, self._on_message)
         self.instance = Instance(code, code.target, site=self._handle)
         self._own: api.Protocol = self.instance.own
         self._hooks = api.overridden_hooks(self._own)
-        self._early: list[Callable[[], None]] | None = []  # a directory can put off the start
+        # A directory can put off the protocol's start. Until then, calls of the user's code wait
+        # here.
+        self._early: list[Callable[[], None]] | None = []
 
     def start(self, restarted: bool) -> None:
-        early, self._early = self._early or [], None
-        self.site.deferred += [self._begin, *early]
+        self.site.deferred += [self._begin, *(self._early or [])]
+        self._early = None
 
     def soon(self, action: Callable[[], None]) -> None:
-        (self.site.deferred if self._early is None else self._early).append(action)
+        if self._early is None:
+            super().soon(action)
+        else:
+            self._early.append(action)
 
     def place(self, job: model.Job, avoid: int | None) -> None:
         if avoid is not None and "returned" in self._hooks and not self.is_being_moved(job.id):
@@ -114,15 +127,15 @@ class ProtocolAdapter(Placer):
         if chosen is None and not isinstance(self._own, api.Policy):  # A policy must pick a bid.
             self.watch(job.id)
             return None
-        if job.id not in self.in_hand:
+        if job.id not in self.unplaced:
             raise code.error(job, "placed the job, and chose a bid as well: return None then")
         responses = [(s, round(bid.response * SECOND)) for s, bid in zip(sites, bids, strict=True)]
         winner = sites[code.call(job, chosen_bid, chosen, bids)]
         return winner, None, sorted(responses, key=lambda bid: bid[1])
 
-    def unplaced(self, job: model.Job) -> None:
-        super().unplaced(job)
-        if "bid" in self._hooks:  # it may be that all withheld their bids
+    def forget(self, job: model.Job) -> None:
+        super().forget(job)
+        if "bid" in self._hooks:  # The job may fit some site that has withheld its bid.
             self.await_overdue(job.id)
 
     def concluded(self, job: model.Job, conclusion: Conclusion) -> None:
@@ -142,7 +155,8 @@ class ProtocolAdapter(Placer):
 
     def _begin(self) -> None:
         self.instance.start()
-        self._hooks = api.overridden_hooks(self._own)  # again, since `__init__` may have set some
+        # The hooks are looked at again, since `__init__` may have set some.
+        self._hooks = api.overridden_hooks(self._own)
         if "bid" in self._hooks:
             self.quote = self._own_quote
 
@@ -150,13 +164,14 @@ class ProtocolAdapter(Placer):
         code = self._code
         self.soon(lambda: code.call(job, getattr(self._own, hook), code.job(job), detail))
 
-    def _on_letter(self, sender: int, letter: Letter) -> None:
-        self.soon(partial(self.instance.receive, sender, letter))
+    def _on_message(self, sender: int, packed: UserMessage) -> None:
+        self.soon(partial(self.instance.receive, sender, packed))
 
     def _on_steal(self, thief: int, steal: Steal) -> None:
         self.soon(partial(self._spare, thief, steal.idle))
 
     def _spare(self, thief: int, idle: int) -> None:
+        """Answer a steal: show the user's code the jobs that fit the thief, and move its choice."""
         code, site, machine = self._code, self.site, self._code.machines[thief]
         jobs = {
             id_: job
@@ -172,12 +187,12 @@ class ProtocolAdapter(Placer):
             return
         if not (isinstance(spared, Job) and spared in offered):
             raise code.error(None, f"spared {short_repr(spared)}: return one of the jobs, or None")
-        if site.holds(spared.id) and not site.has_started(
-            spared.id
-        ):  # unless it has given the job away itself
+        # The user's code may have given the job away itself.
+        if site.holds(spared.id) and not site.has_started(spared.id):
             self.give(jobs[spared.id], thief)
 
     def _own_quote(self, job: model.Job) -> Quote | None:
+        """This site's quote, as the user's `bid` leaves it."""
         code, quote = self._code, self.site.quote(job)
         if quote is None or job.is_overdue:
             return quote
@@ -187,11 +202,14 @@ class ProtocolAdapter(Placer):
         self.is_bidding = False
         if made is None or made is true:
             return quote if made else None
-        return code.call(job, _as_bid, quote, true, made)
+        return code.call(job, _changed_quote, quote, true, made)
 
 
-def _as_bid(quote: Quote, true: Bid, made: object) -> Quote:
-    """The quote with a bidder's changes. A changed wait moves the response, unless that is too."""
+def _changed_quote(quote: Quote, true: Bid, made: object) -> Quote:
+    """Apply a bidder's changes to its quote.
+
+    A changed wait moves the response by as much, unless the bidder changed the response too.
+    """
     if not isinstance(made, Bid) or made.site != true.site:
         raise UsageError(f"bid {short_repr(made)}: return its own bid, a changed copy, or None")
     values = {field.name: getattr(made, field.name) for field in fields(Bid)}

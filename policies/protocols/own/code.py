@@ -1,4 +1,9 @@
-"""A user's class or function as it travels to peers, and the guard around each call of it."""
+"""A user's class or function as it travels to peers, and the guard around each call of it.
+
+Set-up pickles the code as a `Code`. Each peer unpickles its own copy into a `Guarded`, and makes
+every call through that. Whatever goes wrong in a call becomes a `PolicyError`, which names the
+code, the job and the user's line.
+"""
 
 import pickle
 from collections.abc import Callable, Mapping, Sequence
@@ -16,40 +21,50 @@ from peergrid.policies.protocols.quote import Quote
 from .views import Bid, Job
 
 Answer = TypeVar("Answer")
-MAX_KEY = 1e18  # so that the keys of aged jobs are lower than any
-SERVICE_PREFIX = "service."  # of the names of a protocol's own peers, outside its code
+# A user's order keys stay within this, so that the keys of aged jobs are lower still.
+MAX_KEY = 1e18
+SERVICE_PREFIX = "service."  # Outside a protocol's code, its services' names begin with this.
 
 
 class PolicyError(Exception):
-    """Its arguments are the code's label, the job's id or None, and what went wrong."""
+    """A user's code has failed.
+
+    The arguments are the code's label, the job's id or None, and what went wrong.
+    """
 
 
 class UsageError(ValueError):
-    """What a user's code asked for is impossible. The text follows the code's name."""
+    """A user's code asked for something impossible.
+
+    The message has no subject, since it is shown after the code's name.
+    """
 
 
 @dataclass(frozen=True)
 class Code:
+    """A user's class or function in pickled form, with what set-up has learnt about it."""
+
     label: str
-    pickled: bytes  # itself and its parameters, by value, so that no node needs a copy of its file
-    digest: str  # of its sources; empty if it is one of ours
+    # The code and its parameters are pickled by value, so that no node needs a copy of its file.
+    pickled: bytes
+    digest: str  # This is a hash of the source files, or empty if the code is part of peergrid.
     services: Sequence[str] = ()
-    metrics: Mapping[str, str] = field(default_factory=dict)  # with their units
+    metrics: Mapping[str, str] = field(default_factory=dict)  # Each name has its unit.
     notices: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class PeerNames:
-    """The grid as users' code knows it."""
+    """The names of a grid's peers, and the facts about its sites that go into a `Bid`."""
 
     names: Sequence[str]
-    numbers: Mapping[str, int]  # of the sites, and of the protocol's own services
+    numbers: Mapping[str, int]  # This has the sites, and the protocol's own services.
     machines: Sequence[Machine]
     meters: Sequence[Meter | None]
 
 
 class Presenter:
-    """Gives jobs and bids in their public form."""
+    """Turns internal jobs and quotes into the `Job` and `Bid` that users see."""
 
     def __init__(self, peers: PeerNames) -> None:
         self.names, self.numbers, self.machines = peers.names, peers.numbers, peers.machines
@@ -76,6 +91,7 @@ class Presenter:
         )
 
     def bid(self, job: model.Job, now: int, site: int, quote: Quote, later: int = 0) -> Bid:
+        """The public form of a site's quote, with `later` added to its wait and its response."""
         machine, meter = self.machines[site], self._meters[site]
         start = now + later + max(quote.wait, quote.inward)
         run = machine.duration(job, job.estimate)
@@ -94,7 +110,7 @@ class Presenter:
 
 
 class Guarded(Presenter):
-    """Each has its own copy of the code, so that peers in one process share no variable."""
+    """One peer's own copy of a user's code, so that peers in one process share no variable."""
 
     def __init__(self, code: Code, peers: PeerNames) -> None:
         super().__init__(peers)
@@ -104,12 +120,13 @@ class Guarded(Presenter):
     def call(
         self, job: model.Job | None, function: Callable[..., Answer], *arguments: Any
     ) -> Answer:
+        """Call a function, and turn any failure into a `PolicyError` about that job."""
         try:
             return function(*arguments)
         except PolicyError:
             raise
         except UsageError as error:
-            raise self.error(job, f"{error}{_place(error)}") from error
+            raise self.error(job, f"{error}{_line_of(error)}") from error
         except (Exception, SystemExit) as error:
             raise self.error(job, f"raised {describe(error)}") from error
 
@@ -117,10 +134,11 @@ class Guarded(Presenter):
         return PolicyError(self.code.label, job and job.id, problem)
 
     def choice(self, choose: Callable[..., object], job: model.Job, bids: Sequence[Bid]) -> int:
-        """The place among the bids of the one that `choose` returns."""
+        """Call a user's selector, and return the index of the bid that it chose."""
         return self.call(job, chosen_bid, self.call(job, choose, self.job(job), list(bids)), bids)
 
     def order_key(self, job: model.Job, duration: int, seed: int) -> float:
+        """Call a user's queue order on a job, and check the key that it returns."""
         key = self.call(job, self.target, self.job(job, duration))
         if not (isinstance(key, Real) and key < MAX_KEY and not key <= -MAX_KEY):
             raise self.error(job, f"gave {short_repr(key)}: return a number within ±{MAX_KEY:g}")
@@ -128,6 +146,7 @@ class Guarded(Presenter):
 
 
 def chosen_bid(chosen: object, bids: Sequence[Bid]) -> int:
+    """The index of the chosen bid. It is an error to choose anything that is not among them."""
     if not isinstance(chosen, Bid) or chosen not in bids:
         bidders = short_repr([bid.site for bid in bids])
         shown = "a bid of its own making" if isinstance(chosen, Bid) else short_repr(chosen)
@@ -136,11 +155,16 @@ def chosen_bid(chosen: object, bids: Sequence[Bid]) -> int:
 
 
 def describe(error: BaseException, *callers: str) -> str:
-    return f"{type(error).__name__}: {error}{_place(error, *callers)}"
+    """An exception's type and message, with the line of the user's code that it came from."""
+    return f"{type(error).__name__}: {error}{_line_of(error, *callers)}"
 
 
-def _place(error: BaseException, *callers: str) -> str:
-    """In the user's code, whose file is the first that is not ours or Python's."""
+def _line_of(error: BaseException, *callers: str) -> str:
+    """Name the line of the user's code that an exception came from, if there is one.
+
+    The user's file is the first in the traceback that is not in this folder, in one of the folders
+    `callers`, or frozen into Python.
+    """
     ours = __file__.removesuffix("code.py")
     frames = extract_tb(error.__traceback__)
     theirs = [

@@ -1,4 +1,8 @@
-"""What a user's code can see and do at any peer. Each call is checked before it has any effect."""
+"""What a user's code can see and do: `self.site` in a protocol, and `self.peer` in a service.
+
+Each call is checked before it has any effect, and an impossible one raises `UsageError`. The
+handles also convert between the user's names and seconds and the peer's numbers and microseconds.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -18,72 +22,76 @@ from peergrid.policies.model.timebase import FAR, SECOND, from_seconds
 from peergrid.policies.protocols.interface import PeerView
 from peergrid.policies.scheduler.admitter import Admitter
 from .code import Guarded, UsageError
-from .messages import Letter, News, plain_number, sealed
+from .messages import News, UserMessage, encode_message, plain_number
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList
 
-MOST_AT_AN_INSTANT = 200_000  # timers without a delay, messages to itself, and asks of nobody
+# A peer may ask for this many events at one instant. Timers without a delay count, and so do
+# messages to itself and calls of `ask` with nobody to ask.
+MOST_AT_AN_INSTANT = 200_000
 
 
 class PeerHandle:
-    """`self.peer` of a service, and the base of `self.site`."""
+    """What any peer can see and do. A service has one as `self.peer`."""
 
     def __init__(
-        self, peer: PeerView, code: Guarded, receive: Callable[[int, Letter], None]
+        self, peer: PeerView, code: Guarded, receive: Callable[[int, UserMessage], None]
     ) -> None:
         self.name: str = code.names[peer.id]
         self.random: Random = peer.random
         self._peer, self._code, self._receive = peer, code, receive
         self._numbers = count()
-        self._is_counter: dict[str, bool] = {}  # by metric
-        self._at_once = (0, 0)  # an instant, and the events that were asked for within it
+        self._is_counter: dict[str, bool] = {}  # The key is a metric's name.
+        self._at_once = (0, 0)  # This is an instant, and the number of events asked for in it.
 
     @property
     def now(self) -> float:
+        """The time, in seconds."""
         return self._peer.now / SECOND
 
     @property
     def sites(self) -> list[str]:
-        """All that are in the grid and that a message can reach, this one too."""
+        """All the sites in the grid that a message from here can reach, including this one."""
         topology, names = self._peer.topology, self._code.names
         present = (n for n in range(topology.sites) if n not in topology.left)
         return [names[n] for n in present if self._reaches(n)]
 
     @property
     def saved(self) -> Any:
-        """What `save` was last given, by this incarnation or an earlier one. At first, None."""
+        """What `save` was last given, even before a restart. At first it is None."""
         state = self._peer.saved_state
         return state and msgpack.unpackb(state, strict_map_key=False)
 
     def can_run(self, job: Job, site: str) -> bool:
-        """Whether that site's hardware, rules and calendar take the job, with all nodes up."""
-        number, whole, island = (
-            self._site_number(site),
-            self._whole(job),
-            self._peer.topology.island,
-        )
-        return island(number) == island(whole.home) and self._takes(number, whole)
+        """Whether a site's hardware, rules and calendar would take a job if all nodes were up."""
+        number, internal = self._site_number(site), self._internal(job)
+        island = self._peer.topology.island
+        return island(number) == island(internal.home) and self._takes(number, internal)
 
     def send(self, to: str | Iterable[str], message: object) -> None:
-        """To sites or services. It takes time, and faults can lose, repeat or delay it."""
-        peer, letter = self._peer, sealed(message)
+        """Send a message to one site or service, or to several.
+
+        It takes time to arrive, and faults can lose, repeat or delay it.
+        """
+        peer, packed = self._peer, encode_message(message)
         receivers = [self._number(name) for name in ([to] if isinstance(to, str) else to)]
         if peer.id in receivers:
-            self._wake(0, self._hear_itself, (next(self._numbers), letter))
+            self._wake(0, self._receive_own, (next(self._numbers), packed))
         if others := [receiver for receiver in receivers if receiver != peer.id]:
-            peer.send(others, letter)
+            peer.send(others, packed)
 
     def after(self, seconds: float, method: Callable[..., object], *arguments: Hashable) -> None:
-        """Call it then. This replaces any timer with the same method and arguments."""
+        """Call a method later. This replaces any timer with the same method and arguments."""
         if not (isinstance(seconds, Real) and 0 <= seconds * SECOND < FAR):
             raise UsageError(f"set a timer for {short_repr(seconds)}: give seconds, from 0 up")
-        self._wake(from_seconds(float(seconds)), self._ring, self._timer(method, arguments))
+        self._wake(from_seconds(float(seconds)), self._fire_timer, self._timer(method, arguments))
 
     def cancel(self, method: Callable[..., object], *arguments: Hashable) -> None:
-        self._peer.wake(None, self._ring, self._timer(method, arguments))
+        """End the timer with this method and these arguments, if there is one."""
+        self._peer.wake(None, self._fire_timer, self._timer(method, arguments))
 
     def save(self, state: object) -> None:
-        """Keep plain data across a kill. It is safe before any message that follows it leaves."""
+        """Keep plain data across a restart. It is saved before any later message is sent."""
         try:
             packed = msgpack.packb(state, default=plain_number)
             msgpack.unpackb(packed, strict_map_key=False)
@@ -100,7 +108,7 @@ class PeerHandle:
         self._measure(metric, value, is_counter=False)
 
     def _takes(self, site: int, job: model.Job) -> bool:
-        """It asks the step by which that site's own scheduler admits jobs, so the two agree."""
+        """Ask the code by which that site's own scheduler admits jobs, so that the two agree."""
         if site in self._peer.topology.left:
             return False
         spec = self._peer.grid.sites[site]
@@ -122,6 +130,7 @@ class PeerHandle:
         self._peer.wake(self._peer.now + delay, action, argument)
 
     def _count_at_once(self) -> None:
+        """Count an event that takes no time. Endless such events would stop the clock."""
         now, (instant, events) = self._peer.now, self._at_once
         self._at_once = now, events + 1 if instant == now else 1
         if self._at_once[1] > MOST_AT_AN_INSTANT:
@@ -138,10 +147,10 @@ class PeerHandle:
             raise UsageError(f"set a timer whose arguments can change ({error})") from None
         return method, arguments
 
-    def _ring(self, timer: tuple[Callable[..., object], tuple[Hashable, ...]]) -> None:
+    def _fire_timer(self, timer: tuple[Callable[..., object], tuple[Hashable, ...]]) -> None:
         self._code.call(None, timer[0], *timer[1])
 
-    def _hear_itself(self, numbered: tuple[int, Letter]) -> None:
+    def _receive_own(self, numbered: tuple[int, UserMessage]) -> None:
         self._receive(self._peer.id, numbered[1])
 
     def _reaches(self, other: int) -> bool:
@@ -161,17 +170,17 @@ class PeerHandle:
             raise UsageError(f"named {name}, which is a service and runs no jobs")
         return number
 
-    def _whole(self, job: object) -> model.Job:
+    def _internal(self, job: object) -> model.Job:
         if not (isinstance(job, Job) and job.whole):
             raise UsageError(f"passed {short_repr(job)} for a job: pass one that peergrid gave you")
         return job.whole
 
 
 class SiteHandle(PeerHandle):
-    """`self.site` of a protocol."""
+    """What a site can see and do. A protocol has one as `self.site`."""
 
     def __init__(
-        self, placer: Placer, code: Guarded, receive: Callable[[int, Letter], None]
+        self, placer: Placer, code: Guarded, receive: Callable[[int, UserMessage], None]
     ) -> None:
         super().__init__(placer.site, code, receive)
         self._placer, self._site = placer, placer.site
@@ -179,10 +188,11 @@ class SiteHandle(PeerHandle):
         self.cpus: int = placer.site.scheduler.machine.cpus
         self.gpus: int = placer.site.scheduler.machine.gpus
 
-    # What it sees.
+    # These say what the site sees.
 
     @property
     def partners(self) -> Sequence[str]:
+        """The sites that this one asks for bids. Assign a list to change them until a restart."""
         return [self._code.names[partner] for partner in self._placer.partners]
 
     @partners.setter
@@ -190,13 +200,13 @@ class SiteHandle(PeerHandle):
         self._placer.chosen_partners = self._others(names)
 
     def some_partners(self) -> list[str]:
-        """As many as `grid.fanout` allows, drawn at random."""
+        """As many partners as `grid.fanout` allows, drawn at random."""
         return [self._code.names[n] for n in self._placer.some_of(self._placer.partners)]
 
     @property
     def unplaced(self) -> Sequence[Job]:
         """This site's jobs that `place` was called for, and that have no site yet."""
-        return JobList(self._placer.in_hand, self._code.job)
+        return JobList(self._placer.unplaced, self._code.job)
 
     @property
     def waiting(self) -> Sequence[Job]:
@@ -210,6 +220,7 @@ class SiteHandle(PeerHandle):
 
     @property
     def utilization(self) -> float:
+        """The share of this site that is in use now, from 0 to 1."""
         return self._site.scheduler.utilization
 
     @property
@@ -232,33 +243,38 @@ class SiteHandle(PeerHandle):
         return max(0, self.gpus - taken - int(cluster.capacity[1, list(scheduler.down)].sum()))
 
     def where(self, job: Job) -> str | None:
-        """The site that has one of this site's jobs. None if it is unplaced, or has ended."""
-        runner = self._site.runner_of(self._whole(job).id)
+        """The site that has one of this site's jobs, or None if it is unplaced or has ended."""
+        runner = self._site.runner_of(self._internal(job).id)
         return None if runner is None else self._code.names[runner]
 
     def forecast(self, job: Job) -> Bid | None:
-        """What this site truly expects for any job, or None if that does not fit now."""
-        whole = self._whole(job)
-        quote = self._site.quote(whole)
-        return self._code.bid(whole, self._site.now, self._site.id, quote) if quote else None
+        """This site's true bid for any job, or None if the job does not fit here now."""
+        internal = self._internal(job)
+        quote = self._site.quote(internal)
+        return self._code.bid(internal, self._site.now, self._site.id, quote) if quote else None
 
     def starts_soon(self, job: Job) -> bool:
         """Whether a job fits this site now, and would start here within `threshold`."""
-        return self._placer.starts_soon(self._whole(job))
+        return self._placer.starts_soon(self._internal(job))
 
-    # What it does with an unplaced job.
+    # These act on an unplaced job.
 
     def ask(self, job: Job, sites: Iterable[str] | None = None) -> None:
-        """Gather bids, by default from some partners, and then call `choose`."""
+        """Gather bids for an unplaced job, by default from `some_partners`, and call `choose`."""
         placer = self._placer
         asked = None if sites is None else sorted(self._others(sites))
         if found := self._unplaced(job, "asked for bids on"):
-            if not (invited := placer.some_of(placer.partners) if asked is None else asked):
+            invited = placer.some_of(placer.partners) if asked is None else asked
+            if not invited:
                 self._count_at_once()
             placer.ask(found, invited)
 
     def award(self, job: Job, site: str, max_wait: float | None = None) -> None:
-        """Queue it there. It comes back if it does not fit, or would wait over `max_wait` away."""
+        """Queue an unplaced job at a site.
+
+        The job comes back if it does not fit, or if it would wait longer than `max_wait` at a site
+        other than this one.
+        """
         number = self._site_number(site)
         if not (max_wait is None or (isinstance(max_wait, Real) and 0 <= max_wait * SECOND < FAR)):
             raise UsageError(f"gave a max_wait of {max_wait!r}: give seconds, from 0 up")
@@ -269,37 +285,36 @@ class SiteHandle(PeerHandle):
             self._placer.award(found, number, limit)
 
     def keep(self, job: Job) -> None:
-        """Queue it here."""
+        """Queue an unplaced job at this site."""
         self.award(job, self.name)
 
     def reject(self, job: Job) -> None:
-        """End it without running it."""
+        """End an unplaced job without running it."""
         if found := self._unplaced(job, "rejected"):
             self._site.home.veto(found)
 
-    # What it does with a waiting job. One that starts first stays where it is.
+    # These move a waiting job. If the job starts first, it stays where it is.
 
     def give(self, job: Job, site: str) -> None:
         """Move a job that waits here, or one of this site's that waits anywhere."""
-        whole = self._movable(job, "gave away")
-        if self._site.has_started(whole.id):
+        internal = self._movable(job, "gave away")
+        if self._site.has_started(internal.id):
             raise UsageError("gave away a job that has started here: check that it is in `waiting`")
-        if whole.id in self._placer.in_hand:
+        if internal.id in self._placer.unplaced:
             self.award(job, site)
         else:
-            self._placer.give(whole, self._site_number(site))
+            self._placer.give(internal, self._site_number(site))
 
     def recall(self, job: Job) -> None:
-        """Send such a job back to its home, which calls `place` again."""
-        if not self._site.has_started((whole := self._movable(job, "recalled")).id):
-            self._placer.give(whole, None)
+        """Send a waiting job back to its home, which calls `place` for it again."""
+        internal = self._movable(job, "recalled")
+        if not self._site.has_started(internal.id):
+            self._placer.give(internal, None)
 
     def steal(self, site: str) -> None:
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
         if victims := self._others([site]):
             self._site.send(victims, Steal(self._site.scheduler.idle))
-
-    # What it says.
 
     def tell(self, partner: str, news: object) -> None:
         """Send plain data to the `heard` method of a partner's `Policy`.
@@ -311,34 +326,39 @@ class SiteHandle(PeerHandle):
         self.send(partner, News(news))
 
     def _takes(self, site: int, job: model.Job) -> bool:
-        """A site that is a cluster also knows what its own batch system has refused."""
+        """This site's own scheduler knows more, such as what its batch system has refused."""
         if site == self._site.id:
             return not self._site.scheduler.never_fits(job, self._site.now)
         return super()._takes(site, job)
 
     def _others(self, names: Iterable[str]) -> list[int]:
+        """The numbers of the named sites, without repeats, this site, or any that have left."""
         if isinstance(names, str):
             raise UsageError(f"passed {names!r} for several sites: pass a list of names")
         numbers = dict.fromkeys(map(self._site_number, names))
         left = self._site.topology.left
         return [number for number in numbers if number != self._site.id and number not in left]
 
-    def _to_act_on(self, job: Job, deed: str) -> model.Job:
+    def _to_act_on(self, job: Job, action: str) -> model.Job:
         if self._placer.is_bidding:
-            raise UsageError(f"{deed} a job while making a bid: leave that to `after(0, ...)`")
-        return self._whole(job)
+            raise UsageError(f"{action} a job while making a bid: leave that to `after(0, ...)`")
+        return self._internal(job)
 
-    def _unplaced(self, job: Job, deed: str) -> model.Job | None:
-        """None for one that has ended, since a user may cancel a job at any time."""
-        whole = self._to_act_on(job, deed)
-        if whole.home != self._site.id:
-            raise UsageError(f"{deed} a job of {job.home} at {self.name}: only its home can")
-        if whole.id not in self._placer.in_hand and self._site.owns(whole.id):
-            raise UsageError(f"{deed} a job that is placed already: see `unplaced`")
-        return self._placer.in_hand.get(whole.id)
+    def _unplaced(self, job: Job, action: str) -> model.Job | None:
+        """Check that a job is this home's to place, and return it.
 
-    def _movable(self, job: Job, deed: str) -> model.Job:
-        whole = self._to_act_on(job, deed)
-        if whole.home != self._site.id and not self._site.holds(whole.id):
-            raise UsageError(f"{deed} a job of {job.home} that is not at {self.name}")
-        return whole
+        A job that has ended gives None and no error, since a user may cancel a job at any time.
+        """
+        internal = self._to_act_on(job, action)
+        if internal.home != self._site.id:
+            raise UsageError(f"{action} a job of {job.home} at {self.name}: only its home can")
+        if internal.id not in self._placer.unplaced and self._site.owns(internal.id):
+            raise UsageError(f"{action} a job that is placed already: see `unplaced`")
+        return self._placer.unplaced.get(internal.id)
+
+    def _movable(self, job: Job, action: str) -> model.Job:
+        """Check that a job is this home's or is at this site, and return it."""
+        internal = self._to_act_on(job, action)
+        if internal.home != self._site.id and not self._site.holds(internal.id):
+            raise UsageError(f"{action} a job of {job.home} that is not at {self.name}")
+        return internal

@@ -1,7 +1,7 @@
-"""Users' messages: dataclasses, which travel as msgpack.
+"""The messages of users' protocols. They are dataclasses, and travel as msgpack.
 
-They are packed and checked at the sender, even inside one host. So sites never share an object,
-and a message that cannot travel fails in the same way on every engine.
+The sender packs and checks each message, even if the receiver is in the same process. So sites
+never share an object, and a message that cannot travel fails in the same way on every engine.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -17,10 +17,12 @@ from .code import UsageError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _CANNOT_PACK = (TypeError, ValueError, OverflowError, RecursionError, MsgspecError)
-_DEEPEST_NAMED = 8  # levels of a field's path
+_DEEPEST_NAMED = 8  # An error names at most this many levels of the path to a field.
 
 
-class Letter(Message, frozen=True):
+class UserMessage(Message, frozen=True, tag="letter"):
+    """A user's message in packed form. `own_kind` is its class's name in snake case."""
+
     own_kind: str  # type: ignore[misc]
     content: bytes
 
@@ -33,7 +35,7 @@ class News:
 
 
 def on(kind: type) -> Callable[[Method], Method]:
-    """Marks the method that handles a kind of message. It takes (self, sender, message)."""
+    """Mark a method as the handler of a class of message. It is called with (sender, message)."""
     if not (isinstance(kind, type) and is_dataclass(kind)):
         raise TypeError(f"peergrid.on takes a message's class, which needs @dataclass: {kind!r}")
 
@@ -45,7 +47,7 @@ def on(kind: type) -> Callable[[Method], Method]:
 
 
 def handlers_of(role: type) -> dict[str, tuple[type, str]]:
-    """By the name under which it travels, each kind of message with its method's name."""
+    """For each `own_kind` that a class handles, the message's class and the method's name."""
     return {
         snake_case(kind.__name__): (kind, name)
         for base in reversed(role.__mro__)
@@ -55,14 +57,15 @@ def handlers_of(role: type) -> dict[str, tuple[type, str]]:
     }
 
 
-def sealed(message: object) -> Letter:
+def encode_message(message: object) -> UserMessage:
+    """Pack a user's message, and check that it can be unpacked as its types say."""
     kind = type(message)
     if not is_dataclass(kind):
         raise UsageError(f"sent {short_repr(message)}: a message is an instance of a dataclass")
     try:
         content = _pack(message)
     except _CANNOT_PACK:
-        path, value = _culprit(kind.__name__, message, _DEEPEST_NAMED)
+        path, value = _unpackable_part(kind.__name__, message, _DEEPEST_NAMED)
         what = f"{type(value).__name__} in {path}"
         raise UsageError(f"sent a message that cannot be encoded: the {what}") from None
     try:
@@ -70,11 +73,11 @@ def sealed(message: object) -> Letter:
     except (ValidationError, TypeError, NameError) as error:
         problem = str(error).replace("`$", f"`{kind.__name__}")
         raise UsageError(f"sent a {kind.__name__} that does not fit its types: {problem}") from None
-    return Letter(snake_case(kind.__name__), content)
+    return UserMessage(snake_case(kind.__name__), content)
 
 
 def plain_number(value: object) -> int | float:
-    """Numpy's numbers, above all."""
+    """Turn a number that msgpack does not know, such as one of numpy's, into an int or a float."""
     if not isinstance(value, Real):
         raise TypeError(f"the {type(value).__name__} is not plain data")
     return int(value) if isinstance(value, Integral) else float(value)
@@ -83,13 +86,13 @@ def plain_number(value: object) -> int | float:
 _pack = msgpack.Encoder(enc_hook=plain_number).encode
 
 
-def _culprit(path: str, value: object, depth: int) -> tuple[str, object]:
-    """The innermost part that cannot be packed."""
+def _unpackable_part(path: str, value: object, depth: int) -> tuple[str, object]:
+    """The path and value of the innermost part of a message that cannot be packed."""
     for step, part in _parts(value) if depth else ():
         try:
             _pack(part)
         except _CANNOT_PACK:
-            return _culprit(path + step, part, depth - 1)
+            return _unpackable_part(path + step, part, depth - 1)
     return path, value
 
 

@@ -1,7 +1,9 @@
-"""Keeps track of the jobs that a user's protocol has in hand, and moves waiting ones for it.
+"""Keeps track of the jobs that a user's protocol has yet to place, and moves waiting jobs for it.
 
-No job depends on that protocol for long. One that has had no site for the protocol's `patience` is
-*overdue*: it is placed as by `sender`, with true bids, and the run says so.
+No job depends on that protocol for ever. A job that has had no site for the protocol's `patience`
+is overdue. It is then placed as by `sender`, with true bids, and the run's notices say so.
+
+Nothing here calls the user's code. `ProtocolAdapter` adds that.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,38 +14,50 @@ from peergrid.policies.protocols.interface import Conclusion, SiteView
 from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.sender import Sender
 
-QUICK_TRIES = 5  # after these awards in a row that no site took, one in each interval
+# After this many awards in a row that no site took, a job is tried only once in each interval.
+QUICK_TRIES = 5
 
 
 class Steal(Message, frozen=True):
-    idle: int  # the thief's slots
+    """A site asks another to spare a waiting job that fits its idle slots."""
+
+    idle: int
 
 
 class Redirect(Message, frozen=True):
-    """A runner asks a job's home to move it."""
+    """A runner asks a job's home to move the job."""
 
     job: int
-    site: int | None  # if None, home chooses
+    site: int | None  # If this is None, home chooses the site.
 
 
 class Placer(Sender):
+    """`sender`, with the bookkeeping that lets a user's code place a job at any later time."""
+
     def __init__(self, site: SiteView, patience: int) -> None:
         super().__init__(site)
         self.handlers[Redirect] = self._on_redirect
-        self.in_hand: dict[int, Job] = {}
+        self.unplaced: dict[int, Job] = {}
         self.chosen_partners: Sequence[int] | None = None
-        self.is_bidding = False  # an auction is then half way through a step
+        # While the user's `bid` runs, an auction may be half way through a step, so no job may be
+        # moved.
+        self.is_bidding = False
         self._patience = patience
-        self._due: dict[int, int] = {}  # by job, when it becomes overdue
-        self._targets: dict[int, tuple[int, int]] = {}  # by job: a site, and until when it holds
+        self._due: dict[int, int] = {}  # This has the time at which each job becomes overdue.
+        # For each recalled job, this has the site that it is to go to, and the time at which that
+        # choice lapses.
+        self._targets: dict[int, tuple[int, int]] = {}
 
     @property
     def partners(self) -> Sequence[int]:
-        """A search for a site that fits still goes through the configured ones."""
+        """The partners that the user's code has chosen, or else the scenario's.
+
+        The search for a site that fits a job always goes through the scenario's.
+        """
         return self.site.partners if self.chosen_partners is None else self.chosen_partners
 
     def decide(self, job: Job) -> None:
-        """Find a site for a job in hand."""
+        """Find a site for an unplaced job."""
         self.keep_or_auction(job, self.partners)
 
     def place(self, job: Job, avoid: int | None) -> None:
@@ -63,10 +77,11 @@ class Placer(Sender):
             self.soon(lambda: self._try_again(job))
 
     def soon(self, action: Callable[[], None]) -> None:
+        """Do something once the site has finished with the current event."""
         self.site.deferred.append(action)
 
     def ask(self, job: Job, sites: Sequence[int]) -> None:
-        """Even with nobody to wait for, the auction closes only after the caller has returned."""
+        """Hold an auction. Even with nobody to ask, it closes only after this call returns."""
         self.call_off(job.id)
         if sites:
             self.auction(job, sites)
@@ -79,6 +94,7 @@ class Placer(Sender):
         super().award(job, site, max_wait)
 
     def give(self, job: Job, site: int | None) -> None:
+        """Move a waiting job to a site, or with None have its home place it again."""
         if job.home == self.site.id:
             self._move(job.id, site)
         elif site != self.site.id:
@@ -88,23 +104,24 @@ class Placer(Sender):
         return job in self._targets and self.now <= self._targets[job][1]
 
     def watch(self, job: int) -> None:
-        """Call this when the protocol has had its say."""
-        if job in self.in_hand and job not in self.auctions:
+        """Set the timer at which a job becomes overdue, if the user's code has left it unplaced."""
+        if job in self.unplaced and job not in self.auctions:
             self.await_overdue(job)
             self.wake(max(self.now, self._due[job]), self._take_over, job)
 
     def await_overdue(self, job: int) -> None:
+        """Say that the run has not stalled, even if nothing happens until the job is overdue."""
         self.site.expect(self._due.get(job, 0))
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         self._let_go(auction.job.id)
         super().decided(auction, winner, max_wait, bids)
 
-    def unplaced(self, job: Job) -> None:
+    def forget(self, job: Job) -> None:
         self._let_go(job.id)
 
     def withdraw(self, job: Job) -> bool:
-        """A user's protocol lets go of a job only when it hears of its outcome."""
+        """A user's protocol stops seeking a site for a job only when the job has its outcome."""
         return not self.site.owns(job.id)
 
     def concluded(self, job: Job, conclusion: Conclusion) -> None:
@@ -113,12 +130,13 @@ class Placer(Sender):
         self._targets.pop(job.id, None)
 
     def _try_again(self, job: Job) -> None:
+        """Pass a job that still needs a site to `decide`, unless it is overdue."""
         if not self.site.owns(job.id) or self.site.runner_of(job.id) is not None:
             return
         if job.is_overdue:
             Sender.place(self, job, None)
             return
-        self.in_hand[job.id] = job
+        self.unplaced[job.id] = job
         if self.now >= self._due[job.id]:
             self._take_over(job.id)
         else:
@@ -126,13 +144,14 @@ class Placer(Sender):
             self.watch(job.id)
 
     def _take_over(self, job_id: int) -> None:
-        job = self.in_hand[job_id]
+        """Mark a job as overdue, and place it as `sender` would."""
+        job = self.unplaced[job_id]
         self._let_go(job_id)
         self.site.home.note_overdue(job)
         Sender.place(self, job.with_terms(is_overdue=True), None)
 
     def _let_go(self, job: int) -> None:
-        if self.in_hand.pop(job, None):
+        if self.unplaced.pop(job, None):
             self.call_off(job)
             self.wake(None, self._take_over, job)
 
@@ -141,7 +160,8 @@ class Placer(Sender):
         if runner is None or runner == site:
             return
         self._targets.pop(job, None)
-        if site is not None:  # a runner that has started the job does not answer
+        # The choice must lapse, since a runner that has started the job does not answer.
+        if site is not None:
             self._targets[job] = site, self.now + self.site.timeout(runner)
         self.site.home.recall(job)
 

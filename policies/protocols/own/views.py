@@ -1,4 +1,8 @@
-"""What users' code is shown. Sites are names, times seconds, and sizes bytes."""
+"""The jobs, bids and outcomes that users' code is shown.
+
+Sites are names, times are seconds, and sizes are bytes. Where a module also needs the internal job,
+which is in numbers and microseconds, it calls that `model.Job`.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,14 +10,14 @@ from typing import Annotated, Any
 
 from peergrid.policies.model import job as model
 
-Seconds = Annotated[float, "seconds"]  # as the type of a parameter, it also takes "5m"
+Seconds = Annotated[float, "seconds"]  # A parameter of this type also takes a value like "5m".
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
-    """`peergrid.Job`: what a scheduler knows of a job. Its true run time is not among that."""
+    """What a scheduler knows of a job. It does not include the job's true run time."""
 
-    id: int  # unique in the grid
+    id: int  # This is unique in the grid, and is not the id that the workload gave.
     home: str
     submit: float
     cpus: int
@@ -25,41 +29,44 @@ class Job:
     account: str
     queue: str
     priority: float
-    gpus: float = 0  # a fraction for one that it shares
-    rank: str = ""  # its expression for how much it wants a site
-    # All that it asks for, so that a site which gets it in a message can tell whether it fits.
+    gpus: float = 0  # This is a fraction if the job shares a GPU.
+    rank: str = ""  # This is the job's expression for how much it wants a site, or empty.
+    # This is the internal job, with all that it asks for. A site that gets the job in a message
+    # needs it to tell whether the job fits.
     whole: model.Job | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Bid:
-    """What a site that fits a job expects for it."""
+    """What a site expects for a job that fits it."""
 
     site: str
     wait: float
-    response: float  # the wait, the run at this site's speed, and the transfers
-    transfer: float  # of the input
+    response: float  # This covers the wait, the run at this site's speed, and the transfers.
+    transfer: float  # The transfer of the job's input takes this long.
     utilization: float
     cpus: int
     speed: float
-    price: float  # of a CPU-second; like carbon, the mean over the forecast run
-    run: float = 0.0  # the job's estimate at this site's speed
-    energy: float | None = None  # the kWh that the job adds to idling, if the site states watts
-    carbon: float | None = None  # grams a kWh, if the site states them
+    price: float  # This is the mean price of a CPU-second over the forecast run.
+    run: float = 0.0  # This is the job's estimate at this site's speed.
+    # If the site states its watts, this is the kWh that the job adds to the site's idle use.
+    energy: float | None = None
+    # If the site states its carbon, this is the mean of grams a kWh over the forecast run.
+    carbon: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
-    """`peergrid.Outcome`: how a job ended. The last three are None if no attempt gave a result."""
+    """How a job ended. `site`, `wait` and `runtime` are None if no attempt gave a result."""
 
     state: str
     site: str | None
-    wait: float | None  # from when it was eligible to the start of its last attempt
-    runtime: float | None  # of that attempt
+    wait: float | None  # This is from when the job was eligible until its last attempt started.
+    runtime: float | None  # The last attempt ran for this long.
 
 
 class JobList(Sequence[Job]):
-    """Read-only, and quick to count or search however long a queue is."""
+    """A read-only list of jobs that is quick to count or search, however long it is."""
 
     def __init__(self, jobs: Mapping[int, model.Job], view: Callable[[model.Job], Job]) -> None:
         self._jobs, self._view = jobs, view
@@ -71,7 +78,8 @@ class JobList(Sequence[Job]):
         return isinstance(job, Job) and job.id in self._jobs
 
     def __iter__(self) -> Iterator[Job]:
-        return map(self._view, list(self._jobs.values()))  # a copy, as the loop may place them
+        # The loop runs over a copy, since its body may place the jobs.
+        return map(self._view, list(self._jobs.values()))
 
     def __getitem__(self, index: Any) -> Any:
         found = list(self._jobs.values())[index]

@@ -13,7 +13,7 @@ from peergrid.policies.model.job import PLAIN, Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.policies.protocols.own.code import UsageError
-from peergrid.policies.protocols.own.messages import sealed
+from peergrid.policies.protocols.own.messages import encode_message
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.readers.workloads.formats import read_log
@@ -216,7 +216,7 @@ class ScriptedGrid:
         self._run_due_events(None)
         self._kind(type(message), self._transcriber.messages)
         try:
-            letter = sealed(message)
+            letter = encode_message(message)
         except UsageError as error:
             raise InputError(f"inject: {error}") from None
         run, peer = self._run, self._peer(sender)

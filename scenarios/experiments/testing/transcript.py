@@ -19,7 +19,7 @@ from peergrid.policies.model import job as model
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.message import Message, snake_case
 from peergrid.policies.protocols.own.code import SERVICE_PREFIX
-from peergrid.policies.protocols.own.messages import Letter, handlers_of
+from peergrid.policies.protocols.own.messages import UserMessage, handlers_of
 from peergrid.policies.protocols.own.views import Job
 from peergrid.policies.protocols.quote import Quote
 from .run import SentMessage
@@ -104,7 +104,7 @@ class Transcriber:
     def message(self, sent: SentMessage) -> Event:
         raw = sent.message
         message: object = raw
-        if not isinstance(raw, Letter):
+        if not isinstance(raw, UserMessage):
             kind, fields = str(raw.__struct_config__.tag), _main_fields(raw)
         elif own := self._own.get(raw.own_kind):
             message = msgpack.decode(raw.content, type=own)

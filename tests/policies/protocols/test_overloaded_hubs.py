@@ -5,8 +5,8 @@ import pytest
 from peergrid.peers.handoff import Receipt
 from peergrid.peers.simulation.runtime import Inbox
 from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.protocols.hub import Placement
 from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.protocols.status import Placement
 
 HUBS = ["pool", "central", "hierarchical", "broker"]
 BURST = [(0, 600, 1 + n % 4) for n in range(60)]
