@@ -151,13 +151,15 @@ class Journal:
             raise EngineError(f"its journal, {path}: {error}") from None
 
     def has_copies(self) -> bool:
-        standing = copy_state_in(self.path)
-        return bool(standing and any(len(voters) > 1 for voters in standing.voters))
+        copy = copy_state_in(self.path)
+        return bool(copy and any(len(voters) > 1 for voters in copy.voters))
 
     def seal(self) -> None:
         """Folds the write-ahead log into the journal's file. The site must have stopped."""
-        with suppress(sqlite3.Error), closing((store := Store(self.path, self._site)).database):
-            store.checkpoint()
+        with suppress(sqlite3.Error):
+            store = Store(self.path, self._site)
+            with closing(store.database):
+                store.checkpoint()
 
     def purge(self, mark: Mark | None, now: int, age: int) -> int | None:
         """Purges old jobs while the grid is down, since it cannot come up on a full disk.
@@ -175,7 +177,8 @@ class Journal:
             check(self._folder, self._site, marks_of(self._folder, mark))
             if self.has_copies():
                 return None
-            with closing((store := Store(self.path, self._site)).database):
+            store = Store(self.path, self._site)
+            with closing(store.database):
                 return store.purge(now - age)
         except sqlite3.Error as error:
             raise EngineError(f"its journal, {self.path}: {error}") from None

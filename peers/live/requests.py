@@ -217,7 +217,7 @@ class Invocation(Struct, omit_defaults=True):
 
     command: list[bytes]
     environment: dict[bytes, bytes]
-    inputs: list[Blob]  # archives
+    inputs: list[Blob]  # Each is an archive.
     outputs: list[bytes]  # Each is a file name or a glob pattern.
     directory: bytes | None = None  # The job runs here, if it is not to get a folder of its own.
     # A task names the first job of its array, under which the rest of its invocation is stored.
@@ -260,7 +260,7 @@ class Output(Struct, omit_defaults=True):
 
     stdout: Blob = Blob()
     stderr: Blob = Blob()
-    outputs: list[Blob] = []  # archives
+    outputs: list[Blob] = []  # Each is an archive.
     # This names those of the three fields above whose end was lost with a disk.
     lost: list[str] = []
 

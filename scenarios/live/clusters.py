@@ -19,9 +19,9 @@ from peergrid.scenarios.spec.schema import BACKENDS
 
 # The real cluster applies these rules itself, and knows each job's options, which bear on them.
 _LEFT_TO_SLURM = {
-    *("shards", "mps", "threads", "sockets"),
-    *("memory_per_gpu", "whole_sockets", "one_task_per_core", "spreads_shards", "oversubscribe"),
-}
+    "shards", "mps", "threads", "sockets",
+    "memory_per_gpu", "whole_sockets", "one_task_per_core", "spreads_shards", "oversubscribe",
+}  # fmt: skip
 
 
 class ClusterHardware:
@@ -74,7 +74,8 @@ class ClusterHardware:
 def _add(table: Document, learnt: Document) -> None:
     """Adds what was learnt to a site's table. What the table states itself wins."""
     table |= {key: learnt[key] for key in ("node_types", "partitions") if key in learnt} | table
-    if access := learnt.get(kind := table["backend"], {}).get("access"):
+    kind = table["backend"]
+    if access := learnt.get(kind, {}).get("access"):
         own = table.get(kind, {})
         table[kind] = own | {"access": access | own.get("access", {})}
 
@@ -110,7 +111,8 @@ def _prefix_of(table: Document) -> list[str]:
 def _keys_from(kind: str, text: str, groups: list[str]) -> Document:
     access = dict(_access_in(text, groups))
     with TemporaryDirectory() as folder:
-        (path := Path(folder, "nodes")).write_text(text, encoding="utf-8")
+        path = Path(folder, "nodes")
+        path.write_text(text, encoding="utf-8")
         return _as_keys(read_hardware([path])) | {kind: {"access": access}}
 
 

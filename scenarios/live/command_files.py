@@ -35,8 +35,7 @@ class Program(NamedTuple):
 
 
 def program_of(words: list[str], inputs: Iterable[Path], folder: Path) -> Program | None:
-    """Returns the file here that a command runs, or None if an input or the job's PATH is to give
-    it.
+    """Returns the file here that a command runs, unless an input or the job's PATH is to give it.
 
     A shell looks for its script in `folder`, where the job is to run.
     """
@@ -61,11 +60,13 @@ def files_named(words: list[str], notices: list[str]) -> tuple[list[str], list[P
     """
     changed, paths = list(words), list[Path]()
     for place, word in enumerate(words):
-        flag = found[0] if (found := _WITH_A_VALUE.match(word)) else ""
-        start = "" if _is_local(word) else flag
-        if not _is_local(text := word.removeprefix(start)):
+        found = _WITH_A_VALUE.match(word)
+        start = found[0] if found and not _is_local(word) else ""
+        text = word.removeprefix(start)
+        if not _is_local(text):
             continue
-        if Path.cwd().is_relative_to((path := Path(text)).resolve()):
+        path = Path(text)
+        if Path.cwd().is_relative_to(path.resolve()):
             notices.append(f"{text} is not sent along: give --chdir . to run here, or --input")
             continue
         paths.append(path)

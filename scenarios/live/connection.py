@@ -153,7 +153,8 @@ class Connection:
         The sites must have stopped.
         """
         for site, (mark,) in self.read_all("mark")[0].items():
-            if (journal := Journal(self.state.path, site)).path.exists():
+            journal = Journal(self.state.path, site)
+            if journal.path.exists():
                 # With copies, the journal may end in a write that they never confirmed.
                 if not journal.has_copies():
                     self.config.members[site].mark = mark
@@ -165,7 +166,8 @@ class Connection:
         self.unsound[site] = recovery_advice(self.state, self.config, site, error)
 
     def _read(self, site: int, method: str, *arguments: object) -> Any:
-        is_local = (journal := Journal(self.state.path, site)).is_here
+        journal = Journal(self.state.path, site)
+        is_local = journal.is_here
         if self.client and site in self.config.present and not (is_local and site in self.silent):
             try:
                 seconds = SHORT_TIMEOUT_SECONDS if is_local else TIMEOUT_SECONDS
@@ -203,7 +205,8 @@ class Connection:
         for site in set(sites) - set(silent):
             journal = Journal(self.state.path, site)
             read = partial(self.client.ask, site, TIMEOUT_SECONDS, "read")
-            if (member := self.config.members[site]).host:
+            member = self.config.members[site]
+            if member.host:
                 with suppress(UnsoundJournal):
                     member.host, member.mark = read("state").host, read("mark")
                     if member.host != gethostname() or not journal.path.exists():

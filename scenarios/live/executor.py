@@ -90,8 +90,9 @@ class GridExecutor(concurrent.futures.Executor):
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._is_shut, watcher, futures = True, self._watcher, list(self._futures.values())
-        for future in futures if cancel_futures else ():
-            future.cancel()
+        if cancel_futures:
+            for future in futures:
+                future.cancel()
         if wait and watcher:
             watcher.join()
 

@@ -137,7 +137,8 @@ class LiveGrid:
             for ids in (after, after_any)
         )
         homes = set(by_home(needed | any_end))
-        homes |= set() if site is None else {sites.config.number(site)}
+        if site is not None:
+            homes.add(sites.config.number(site))
         if len(homes) > 1:
             raise InputError("--after: a job and those that it follows must have the same --site")
         (home,) = homes or sites.config.present[:1]
@@ -237,8 +238,7 @@ class LiveGrid:
         return [job_name(sites.names, job) for job in changed]
 
     def retry(self, *ids: str, time: str | float | None = None) -> list[str]:
-        """Queues again the jobs that did not complete, and those that were cancelled because of
-        them.
+        """Queues again the jobs that did not complete, and those cancelled because of them.
 
         Returns their ids, which stay the same. `time` is a new limit for the jobs that are named.
         """
@@ -265,7 +265,8 @@ class LiveGrid:
         """
         reader = outputs.LogReader(Connection(self._state).job(id))
         while True:
-            yield from reader.news(Connection(self._state), (notices := list[str]()).append)
+            notices: list[str] = []
+            yield from reader.news(Connection(self._state), notices.append)
             if reader.is_done:
                 self._notify_all(notices)
                 return
@@ -296,8 +297,9 @@ class LiveGrid:
     def join(
         self, site: str, *, set: Mapping[str, object] | None = None, partners: Sequence[str] = ()
     ) -> None:
-        """Adds a site with these keys, such as `{"nodes": 4}`, or brings back one that drained or
-        left.
+        """Adds a site, or brings back one that has drained or left.
+
+        `set` has a new site's keys, such as `{"nodes": 4}`.
         """
         self._notify_all(lifecycle.join(self._state, site, set or {}, partners))
 

@@ -36,9 +36,9 @@ from .layout import dated_document
 from .state import StateFolder
 
 _COLUMNS = (
-    *("id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output"),
-    *("user", "vo", "queue", "priority", "requires", "gpus", "after", "not_before"),
-)
+    "id", "submit", "runtime", "estimate", "cpus", "memory", "input", "output",
+    "user", "vo", "queue", "priority", "requires", "gpus", "after", "not_before",
+)  # fmt: skip
 
 
 class LiveHistory:
@@ -158,9 +158,16 @@ class LiveHistory:
             by_home.setdefault(job.home, []).append(
                 (
                     names[job.id],
-                    *(time / SECOND for time in (job.submit, round(runtime), limit)),
-                    *(job.request.cpus, job.request.memory, job.input, job.output),
-                    *(terms.user, terms.account or None, terms.queue or None),
+                    job.submit / SECOND,
+                    round(runtime) / SECOND,
+                    limit / SECOND,
+                    job.request.cpus,
+                    job.request.memory,
+                    job.input,
+                    job.output,
+                    terms.user,
+                    terms.account or None,
+                    terms.queue or None,
                     terms.priority or None,
                     "\n".join(map("=".join, job.request.requires)) or None,
                     job.request.gpus or None,
@@ -203,7 +210,9 @@ def _with_unrecorded_jobs(
     """
     known = set(records["job"])
     more: list[Row] = []
-    for stored in (stored for stored in stored_jobs if stored.job.id not in known):
+    for stored in stored_jobs:
+        if stored.job.id in known:
+            continue
         job, is_open = stored.job, _is_open(stored, end)
         if is_open or (stored.is_cancelled and stored.site is None):
             more.append(r.Accepted(job.id, 0).row(job.submit, job.home))
@@ -231,7 +240,7 @@ def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> list[str]:
-    """Returns a notice that names the jobs with an attempt that nobody saw end, if there are any."""
+    """Returns a notice if any jobs have an attempt that nobody saw end."""
     unseen = _open_stays(records).filter(pl.col("peer").is_in(list(silent)))["job"]
     jobs = sorted({*records.filter(kind=r.EndAssumed.kind)["job"], *unseen})
     assumption = (

@@ -197,13 +197,13 @@ def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
         or site.rules.order != "fcfs"
         or site.rules.accounting.has_limits
     ]
-    return [f"their clusters decide what starts, whatever [scheduler] says: {some(names)}"] * bool(
-        names
-    )
+    if not names:
+        return []
+    return [f"their clusters decide what starts, whatever [scheduler] says: {some(names)}"]
 
 
 def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
-    """Returns the scenario with a table for each site, with sizes and without workloads or faults."""
+    """Returns the scenario with a sized table for each site, and no workloads or faults."""
     if scenario.fault or any(table.workload for table in scenario.site):
         notices.append("a live grid runs what is submitted: it skips the workloads and faults")
     _check_size(scenario.source, sum(table.count or 1 for table in scenario.site))

@@ -52,7 +52,8 @@ def up(
         check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
     state.claim()
     with state.locked(), user_errors():
-        config, layout = planned(notices := list[str]())
+        notices: list[str] = []
+        config, layout = planned(notices)
         if (client := state.client()) and client.is_answered():
             if config.scenario != state.config().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
@@ -176,10 +177,12 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
     if not sites.client:
         raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
     config = structs.replace(config, version=config.version + 1)
-    layout = layout_of(config, None, notices := list[str]())
+    notices: list[str] = []
+    layout = layout_of(config, None, notices)
     with user_errors():
         sites.client.check_labels(layout)  # This comes first, so that a refusal changes nothing.
-        sites.shut_down(leaving := sorted(set(sites.config.present) - set(config.present)))
+        leaving = sorted(set(sites.config.present) - set(config.present))
+        sites.shut_down(leaving)
         notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(config)
         notices += _configure(sites.state, sites.client, config, layout)

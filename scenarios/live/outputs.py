@@ -81,7 +81,8 @@ def fetch(
         if not stored.state:
             raise RunError(f"{name} has not ended yet: run peergrid wait {name}")
         output = _output(sites, stored, notify)
-        incomplete += [name] * ("outputs" in output.lost)
+        if "outputs" in output.lost:
+            incomplete.append(name)
         for archive in output.outputs:
             archives.append(structs.replace(archive, job=name))
             readers[archive.name] = _reader(sites, stored.job.home)

@@ -87,10 +87,10 @@ def stated_in(words: list[str]) -> Options:
         if written[0].lower() in ("hetjob", "packjob", ":"):
             raise ValueError("a heterogeneous job cannot run on the grid: submit its parts as jobs")
         if not name:
-            hint = ". One that a cluster adds belongs in its site's slurm.options"
-            raise ValueError(
-                f"{written[0]} is no option of sbatch{hint * (written[0][:2] == '--')}"
-            )
+            problem = f"{written[0]} is no option of sbatch"
+            if written[0].startswith("--"):
+                problem += ". One that a cluster adds belongs in its site's slurm.options"
+            raise ValueError(problem)
         if name in REFUSED and (name, value) != ("input", "/dev/null"):
             raise ValueError(f"--{name}: {REFUSED[name]}")
         opposite = {"requeue": "no-requeue", "no-requeue": "requeue"}.get(name, name)
@@ -126,9 +126,12 @@ def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str,
         ours["priority"] = 2**32 if is_top else _signed(options["priority"], "priority")
     if (mode := options.get("open-mode", "t")[:1].lower()) not in "at":
         raise ValueError(f"--open-mode {options['open-mode']}: write append or truncate")
-    ours |= {"append": True} if mode == "a" else {}
-    ours |= {"rerun": False} if "no-requeue" in options else {}
-    ours |= {"hold": True} if "hold" in options else {}
+    if mode == "a":
+        ours["append"] = True
+    if "no-requeue" in options:
+        ours["rerun"] = False
+    if "hold" in options:
+        ours["hold"] = True
     passed_on = _without(options, options.keys() - PASSED_ON)
     return ours | dict(given) | {"sbatch": as_words(passed_on)}
 
@@ -174,7 +177,7 @@ def _without(options: Options, names: set[str]) -> Options:
 
 
 def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
-    """Returns the options after each flag of `submit` has replaced those that state the same thing."""
+    """Lets each flag of `submit` replace the options that state the same thing."""
     flags = {"account": "account", "qos": "qos", "constraint": "constraint", "partition": "queue"}
     names = {option: given[flag] for option, flag in flags.items() if flag in given}
     options = _without(options, set(names)) | {

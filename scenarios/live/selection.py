@@ -70,7 +70,8 @@ class JobFilter:
         Every site must answer, or its jobs would seem to have ended.
         """
         answers, problems = replace(self, states=OPEN)._ask(sites, (), *request)
-        for site in problems.keys() & sites.config.present:
+        if missing := problems.keys() & sites.config.present:
+            site = min(missing)
             raise RunError(f"{sites.names[site]}: {problems[site]}")
         return answers
 

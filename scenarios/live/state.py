@@ -77,7 +77,8 @@ class GridConfig(_Versioned):
 
 
 def is_state(folder: Path) -> bool:
-    return os.path.isfile(folder / GRID_FILE)  # noqa: PTH113  (Path raises without permission)
+    # Path.is_file would raise an error in a folder that we may not enter.
+    return os.path.isfile(folder / GRID_FILE)  # noqa: PTH113
 
 
 class StateFolder:

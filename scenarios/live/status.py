@@ -166,9 +166,9 @@ def job_status(sites: Connection, stored: StoredJob, progress: Progress | None =
         for s in dict.fromkeys([job.home, stored.site])
         if s is not None and s in sites.silent
     ]
-    stale = [f"as last saved: no answer from {' or '.join(silent)}"] * bool(
-        silent and not stored.state
-    )
+    stale = []
+    if silent and not stored.state:
+        stale.append(f"as last saved: no answer from {' or '.join(silent)}")
     remarks = [*_from_clusters(sites, stored, state), *(exit_status.remarks if exit_status else ())]
     return {
         "id": job_name(sites.names, job.id),

@@ -135,10 +135,8 @@ def prepare(
     tasks = _tasks(options.array)
     options.env = {**exports.named, **_of_an_array(tasks or []), **options.env}
     job, invocation = _job(options), _invocation(words, options)
-    invocation.is_script, invocation.wants_login = (
-        bool(script or given.get("sbatch")),
-        exports.wants_login,
-    )
+    invocation.is_script = bool(script or given.get("sbatch"))
+    invocation.wants_login = exports.wants_login
     if exports.inherited is not None:
         invocation.inherited = variables_as_bytes(exports.inherited)
     if copied:
@@ -258,7 +256,10 @@ def _job(options: SubmitOptions) -> Job:
         raise InputError(f"{odd[0]!r}: use visible characters")
     user, requires = getpass.getuser(), tuple(sorted(options.requires.items()))
     terms = Terms(
-        *(user, options.queue, options.priority, options.rerun),
+        user,
+        options.queue,
+        options.priority,
+        options.rerun,
         account=options.vo,
         max_replans=None if options.rerun else 0,
         overrun=grace,

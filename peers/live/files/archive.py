@@ -93,12 +93,13 @@ def encoded(member: Member, complain: Callable[[str], None] | None = None) -> It
     """Yields a member's bytes in tar format. A file that has shrunk is padded with zeros."""
     header, content = member
     yield header.tobuf(tarfile.GNU_FORMAT)
-    for offset in range(0, header.size if content else 0, PIECE_BYTES):
-        assert content
-        chunk = content.read(wanted := min(PIECE_BYTES, header.size - offset))
-        if complain and len(chunk) < wanted:
-            complain("it shrank while it was read")
-        yield chunk.ljust(wanted, b"\0")
+    if content:
+        for offset in range(0, header.size, PIECE_BYTES):
+            wanted = min(PIECE_BYTES, header.size - offset)
+            chunk = content.read(wanted)
+            if complain and len(chunk) < wanted:
+                complain("it shrank while it was read")
+            yield chunk.ljust(wanted, b"\0")
     yield bytes(-header.size % BLOCKSIZE)
 
 
@@ -110,15 +111,21 @@ def members_of(archives: Sequence[Blob], read: Read) -> Iterator[Member]:
     """
     uses, folders = Counter[str](), set[str]()
     if len({archive.job for archive in archives} - {""}) > 1:
-        for archive in (archive for archive in archives if archive.job):
+        for archive in archives:
+            if not archive.job:
+                continue
             for header, _ in _members(archive, read):
-                folders.update(map(str, Path(header.name).parents), [header.name] * header.isdir())
-                uses[header.name] += not header.isdir()
+                folders.update(map(str, Path(header.name).parents))
+                if header.isdir():
+                    folders.add(header.name)
+                else:
+                    uses[header.name] += 1
     for archive in archives:
         for header, content in _members(archive, read):
             if archive.job and not header.isdir():
-                clashes = uses[header.name] + (header.name in folders) > 1
-                header.name = f"{archive.job}/{header.name}" if clashes else header.name
+                is_also_a_folder = header.name in folders and uses[header.name] > 0
+                if uses[header.name] > 1 or is_also_a_folder:
+                    header.name = f"{archive.job}/{header.name}"
             yield header, content
 
 
@@ -130,7 +137,8 @@ def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
         with tarfile.open(fileobj=stream, mode="r:") as archive:
             while (header := archive.next()) and header.offset_data + header.size <= end:
                 yield header, archive.extractfile(header) if header.isreg() else None
-                archive.members.clear()  # type: ignore[attr-defined]  # there may be millions
+                # tarfile remembers every member, and there may be millions.
+                archive.members.clear()  # type: ignore[attr-defined]
                 if archive.offset >= end:
                     return
     except tarfile.TarError as error:
@@ -138,16 +146,16 @@ def members_in(stream: IO[bytes], end: int) -> Iterator[Member]:
 
 
 def extract(members: Iterable[Member], folder: Path) -> list[Path]:
-    """Writes the members in a folder, and returns their names. A later file replaces an earlier
-    one.
+    """Writes the members in a folder, and returns their names.
 
-    Nothing is written outside the folder or through a link. Each folder stays writable by its
-    owner, since more files may have to go in it.
+    A later file replaces an earlier one. Nothing is written outside the folder or through a link.
+    Each folder stays writable by its owner, since more files may have to go in it.
     """
     made, links = dict[Path, None](), set[Path]()
     for header, content in members:
-        path = folder / (name := Path(header.name))
-        ways_in = [*name.parents, *[name] * header.isdir()]
+        name = Path(header.name)
+        path = folder / name
+        ways_in = [*name.parents, name] if header.isdir() else list(name.parents)
         if name.is_absolute() or ".." in name.parts or not links.isdisjoint(ways_in):
             raise NotADirectoryError(errno.ENOTDIR, "it leads out of its folder", str(path))
         (path if header.isdir() else path.parent).mkdir(parents=True, exist_ok=True)

@@ -51,7 +51,8 @@ class AttemptFolders:
         return self._folder / attempt_name(key)
 
     def make(self, key: AttemptKey) -> Path:
-        (folder := self.of(key)).mkdir(parents=True, exist_ok=True)
+        folder = self.of(key)
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / WORK).mkdir(exist_ok=True)
         return folder
 
@@ -91,7 +92,8 @@ class AttemptFolders:
         """
         folder = f"{self._folder}/{attempt_name(key)}"
         try:
-            names = os.listdir(folder)  # noqa: PTH208  (a Path for each would cost as much again)
+            # Making a Path for each name would double the cost of this check.
+            names = os.listdir(folder)  # noqa: PTH208
             return {*names} <= {WORK, besides} and not os.listdir(f"{folder}/{WORK}")  # noqa: PTH208
         except OSError:
             return False
@@ -123,7 +125,8 @@ class AttemptFolders:
         for name in map(os.fsdecode, invocation.outputs):
             found = _matching(work, escape(name)) or _matching(work, name)
             named |= dict.fromkeys(found)
-            missing += [] if found else [name]
+            if not found:
+                missing.append(name)
         # With its own directory, a job leaves its outputs where they belong.
         if not invocation.directory and work.exists():
             tops = (path for path in named if named.keys().isdisjoint(path.parents))
@@ -161,9 +164,11 @@ class AttemptFolders:
         If they do not all fit, the attempt fails, the smallest go home, and the folder is kept for
         its owner.
         """
-        room, fitting, names = max(HEAD_BYTES, room_in(work, True)), [], set[str]()
+        room = max(HEAD_BYTES, room_in(work, is_for_result=True))
+        fitting, names = list[Entry](), set[str]()
         for entry in sorted(entries, key=lambda entry: entry.size):
-            if (room := room - entry.size) >= 0:
+            room -= entry.size
+            if room >= 0:
                 fitting.append(entry)
 
         def write(name: str, offset: int, piece: bytes) -> None:

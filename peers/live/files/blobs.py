@@ -112,7 +112,8 @@ class Blobs:
         if (size := path.stat().st_size) <= HEAD_BYTES:
             return whole(path.read_bytes())
         self.folder.mkdir(exist_ok=True)
-        part = self._part(name := secrets.token_hex(12))
+        name = secrets.token_hex(12)
+        part = self._part(name)
         try:
             part.hardlink_to(path)
         except OSError:  # Some file systems have no hard links.
@@ -164,4 +165,5 @@ def whole(content: bytes) -> Blob:
 def room_in(folder: Path, is_for_result: bool = False) -> int:
     """Returns how many bytes may still be written there. A result may use half of the reserve."""
     disk = shutil.disk_usage(folder)
-    return disk.free - int(min(RESERVE_BYTES, RESERVE_SHARE * disk.total)) // (1 + is_for_result)
+    reserve = int(min(RESERVE_BYTES, RESERVE_SHARE * disk.total))
+    return disk.free - (reserve // 2 if is_for_result else reserve)

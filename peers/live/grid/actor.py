@@ -107,7 +107,8 @@ class LiveActor:
 
     async def upload(self, name: str, offset: int, piece: bytes) -> None:
         """Takes a piece of a submission's input, which may not use the disk's reserve."""
-        blobs = (peer := self._process.ready()).store.payloads.blobs
+        peer = self._process.ready()
+        blobs = peer.store.payloads.blobs
         try:
             submission.check_room(peer, self._process.folder, len(piece))
             await asyncio.to_thread(blobs.write, name, offset, piece)
@@ -149,12 +150,14 @@ class LiveActor:
 
     async def write(self, name: str, offset: int, piece: bytes, left: int) -> None:
         """Takes a piece of a result. `left` is how many of its bytes have yet to be written."""
-        (blobs := self._process.ready().store.payloads.blobs).check_room(left)
+        blobs = self._process.ready().store.payloads.blobs
+        blobs.check_room(left)
         await asyncio.to_thread(blobs.write, name, offset, piece)
 
     async def keep(self, job: int, attempt: int, output: Output, status: ExitStatus) -> None:
         """Saves a result that a runner has sent, if its job is still open."""
-        store = (peer := self._process.ready()).store
+        peer = self._process.ready()
+        store = peer.store
         if peer.site and job in peer.site.state.owned:
             store.change(store.payloads.adding(job, attempt, output, status))
             store.confirm()

@@ -106,7 +106,8 @@ class Gateway:
 def start(address: Address, with_sites: bool) -> None:
     """Starts the gateways of this node and of Ray's head, in this driver's own namespace."""
     ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
-    ray.get((head := _start_on(address, head_among(living_nodes()))).ready.remote())
+    head = _start_on(address, head_among(living_nodes()))
+    ray.get(head.ready.remote())
     if with_sites:
         ray.get(head.supervise.remote("restore"))
 

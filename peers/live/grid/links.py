@@ -130,12 +130,15 @@ class RayLinks:
         if not (result := self._peer.store.payloads.result(done.job, done.attempt)):
             return
         (output, status), blobs = result, self._peer.store.payloads.blobs
-        for blob in (blob for blob in output.blobs if blob.name):
+        for blob in output.blobs:
+            if not blob.name:
+                continue
             offset, size, name = 0, blob.size - len(blob.head), _with_flat_name(blob).name
             while True:
                 piece = await asyncio.to_thread(blobs.read, blob.name, offset)
                 await self._call(home, "write", name, offset, piece, size - offset)
-                if not piece or (offset := offset + len(piece)) >= size:
+                offset += len(piece)
+                if not piece or offset >= size:
                     break
         output.outputs = list(map(_with_flat_name, output.outputs))
         await self._call(home, "keep", done.job, done.attempt, output, status)

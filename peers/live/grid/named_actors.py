@@ -42,7 +42,8 @@ class NamedActors:
             )
             if time.monotonic() + AGAIN_SECONDS > give_up:
                 break
-            time.sleep(AGAIN_SECONDS * (_GONE in answers.values()))
+            if _GONE in answers.values():
+                time.sleep(AGAIN_SECONDS)
         return [answers[name] for name in names]
 
     def end(self, names: Collection[str]) -> None:

@@ -119,7 +119,8 @@ class Run:
     def make_folder(self) -> None:
         """Makes the run's temporary folder on this node, and checks that it is private."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        if (status := self.folder.lstat()).st_uid != os.geteuid() or status.st_mode & 0o077:
+        status = self.folder.lstat()
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
             raise PermissionError(errno.EACCES, "it is open to another user", self.address.home)
 
     def announce(self, name: str, pid: int | None = None) -> Path:
@@ -141,7 +142,8 @@ class Run:
             for path in self.folder.glob(f"{names}.pid"):
                 with suppress(OSError, DecodeError, psutil.Error):
                     pid, created = json.decode(path.read_bytes())
-                    if (process := psutil.Process(pid)).create_time() == created:
+                    process = psutil.Process(pid)
+                    if process.create_time() == created:
                         found.append(process)
         return [one for one in found if one.pid != os.getpid() and process_tags.is_alive(one)]
 

@@ -26,8 +26,9 @@ def main() -> None:
             for name, pid in zip(RAY_PROCESSES, start_lasting(run.folder), strict=True):
                 run.announce(name, pid)
             # Ray's agents hide their tag under a title, and outlive a raylet that is killed.
-            for child in (child for raylet in run.living("raylet") for child in raylet.children()):
-                run.announce(f"ray-{child.pid}", child.pid)
+            for raylet in run.living("raylet"):
+                for child in raylet.children():
+                    run.announce(f"ray-{child.pid}", child.pid)
         from . import gateway  # This loads Ray, which the launcher must do first.
 
         gateway.start(address, is_restart)

@@ -33,8 +33,8 @@ from peergrid.peers.live.requests import (
     UnsoundJournal,
 )
 from peergrid.peers.outcome import EngineError
-from peergrid.peers.ray import keepers as keeper
 from peergrid.peers.ray.head_store import HeadStore
+from peergrid.peers.ray.keepers import keeper_name, start_keeper
 from peergrid.peers.ray.placement import LASTING, Nodes, fitting, living_nodes, on_node
 from .actor import LiveActor
 from .named_actors import END_SECONDS, NamedActors
@@ -152,11 +152,13 @@ class Supervisor:
         answers = self._actors.ask(names, seconds, "adopt", grid_json)
         self._next_try = time.monotonic() + AGAIN_SECONDS
         problems = dict(zip(nodes, answers, strict=True))
-        for node in (node for node in nodes if not problems[node]):
+        for node in nodes:
+            if problems[node]:
+                continue
             self._prepared.add(node)
             if address.cluster or Path(address.state, COPIES).exists():
                 announce = partial(Run(address).announce, f"keeper-{node}")
-                keeper.start_keeper(address.run, node, address.state, True, announce)
+                start_keeper(address.run, node, address.state, True, announce)
         return problems
 
     def _start_missing(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
@@ -176,18 +178,19 @@ class Supervisor:
         for place in missing:
             self._node_of.pop(place, None)
         for place in missing:
-            among, labels = (
-                self._with_journal(layout, places[place]),
-                layout.labels_of(places[place]),
-            )
-            node = first_node(self._usable(), labels, Counter(self._node_of.values()), among)
-            self._start(place, places[place], node, has_moved)
+            peer = places[place]
+            among = self._with_journal(layout, peer)
+            load = Counter(self._node_of.values())
+            node = first_node(self._usable(), layout.labels_of(peer), load, among)
+            self._start(place, peer, node, has_moved)
         return missing
 
     def _balance(self, layout: Layout) -> None:
         """Moves at most one idle site to a better node."""
+        if not layout.can_move:
+            return
         load = Counter(self._node_of.values())
-        for site in (p for p in layout.peers if p < len(layout.grid.sites) and layout.can_move):
+        for site in layout.sites:
             place, labels = layout.place_of(site), layout.labels_of(site)
             node = better_node(self._usable(), labels, load, self._node_of[place])
             if not (node or place in self._moving):
@@ -208,7 +211,7 @@ class Supervisor:
         if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
             return []
         nodes = list(self._usable())
-        keepers = [keeper.keeper_name(self._address.run, node) for node in nodes]
+        keepers = [keeper_name(self._address.run, node) for node in nodes]
         path = f"{layout.place_of(peer)}/{FILE}"
         own = zip(nodes, self._actors.ask(keepers, ASK_SECONDS, "copy_state_at", path), strict=True)
         copies = self._actors.ask(keepers, ASK_SECONDS, "call", peer, "copy_state")
@@ -243,7 +246,7 @@ def nodes_with_a_vote(own: Mapping[str, CopyState], copies: Collection[CopyState
     """Returns those of a site's former nodes whose journal is still one of the voting copies."""
     if not own:
         return []
-    furthest = max([*own.values(), *copies], key=lambda standing: standing.position)
+    furthest = max([*own.values(), *copies], key=lambda copy: copy.position)
     return [node for node in own if any(own[node].name in voters for voters in furthest.voters)]
 
 

@@ -56,7 +56,8 @@ def path_with_srun(variables: Mapping[bytes, bytes], folder: Path) -> bytes:
 
 def write_script(folder: Path, original: bytes, content: bytes) -> bytes:
     """Writes a script under its own name in the attempt's folder, and returns the path."""
-    _write_program(path := folder / "script" / Path(os.fsdecode(original)).name, content)
+    path = folder / "script" / Path(os.fsdecode(original)).name
+    _write_program(path, content)
     return os.fsencode(path)
 
 

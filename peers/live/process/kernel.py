@@ -26,7 +26,9 @@ class KillSwitch:
         self._ends = os.pipe()
 
     def attach(self, group: int) -> None:
-        for end in self._ends if _IS_LINUX else ():
+        if not _IS_LINUX:
+            return
+        for end in self._ends:
             fcntl.fcntl(end, fcntl.F_SETOWN, -group)
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)

@@ -85,7 +85,7 @@ class Processes:
         return self._folders.blobs.problem
 
     def open(self) -> Connection:
-        """Starts the watchdog, and returns a connection that is readable when an attempt has ended."""
+        """Starts the watchdog, and returns a connection that is readable when an attempt ends."""
         # An earlier process may have left jobs, if its watchdog died too.
         process_tags.kill_tagged(self._tag)
         self.watchdog, theirs = Pipe()
@@ -115,7 +115,8 @@ class Processes:
     ) -> None:
         start = structs.replace(start, deadline=changes.get("deadline", start.deadline))
         job, inherited = start.job, environment.inherited(layout)
-        folder = self._folders.of(key := (job.id, start.attempt))
+        key = job.id, start.attempt
+        folder = self._folders.of(key)
         cpus, gpus = self._devices.take(key, job.request, layout, site, inherited.get(VISIBLE))
         directory = invocation.directory or os.fsencode(folder / WORK)
         ours = environment.job_variables(job, layout, site) | {
@@ -172,7 +173,8 @@ class Processes:
             patience = 0
             folder, status = msgpack.decode(self.watchdog.recv_bytes(), type=tuple[str, ExitStatus])
             job, attempt = Path(folder).name.split(".")
-            self._devices.give_back(key := (int(job), int(attempt)))
+            key = int(job), int(attempt)
+            self._devices.give_back(key)
             if not self._files.packs(key, status):
                 yield key, status
         yield from self._files.endings()
@@ -202,7 +204,7 @@ class Processes:
         return str(self._state / site_place(home) / presence.FILE)
 
     def _base(self, invocation: Invocation, inherited: dict[str, str]) -> dict[bytes, bytes]:
-        """Returns the variables that a job starts from: its submitter's, a login's or its site's."""
+        """Returns the variables that a job inherits: its submitter's, a login's or its site's."""
         if invocation.inherited is not None:
             return invocation.inherited
         if invocation.wants_login:
@@ -300,7 +302,8 @@ class FileWork:
         self._folders.clear(key, is_empty=self._packed.pop(key, None) is _NOTHING)
 
     def _begin(self, work: Callable[..., Any], *arguments: object) -> Future[Any]:
-        (future := self._threads.submit(work, *arguments)).add_done_callback(self._wake)
+        future = self._threads.submit(work, *arguments)
+        future.add_done_callback(self._wake)
         return future
 
     def _unpack(self, key: AttemptKey, invocation: Invocation) -> str | None:

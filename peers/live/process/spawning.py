@@ -81,8 +81,9 @@ def spawn(
     if others := {name: value for name, value in environment.items() if name not in plain}:
         words, carriers = env_command(others)
         plain |= carriers
-        # With a = in its name, env would take the program for one more variable.
-        command = [*words, *[b"nice", b"-n0"] * (b"=" in command[0]), *command]
+        if b"=" in command[0]:  # env would take such a program for one more variable.
+            command = [b"nice", b"-n0", *command]
+        command = [*words, *command]
     return JobProcess(
         [*_SHELL, *command],
         bufsize=0,

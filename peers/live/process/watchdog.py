@@ -1,5 +1,4 @@
-"""The process whose children are a site's jobs, so that they stop even if the site cannot stop
-them.
+"""The parent process of a site's jobs, which stops them even if the site cannot.
 
 The site sends `Launch` and `Steer` over a pipe, and gets back each attempt's exit status. The
 watchdog stops a job at its time limit or just before the end of its grant, and stops all jobs when
@@ -196,10 +195,9 @@ class Attempt:
             while self._kill_at < NEVER and self._signal(0):
                 logs.copy(0.02)
             with self._lock:
-                ending, code = (
-                    Ending.ERRED if code else Ending.COMPLETED,
-                    code if code >= 0 else 128 - code,
-                )
+                ending = Ending.ERRED if code else Ending.COMPLETED
+                if code < 0:  # A shell reports death by a signal in this way.
+                    code = 128 - code
                 self._status = self._status or ExitStatus(ending, self._started, 0, code)
                 self._kill()
                 self._process = None
@@ -233,7 +231,8 @@ class Attempt:
         with suppress(psutil.Error):
             if not (process := self._process):
                 return
-            family = [first := psutil.Process(process.pid), *first.children(recursive=True)]
+            first = psutil.Process(process.pid)
+            family = [first, *first.children(recursive=True)]
             if sum(one.memory_info().rss for one in family) <= self._launch.memory:
                 return
             sizes = (one.memory_full_info() for one in family)
@@ -257,8 +256,10 @@ def _start_failure(launch: Launch, error: OSError) -> str:
     if error.filename == launch.directory:
         return f"cannot enter {directory} on {machine}: {error.strerror}. Do the sites share it?"
     is_relative = "/" in program and program[0] != "/" and directory.startswith(launch.folder)
-    hint = ". It runs in a new folder, unless you give --chdir"
-    return f"cannot run {program}: {error.strerror}{hint * (is_relative and error.errno == ENOENT)}"
+    reason = f"cannot run {program}: {error.strerror}"
+    if is_relative and error.errno == ENOENT:
+        reason += ". It runs in a new folder, unless you give --chdir"
+    return reason
 
 
 class LogCopy:

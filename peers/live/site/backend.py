@@ -87,7 +87,8 @@ class LiveBackend:
         result, and the rest are lost.
         """
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
-        self.open = open_runs(rows := store.read().rows)
+        rows = store.read().rows
+        self.open = open_runs(rows)
         # These attempts could not start. Each has the time at which to tell the peer.
         self._unstarted: dict[AttemptKey, int] = {}
         # These are kept because packing the outputs needs them.

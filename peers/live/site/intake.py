@@ -70,8 +70,7 @@ class Intake:
         self._may_have_parked = bool(self._to_park)
 
     def events(self, now: int, is_ready: Callable[[Job], bool]) -> list[Submitted | Revised]:
-        """Returns events that give the peer the jobs that it has room for, and ask it to park
-        others.
+        """Returns events that give the peer more jobs, and ask it to park others.
 
         All of the peer's records must have been saved, so that the job table is up to date.
         """
@@ -116,8 +115,9 @@ class Intake:
     ) -> list[int]:
         """Changes jobs in the backlog. Returns the others, which change once they are parked."""
         groups = self._table.open_groups(ids)
-        for job, _ in groups if change.time else ():
-            check(change.applied_to(job))
+        if change.time:
+            for job, _ in groups:
+                check(change.applied_to(job))
         for id_ in self._to_park.keys() & ids:
             self._to_park[id_] = JobChange(), 0
         groups = [(job, alike) for job, alike in groups if change.applied_to(job) != job]
@@ -138,8 +138,9 @@ class Intake:
             (change.applied_to(structs.replace(job, submit=now).with_terms(is_held=False)), alike)
             for job, alike in self._table.unsuccessful_groups(ids)
         ]
-        for job, _ in groups if change.time else ():
-            check(job)
+        if change.time:
+            for job, _ in groups:
+                check(job)
         self._store.change_jobs([part for one in groups for part in self._table.reopen(*one)])
         for job, alike in groups:
             self._backlog.add(job, alike)

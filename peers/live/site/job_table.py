@@ -36,7 +36,7 @@ _AMONG = "id IN (SELECT value FROM json_each(?))"
 
 
 class JobTable:
-    """Answers questions about a home's jobs, and builds the changes to them for `Store` to write."""
+    """Answers questions about a home's jobs, and builds changes to them for `Store` to write."""
 
     def __init__(self, journal: JournalFile) -> None:
         self._journal, self._query = journal, journal.database.execute
@@ -208,7 +208,8 @@ class JobTable:
             job, command = self._unpack(packed, packed_command)
             rest[6] = rest[6] and msgpack.decode(rest[6])
             fields: list[object] = [structs.replace(job, id=id_), key, [], *rest]
-            (stored := convert(fields, StoredJob, strict=False)).command = command
+            stored = convert(fields, StoredJob, strict=False)
+            stored.command = command
             stored_jobs.append(stored)
         return stored_jobs
 

@@ -82,7 +82,9 @@ class PayloadTable:
         """
         row = job, attempt, status and msgpack.encode(status), msgpack.encode(payload)
         pieces = []
-        for blob in (blob for blob in payload.blobs if blob.name):
+        for blob in payload.blobs:
+            if not blob.name:
+                continue
             self.blobs.complete(blob)
             copied = blob.copied if room_in(self._folder, True) > 2 * blob.copied else 0
             with (self.blobs.folder / blob.name).open("rb") as file:
@@ -90,8 +92,11 @@ class PayloadTable:
                     (blob.name, start, job, attempt, file.read(min(ROW_BYTES, copied - start)))
                     for start in range(0, max(1, copied), ROW_BYTES)
                 ]
-        creation: Change = [(f"CREATE {thing}", [()]) for thing in _CREATE_PIECES]
-        return insert("parcels", [row]) + [*creation, (_ADD_PIECES, pieces)] * bool(pieces)
+        change = insert("parcels", [row])
+        if pieces:
+            change += [(f"CREATE {thing}", [()]) for thing in _CREATE_PIECES]
+            change.append((_ADD_PIECES, pieces))
+        return change
 
     def add_later(
         self, job: int, attempt: int, payload: Invocation | Output, status: ExitStatus | None = None
@@ -117,7 +122,8 @@ class PayloadTable:
                 is_completed = end.state is r.State.COMPLETED
                 counted = end.attempt if end.runner != r.NOBODY else -1
                 kept.append((end.job, counted, -1 if is_completed else INVOCATION))
-                completed += [(end.job,)] * is_completed
+                if is_completed:
+                    completed.append((end.job,))
         drop_own = "DELETE FROM parcels WHERE job = ? AND attempt NOT IN (?, ?)"
         return [(sql, rows) for sql, rows in ((drop_own, kept), (_DROP_SHARED, completed)) if rows]
 
@@ -164,8 +170,9 @@ class PayloadTable:
                 elif path.name not in unsaved and not self._is_needed(path):
                     _delete(path)
         is_quiet = min(parts.values(), default=0) > QUIET_SECONDS
-        for path in (path for path, idle in parts.items() if is_quiet or idle > ABANDONED_SECONDS):
-            path.unlink(missing_ok=True)
+        for path, idle in parts.items():
+            if is_quiet or idle > ABANDONED_SECONDS:
+                path.unlink(missing_ok=True)
 
     def keep_ballast(self) -> None:
         with suppress(OSError):
@@ -185,7 +192,9 @@ class PayloadTable:
         ended = {job for (job,) in query("SELECT id FROM tickets WHERE ended < ?", (before,))}
         ended.difference_update(needed)
         ended.update(array for (array,) in query(_SPENT_ARRAYS, (before,)))
-        tables = [("pieces", "data")] * has_pieces(self._journal.database) + [("parcels", "body")]
+        tables = [("parcels", "body")]
+        if has_pieces(self._journal.database):
+            tables.insert(0, ("pieces", "data"))
         (self._folder / BALLAST).unlink(missing_ok=True)
         # Otherwise every freed page would be written once more.
         query("PRAGMA secure_delete = FAST")
@@ -263,4 +272,4 @@ def _archives(files: list[dict[str, Any]]) -> list[Blob]:
         else:
             header.type = DIRTYPE if content is None else header.type
             small += encoded((header, BytesIO(content or b"")))
-    return [whole(b"".join(small))] * bool(small) + large
+    return [whole(b"".join(small)), *large] if small else large

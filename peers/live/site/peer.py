@@ -271,6 +271,8 @@ class LivePeer:
 
 @runtime_checkable
 class BatchQueue(Protocol):
+    """What a site's scheduler needs from an executor that runs jobs through a batch system."""
+
     def batch_status(self) -> BatchStatus:
         """Returns the pilots that are ready, and the latest estimates."""
 
@@ -303,7 +305,8 @@ class Delegation:
     def can_bid(self, jobs: Iterable[Job]) -> bool:
         """Asks for these jobs' estimates, and returns whether none is still worth waiting for."""
         needs = filter(self._scheduler.machine.can_run, set(map(need_of, jobs)))
-        return False not in set(map(self._queue.ask, needs))
+        answers = [self._queue.ask(need) for need in needs]  # Every need must be asked for.
+        return all(answers)
 
     def passes(self, incoming: Incoming) -> bool:
         """Whether a message may be handled now. If it needs an estimate, it is kept for later."""

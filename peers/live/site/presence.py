@@ -28,7 +28,7 @@ class Presence:
         self._away_from = -1  # A site that starts has been away until now.
 
     def has_been_away(self) -> bool:
-        """Whether the site was away since the last call. Call it again at the steady time `due`."""
+        """Whether the site was away since the last call. Call it again when that is `due`."""
         if (now := self._steady()) < self.due:
             return False
         away_from = now + self._lease // ABSENCES_PER_LEASE
@@ -46,7 +46,7 @@ class Presence:
 
 
 def no_replacement_before(file: str, now: int) -> int:
-    """Returns the steady time before which the site that keeps this file will replace no attempt."""
+    """Returns the steady time before which this file's site will replace no attempt."""
     try:
         away_from, woke, lease = _PROMISE.unpack(Path(file).read_bytes())
     except (OSError, error):

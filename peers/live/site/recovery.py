@@ -48,7 +48,7 @@ def take_over(
     layout: Layout,
     keepers: Keepers,
     is_first_start: bool = False,
-    holder: Callable[[Path], FileCopyStore] = FileCopyStore,
+    open_copy: Callable[[Path], FileCopyStore] = FileCopyStore,
 ) -> Store:
     """Makes this process the only writer of a site's journal, and returns the open store.
 
@@ -68,9 +68,10 @@ def take_over(
         return writer, own
 
     def begin_alone(term: int) -> None:
-        with closing((store := Store(path, site)).database):
+        store = Store(path, site)
+        with closing(store.database):
             store.sync(always=True)
-        with closing(own := holder(path)):
+        with closing(own := open_copy(path)):
             own.save(sole_copy(name, term), None)
 
     unsound = _unsoundness_of(folder, site, marks, is_first_start)
@@ -83,17 +84,17 @@ def take_over(
         # The journal is new, or was written before journals had copies.
         if not (has_copy or copy_state_in(path)):
             begin_alone(0)
-        writer, own = writer_on(holder(path))
+        writer, own = writer_on(open_copy(path))
     except UnsoundJournal as error:
         if not (is_first_start and site in layout.accepted_losses):
             raise
         if not error.is_only_old:
             set_aside(folder, now)
-        with closing(own := holder(path)):
+        with closing(own := open_copy(path)):
             Writer(name, own, keepers, 0).overrule(now)
         accept_loss(folder, site, marks, now)
         begin_alone(now)
-        writer, own = writer_on(holder(path))
+        writer, own = writer_on(open_copy(path))
     own.share(store := Store(path, site))
     store.writer = writer
     _note_place(store, own)
@@ -130,9 +131,9 @@ def _note_place(store: Store, own: FileCopyStore) -> None:
     If it has moved, its open attempts are noted as unseen, since they can be neither watched nor
     ended from here.
     """
-    state, standing = store.state(), own.copy_state()
-    assert standing
-    state.host, place = gethostname(), f"{gethostname()}/{standing.name}"
+    state, copy = store.state(), own.copy_state()
+    assert copy
+    state.host, place = gethostname(), f"{gethostname()}/{copy.name}"
     if state.place not in (None, place):
         state.unseen = list(open_runs(store.read().rows))
     state.place = place
@@ -193,7 +194,7 @@ def set_aside(folder: Path, now: int) -> None:
 
 
 def accept_loss(folder: Path, site: int, marks: list[Mark], now: int) -> None:
-    """Moves the journal that is there, or a new one, past all its marks, so that it is sound again."""
+    """Makes the journal that is there, or a new one, sound by moving it past its marks."""
     store = Store(folder / FILE, site)
     with closing(store.database):
         state, known = store.state(), [store.mark(), *marks]

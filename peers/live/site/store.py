@@ -205,7 +205,9 @@ def _with_inherited(
     replaces both.
     """
     inherited: list[Blob] = []
-    for parent in (parent for parent in store.stored_jobs(stored.parents) if parent.exit_status):
+    for parent in store.stored_jobs(stored.parents):
+        if not parent.exit_status:
+            continue
         name = job_name(names, parent.job.id)
         output = store.output(parent.job.id, parent.attempt)
         if not output or "outputs" in output.lost:

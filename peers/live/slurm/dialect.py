@@ -88,7 +88,7 @@ class Dialect(Protocol):
         """Returns the command that asks when such a job would start."""
 
     def estimated(self, reply: Reply) -> int | Refusal:
-        """Reads the answer to `estimation`: a start in seconds since 1970, by the cluster's clock."""
+        """Reads the answer to `estimation`, and returns the start as the cluster's Unix time."""
 
     def cancellation(self, ids: Iterable[str]) -> str:
         """Returns the command that cancels these jobs."""

@@ -149,9 +149,8 @@ class BatchAttempt:
             return ExitStatus(Ending.PREEMPTED, now, now, None, ["its batch job was requeued"])
         if not job:
             return ExitStatus(Ending.LOST, now, now, None, ["its batch job is gone"])
-        if (
-            ours := pilot.folder.stop or (self.stop and self.stop[0])
-        ) and job.ending is Ending.CANCELLED:
+        ours = pilot.folder.stop or (self.stop and self.stop[0])
+        if ours and job.ending is Ending.CANCELLED:
             return ExitStatus(ours, now, now)
         return ExitStatus(job.ending or Ending.LOST, now, now, None, [job.reason])
 
@@ -275,7 +274,8 @@ class BatchExecutor:
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
         job, key = start.job, (start.job.id, start.attempt)
-        if not (pilot := self._pilots.take(need := need_of(job))):
+        need = need_of(job)
+        if not (pilot := self._pilots.take(need)):
             raise OSError(EAGAIN, "its pilot has gone")
         invocation = on_a_cluster(invocation, job, layout, site)
         limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
@@ -376,9 +376,7 @@ class BatchExecutor:
             self._tell.send_bytes(b"")
 
     def _find(self, key: AttemptKey, attempt: BatchAttempt) -> None:
-        """Finds the pilot of an adopted attempt by its folder, which works while the controller is
-        down.
-        """
+        """Finds an adopted attempt's pilot by its folder, so the controller need not be up."""
         pilots = self._pilots.all.values()
         if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
             attempt.pilot, pilot.is_taken = pilot, True
@@ -439,8 +437,9 @@ class BatchExecutor:
             for number, (attempt, order) in enumerate(orders):
                 if not replies[str(number)].code:
                     attempt.note_told(order)
-            for reply in (reply for reply in replies.values() if reply.code):
-                raise EngineError(last_line(reply.text))
+            for reply in replies.values():
+                if reply.code:
+                    raise EngineError(last_line(reply.text))
 
         if not orders:
             self._orders.failure = None

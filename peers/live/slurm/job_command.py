@@ -52,7 +52,7 @@ def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[
 
 
 def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) -> Invocation:
-    """Returns the invocation with the variables that may go to the site's cluster, and no others."""
+    """Returns the invocation with only those variables that may go to the site's cluster."""
     system, named = layout.grid.sites[site].batch_system, invocation.environment
     inherited = invocation.inherited
     if invocation.directory and inherited is None and not invocation.wants_login:
@@ -80,7 +80,8 @@ def job_command(invocation: Invocation) -> str:
     """
     lines, words = [], [quoted(word) for word in invocation.command]
     if invocation.script:
-        name = os.path.basename(invocation.command[invocation.script_word])  # noqa: PTH119  (bytes)
+        # The path is bytes, which Path does not take.
+        name = os.path.basename(invocation.command[invocation.script_word])  # noqa: PTH119
         lines += [
             f'mkdir -p script && set -- "$PWD"/script/{quoted(name)} || exit 126',
             f'printf %s {quoted(invocation.script)} >"$1" && chmod 700 "$1" || exit 126',
@@ -89,7 +90,8 @@ def job_command(invocation: Invocation) -> str:
     has_its_own = invocation.wants_login or invocation.inherited is not None
     lines.append(FORGET_OURS if has_its_own else f"unset {_OURS}")
     lines.append("unset SLURM_TIME_FORMAT")  # The site set this for its own calls.
-    lines += [_LOG_IN] * invocation.wants_login
+    if invocation.wants_login:
+        lines.append(_LOG_IN)
     folder = directory_of(invocation)
     why = f"it cannot enter {shown(os.fsdecode(folder))} on the cluster. {_ADVICE}"
     lines.append(

@@ -65,7 +65,7 @@ class Pilot:
     beat_seen: int = -NEVER  # This is when its folder last showed a new heartbeat.
 
     def clock_at(self, time: int) -> int:
-        """Returns the least that its node's clock shows at our `time`, even if that clock is slow."""
+        """Returns the least that its node's clock shows at our `time`, even if it runs slow."""
         assert self.reading
         since = time - self.reading[1]
         return self.reading[0] + since - since // MARGIN
@@ -229,12 +229,18 @@ class Pilots:
         to_end = [*unwanted, *(pilot for pilot in self.all.values() if pilot.ignores_stop)]
         living = {pilot.job.id for pilot in to_end if pilot.job and not pilot.job.is_over}
         gone = [p.name for p in unwanted if p.is_over and not p.is_requeued]
-        lines = [workdir.enter, *[f"remove {quoted(*gone)}"] * bool(gone)]
+        lines = [workdir.enter]
+        if gone:
+            lines.append(f"remove {quoted(*gone)}")
         if new:
             lines.append(f"printf %s {quoted(PILOT)} >pilot.sh && mkdir {quoted(*new)} || exit")
-        lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"] * lists
-        lines += ["step folders list_folders", *["((answer)) && exit"] * lists]
-        lines += [f"step cancel {dialect.cancellation(living)}"] * bool(living and lists)
+        if lists:
+            lines += [f"step queue {dialect.listing(workdir.label)}", "answer=$?"]
+        lines.append("step folders list_folders")
+        if lists:
+            lines.append("((answer)) && exit")  # Nothing more is done if the listing failed.
+            if living:
+                lines.append(f"step cancel {dialect.cancellation(living)}")
         for name, booking in bookings.items():
             command = dialect.submission(booking, workdir.label, name)
             lines.append(f": >{name}/sent && step {name} {command} {self._script} || exit")
@@ -247,14 +253,16 @@ class Pilots:
     def _balance(self, may_cancel: bool) -> dict[str, Need]:
         """Marks surplus pilots as spent, and returns the new ones to submit."""
         free: dict[str, list[Pilot]] = {}
-        for pilot in (pilot for pilot in self.all.values() if pilot.is_free):
-            free.setdefault(pilot.need, []).append(pilot)
+        for pilot in self.all.values():
+            if pilot.is_free:
+                free.setdefault(pilot.need, []).append(pilot)
         wanted = {need.name: count for need, count in self._demand.items()}
         kept = self._found if steady_time() < self._keep_found_until else ()
-        for name, pilots in free.items() if may_cancel else ():
-            pilots.sort(key=lambda pilot: not pilot.is_ready)
-            for pilot in pilots[wanted.get(name, 0) :]:
-                pilot.is_spent = bool(pilot.job) and pilot.name not in kept
+        if may_cancel:
+            for name, pilots in free.items():
+                pilots.sort(key=lambda pilot: not pilot.is_ready)
+                for pilot in pilots[wanted.get(name, 0) :]:
+                    pilot.is_spent = bool(pilot.job) and pilot.name not in kept
         if self.stopped_for or steady_time() < self._submit_from or not self._submissions.room:
             return {}
         return self._to_submit(free, may_cancel)
@@ -266,10 +274,11 @@ class Pilots:
         room = most - sum(map(len, waiting))
         if not may_cancel:
             room -= sum(pilot.is_spent and pilot.is_pending for pilot in self.all.values())
-        unserved = sum(need.name not in free for need in self._demand) * may_cancel
+        unserved = sum(need.name not in free for need in self._demand) if may_cancel else 0
         # Each need gets one if it can, or wide jobs could shut out those that would start at once.
         while room < unserved and len(deepest := max(waiting, key=len, default=[])) > 1:
-            deepest.pop().is_spent, room = True, room + 1
+            deepest.pop().is_spent = True
+            room += 1
         lacking = [
             [need] * min(most, count - len(free.get(need.name, ())))
             for need, count in sorted(self._demand.items(), key=lambda d: d[0].name in free)
@@ -369,10 +378,7 @@ class Pilots:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
 
     def _is_hopeless(self, job: BatchJob) -> bool:
-        """Whether a job can never start.
-
-        A running pilot may yet give some of the allocation back.
-        """
+        """Whether a job can never start. A running pilot may yet give some allocation back."""
         if job.obstacle is Obstacle.ALLOCATION:
             return not any(p.folder.has_begun and not p.is_over for p in self.all.values())
         return job.obstacle is Obstacle.LIMIT
@@ -423,9 +429,6 @@ class Pilots:
             )
 
     def _summary(self) -> list[tuple[str, bool, bool, bool]]:
-        """Returns the pilots' states.
-
-        While these change, more is likely to, so surveys come sooner.
-        """
+        """Returns the pilots' states. While these keep changing, surveys come sooner."""
         pilots = self.all.values()
         return [(p.name, p.is_ready, p.is_over, bool(p.folder.exit_report)) for p in pilots]

@@ -155,7 +155,7 @@ class Shell:
             self._command.insert(1, "-oNumberOfPasswordPrompts=1")
 
     def steps(self, script: str, send: Callable[[IO[bytes]], None] | None = None) -> Replies:
-        """Runs a script, and returns the reply of each line `step NAME COMMAND...` that it reached."""
+        """Runs a script, and returns the reply to each `step NAME COMMAND...` that it reached."""
         with self.run(script, send) as (output, size, errors):
             text = output.read(size).decode(errors="replace")
         found = re.findall(r"(?ms)^@@ (\S+)\n(.*?)\n@@ (\d+)$", text)
@@ -225,10 +225,12 @@ class Shell:
 
     def _wait(self, process: subprocess.Popen[bytes], given: IO[bytes], output: IO[bytes]) -> int:
         """Returns the exit code. Kills the process if it stops both reading and writing."""
-        moved = None
-        while moved != (
-            moved := sum(os.lseek(f.fileno(), 0, os.SEEK_CUR) for f in (given, output))
-        ):
+        before = None
+        while True:
+            moved = sum(os.lseek(file.fileno(), 0, os.SEEK_CUR) for file in (given, output))
+            if moved == before:
+                break
+            before = moved
             with suppress(subprocess.TimeoutExpired):
                 return process.wait(STALL_SECONDS)
         _kill(process)

@@ -101,7 +101,12 @@ class Slurm:
         for id_, state, partitions, reason, folder in _LISTED.findall(text):
             ending, how = _ENDS.get(state, (None, reason))
             yield BatchJob(
-                *(id_, folder, state in _PENDING, state in _ENDS, how, ending),
+                id_,
+                folder,
+                is_pending=state in _PENDING,
+                is_over=state in _ENDS,
+                reason=how,
+                ending=ending,
                 may_run_on=state == "NODE_FAIL",
                 has_failed=state == "FAILED",
                 obstacle=_obstacle(reason, partitions) if state in _PENDING else None,
@@ -169,9 +174,11 @@ def sbatch_arguments(booking: BatchBooking, site_options: Sequence[str]) -> list
     elif booking.request.nodes > 1 and "nodes" not in own:
         words.append(f"--nodes={booking.request.nodes}")
     amounts = _amounts(booking.request, own)
-    own |= {"gres": _joined(own["gres"], amounts.pop("gres", ""))} if "gres" in own else {}
+    if "gres" in own:
+        own["gres"] = _joined(own["gres"], amounts.pop("gres", ""))
     own = amounts | own
-    words += [f"--partition={','.join(booking.partitions)}"] * bool(booking.partitions)
+    if booking.partitions:
+        words.append(f"--partition={','.join(booking.partitions)}")
     for name, value, written in read_options(site_options):
         if name in ("gres", "exclude", "licenses") and name in own:
             own[name] = _joined(own[name], value)
@@ -184,7 +191,9 @@ def _shape(request: Request) -> list[str]:
     """Returns the options for a request's tasks, CPUs and nodes."""
     tasks = request.tasks or request.nodes
     words = [f"--ntasks={tasks}", f"--cpus-per-task={-(-request.cpus // tasks)}"]
-    return words + [f"--nodes={request.nodes}"] * bool(request.nodes)
+    if request.nodes:
+        words.append(f"--nodes={request.nodes}")
+    return words
 
 
 def _amounts(request: Request, own: Options) -> Options:

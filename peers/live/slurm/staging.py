@@ -69,26 +69,31 @@ def stage_in(
 ) -> StagingFailure | None:
     """Sends an attempt's command and inputs to its pilot. It is safe to call this again."""
     invocation, limit, grace, spare = assignment
-    merges = bool(invocation.log_files and invocation.log_files.is_one_stream)
+    preamble = f'echo "$HOSTNAME" >{NODE}\n'
+    if invocation.log_files and invocation.log_files.is_one_stream:
+        preamble += "exec 2>&1\n"
     texts = {
-        "command": f'echo "$HOSTNAME" >{NODE}\n' + "exec 2>&1\n" * merges + job_command(invocation),
+        "command": preamble + job_command(invocation),
         "outputs": f"send_result {quoted(directory_of(invocation), *invocation.outputs)}",
     }
 
     def send(file: IO[bytes]) -> None:
         for header, content in members_of(invocation.inputs, folders.blobs.read):
             header.name = f"{WORK}/{header.name}"
-            header.mode |= 0o700 * header.isdir()
+            if header.isdir():
+                header.mode |= 0o700
             file.writelines(encoded((header, content)))
         for name, text in texts.items():
-            (header := tarfile.TarInfo(name)).size = len(packed := os.fsencode(text))
+            header, packed = tarfile.TarInfo(name), os.fsencode(text)
+            header.size = len(packed)
             file.writelines(encoded((header, BytesIO(packed))))
         file.write(bytes(tarfile.RECORDSIZE))
 
     limits = quoted(f"limit={max(1, limit // HUNDREDTH)} grace={grace // HUNDREDTH}")
     take = f"take {pilot} {attempt_name(key)} spare={spare // HUNDREDTH}"
     script = f"{workdir.enter}exec 5<&0; step take {take} && step unpack unpack {limits}"
-    if (replies := workdir.shell.steps(script, send))["take"].code:
+    replies = workdir.shell.steps(script, send)
+    if replies["take"].code:
         return StagingFailure(
             Ending.RETURNED, f"it lost its pilot: {last_line(replies['take'].text)}"
         )
@@ -120,8 +125,11 @@ def stage_out(
         if not re.search(r"(?m)^@@ (sent|gone)$", errors):
             raise NoReply(last_line(errors) or "its outputs did not arrive")
         extract(members_in(answer, answer.tell() + size), folder)
-    status.remarks += ["its logs and outputs were gone from the cluster"] * (not size)
-    for name in (name for name in STREAMS if (folder / f"{name}.cut").exists()):
+    if not size:
+        status.remarks.append("its logs and outputs were gone from the cluster")
+    for name in STREAMS:
+        if not (folder / f"{name}.cut").exists():
+            continue
         kept = (folder / name).stat().st_size
         status.remarks.append(f"its {name} was cut after {kept:,} bytes: the disk is nearly full")
     for name, why in _SKIPPED.findall(errors):

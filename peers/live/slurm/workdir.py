@@ -57,16 +57,18 @@ class PilotFolder(NamedTuple):
 
 
 class Workdir:
-    """A site's folder on its cluster, with the shell and the dialect through which it is reached."""
+    """A site's folder on its cluster, with the shell and the dialect that reach it."""
 
     def __init__(self, system: BatchSystem, label: str, shell: Shell, login: Login) -> None:
         self.system, self.label, self.shell, self.login = system, label, shell, login
         self.dialect: Dialect = DIALECTS[system.kind](system.options)
         path = quoted(f"{system.workdir.removeprefix('~/')}/{label}")
         # Each script begins with this. A relative path is below the login's home.
-        self.enter = FORGET_OURS * bool(system.prefix) + (
+        self.enter = (
             f"{self.dialect.preamble}cd; mkdir -p -m 700 -- {path} && cd -- {path} || exit\n"
         )
+        if system.prefix:
+            self.enter = FORGET_OURS + self.enter
 
     @classmethod
     def of(cls, layout: Layout, site: int, state: str, scratch: Path | None = None) -> "Workdir":

@@ -21,11 +21,11 @@ LOOK_EVERY_SECONDS = 1
 LINES_SHOWN = 20  # This many lines of a failed job's standard error are shown.
 # Each of these resources is passed on unchanged, as the option of sbatch beside it.
 AS_WRITTEN = {
-    **{"queue": "partition", "slurm_partition": "partition", "slurm_account": "account"},
-    **{"qos": "qos", "slurm_qos": "qos", "constraint": "constraint", "reservation": "reservation"},
-    **{"gres": "gres", "nodes": "nodes", "tasks": "ntasks", "tasks_per_node": "ntasks-per-node"},
-    **{"tasks_per_gpu": "ntasks-per-gpu", "clusters": "clusters", "slurm_cluster": "clusters"},
-}
+    "queue": "partition", "slurm_partition": "partition", "slurm_account": "account",
+    "qos": "qos", "slurm_qos": "qos", "constraint": "constraint", "reservation": "reservation",
+    "gres": "gres", "nodes": "nodes", "tasks": "ntasks", "tasks_per_node": "ntasks-per-node",
+    "tasks_per_gpu": "ntasks-per-gpu", "clusters": "clusters", "slurm_cluster": "clusters",
+}  # fmt: skip
 
 common_settings = CommonSettings(
     non_local_exec=True,
@@ -90,7 +90,9 @@ class Executor(RemoteExecutor):
         except peergrid.RunError as error:
             self.logger.info(f"peergrid: {error}")
             jobs = []
-        for job in (job for job in jobs if job["state"] not in ("queued", "running")):
+        for job in jobs:
+            if job["state"] in ("queued", "running"):
+                continue
             info = by_id.pop(job["id"])
             del self._open[job["id"]]
             if job["state"] == "completed":

@@ -128,7 +128,7 @@ class Naming(Struct, frozen=True):
         raise NotHere(f"its slurm.map has no {kind} {name}")
 
     def _check_without_slurm(self, job: Job, options: Options) -> None:
-        """Raises NotHere unless this site, which has no Slurm, can give all that the job asks for."""
+        """Raises NotHere unless this site, which has no Slurm, can give all that a job asks."""
         if reason := (job.terms or PLAIN).needs_slurm:
             raise NotHere(reason)
         for option, value in options.items():
@@ -142,8 +142,9 @@ class Naming(Struct, frozen=True):
             lacking = [name for name in names if name not in self.known]
             is_choice = option == "partition" or ("|" in value and not re.search("[&,]", value))
             if lacking and not (is_choice and len(lacking) < len(names)):
-                kind = {"partition": "queue", "gpu": "GPU of type"}.get(*[lacking[0][0]] * 2)
-                raise NotHere(f"it has no {kind} {lacking[0][1]}")
+                kind, name = lacking[0]
+                kind = {"partition": "queue", "gpu": "GPU of type"}.get(kind, kind)
+                raise NotHere(f"it has no {kind} {name}")
 
 
 def _names_in(option: str, value: str) -> list[tuple[str, str]]:

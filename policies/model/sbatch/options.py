@@ -17,35 +17,35 @@ GPUS = {"gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"}
 _HEEDED = {*TASKS, *CPUS, *MEMORY, *GPUS, "nodes", "gres", "nice", "priority"}
 # The values of these options mean something only on one cluster.
 NAMING = {
-    *("account", "partition", "qos", "constraint", "reservation", "nodelist", "licenses", "wckey"),
-    *("batch", "bb", "container", "container-id", "extra", "mcs-label", "network", "tres-per-task"),
-}
+    "account", "partition", "qos", "constraint", "reservation", "nodelist", "licenses", "wckey",
+    "batch", "bb", "container", "container-id", "extra", "mcs-label", "network", "tres-per-task",
+}  # fmt: skip
 # These name things of one cluster too, but a job loses nothing if another cluster is not told.
 ADVICE_AT_HOME = {"exclude", "prefer"}
 # Only Slurm can give what these ask for.
 NEEDING_SLURM = {
-    *("exclusive", "tmp", "overcommit", "core-spec", "thread-spec", "reboot", "resv-ports"),
-    *("sockets-per-node", "cores-per-socket", "extra-node-info", "gpus-per-socket"),
-}
+    "exclusive", "tmp", "overcommit", "core-spec", "thread-spec", "reboot", "resv-ports",
+    "sockets-per-node", "cores-per-socket", "extra-node-info", "gpus-per-socket",
+}  # fmt: skip
 # These tune or label a job, which can do the same work without them.
 TUNING = {
-    *("hint", "distribution", "mem-bind", "gpu-bind", "tres-bind", "cpu-freq", "gpu-freq", "power"),
-    *("threads-per-core", "ntasks-per-core", "ntasks-per-socket", "gres-flags", "oversubscribe"),
-    *("contiguous", "switches", "spread-job", "use-min-nodes", "wait-all-nodes", "delay-boot"),
-    *("segment", "consolidate-segments", "spread-segments", "stepmgr", "no-kill", "oom-kill-step"),
-    *("acctg-freq", "profile", "propagate", "comment"),
-}
+    "hint", "distribution", "mem-bind", "gpu-bind", "tres-bind", "cpu-freq", "gpu-freq", "power",
+    "threads-per-core", "ntasks-per-core", "ntasks-per-socket", "gres-flags", "oversubscribe",
+    "contiguous", "switches", "spread-job", "use-min-nodes", "wait-all-nodes", "delay-boot",
+    "segment", "consolidate-segments", "spread-segments", "stepmgr", "no-kill", "oom-kill-step",
+    "acctg-freq", "profile", "propagate", "comment",
+}  # fmt: skip
 PASSED_ON = {*_HEEDED, *NAMING, *ADVICE_AT_HOME, *NEEDING_SLURM, *TUNING}
 
 # The grid itself does what these ask for, so Slurm is not told of them.
 OF_THE_GRID = {
-    *("job-name", "time", "array", "chdir", "output", "error", "open-mode", "export", "hold"),
-    *("requeue", "no-requeue", "ignore-pbs", "begin"),
-}
+    "job-name", "time", "array", "chdir", "output", "error", "open-mode", "export", "hold",
+    "requeue", "no-requeue", "ignore-pbs", "begin",
+}  # fmt: skip
 HARMLESS = {
-    *("mail-type", "mail-user", "parsable", "quiet", "verbose", "kill-on-invalid-dep"),
-    *("time-min", "get-user-env"),
-}
+    "mail-type", "mail-user", "parsable", "quiet", "verbose", "kill-on-invalid-dep",
+    "time-min", "get-user-env",
+}  # fmt: skip
 REFUSED = {
     "dependency": "it names Slurm's jobs: remove it, and give submit --after or --after-any",
     "deadline": "the grid has no deadlines: remove it",
@@ -66,40 +66,40 @@ REFUSED = {
 _ALL = {*PASSED_ON, *OF_THE_GRID, *HARMLESS, *REFUSED}
 _OLDER_NAMES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _SHORT = {
-    **{"A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint"},
-    **{"c": "cpus-per-task", "D": "chdir", "d": "dependency", "e": "error", "F": "nodefile"},
-    **{"G": "gpus", "H": "hold", "h": "help", "i": "input", "J": "job-name", "k": "no-kill"},
-    **{"L": "licenses", "M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks"},
-    **{"O": "overcommit", "o": "output", "p": "partition", "Q": "quiet", "q": "qos"},
-    **{"S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose"},
-    **{"W": "wait", "w": "nodelist", "x": "exclude"},
-}
+    "A": "account", "a": "array", "B": "extra-node-info", "b": "begin", "C": "constraint",
+    "c": "cpus-per-task", "D": "chdir", "d": "dependency", "e": "error", "F": "nodefile",
+    "G": "gpus", "H": "hold", "h": "help", "i": "input", "J": "job-name", "k": "no-kill",
+    "L": "licenses", "M": "clusters", "m": "distribution", "N": "nodes", "n": "ntasks",
+    "O": "overcommit", "o": "output", "p": "partition", "Q": "quiet", "q": "qos",
+    "S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose",
+    "W": "wait", "w": "nodelist", "x": "exclude",
+}  # fmt: skip
 _WITH_NO_VALUE = {
-    *("contiguous", "help", "hold", "ignore-pbs", "no-requeue", "overcommit", "oversubscribe"),
-    *("parsable", "quiet", "reboot", "requeue", "spread-job", "stepmgr", "test-only", "usage"),
-    *("use-min-nodes", "verbose", "version", "wait", "consolidate-segments", "spread-segments"),
-}
+    "contiguous", "help", "hold", "ignore-pbs", "no-requeue", "overcommit", "oversubscribe",
+    "parsable", "quiet", "reboot", "requeue", "spread-job", "stepmgr", "test-only", "usage",
+    "use-min-nodes", "verbose", "version", "wait", "consolidate-segments", "spread-segments",
+}  # fmt: skip
 # A value for one of these must be joined to it.
 _WITH_OPTIONAL_VALUE = {
-    *("exclusive", "get-user-env", "nice", "no-kill", "oom-kill-step", "propagate", "resv-ports")
-}
+    "exclusive", "get-user-env", "nice", "no-kill", "oom-kill-step", "propagate", "resv-ports",
+}  # fmt: skip
 # Most variables are named after their options, as SBATCH_MEM_PER_CPU is.
 _WITH_A_VARIABLE = {
-    *("account", "acctg-freq", "batch", "clusters", "constraint", "container", "container-id"),
-    *("core-spec", "cpus-per-gpu", "delay-boot", "distribution", "error", "exclusive", "export"),
-    *("get-user-env", "gpu-bind", "gpu-freq", "gpus", "gpus-per-node", "gpus-per-socket", "qos"),
-    *("gpus-per-task", "gres", "gres-flags", "hint", "ignore-pbs", "input", "job-name", "network"),
-    *("mem-bind", "mem-per-cpu", "mem-per-gpu", "no-kill", "no-requeue", "open-mode", "output"),
-    *("overcommit", "partition", "power", "profile", "requeue", "reservation", "signal", "wait"),
-    *("spread-job", "thread-spec", "threads-per-core", "tres-bind", "tres-per-task", "wckey"),
-    *("use-min-nodes", "wait-all-nodes", "cluster-constraint"),
-}
+    "account", "acctg-freq", "batch", "clusters", "constraint", "container", "container-id",
+    "core-spec", "cpus-per-gpu", "delay-boot", "distribution", "error", "exclusive", "export",
+    "get-user-env", "gpu-bind", "gpu-freq", "gpus", "gpus-per-node", "gpus-per-socket", "qos",
+    "gpus-per-task", "gres", "gres-flags", "hint", "ignore-pbs", "input", "job-name", "network",
+    "mem-bind", "mem-per-cpu", "mem-per-gpu", "no-kill", "no-requeue", "open-mode", "output",
+    "overcommit", "partition", "power", "profile", "requeue", "reservation", "signal", "wait",
+    "spread-job", "thread-spec", "threads-per-core", "tres-bind", "tres-per-task", "wckey",
+    "use-min-nodes", "wait-all-nodes", "cluster-constraint",
+}  # fmt: skip
 VARIABLES = {
     **{f"SBATCH_{name.upper().replace('-', '_')}": name for name in sorted(_WITH_A_VARIABLE)},
-    **{"SBATCH_ARRAY_INX": "array", "SBATCH_TIMELIMIT": "time", "SBATCH_MEM_PER_NODE": "mem"},
-    **{"SBATCH_BURST_BUFFER": "bb", "SBATCH_CPU_FREQ_REQ": "cpu-freq"},
-    **{"SBATCH_REQ_SWITCH": "switches", "SBATCH_SEGMENT_SIZE": "segment"},
-}
+    "SBATCH_ARRAY_INX": "array", "SBATCH_TIMELIMIT": "time", "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_BURST_BUFFER": "bb", "SBATCH_CPU_FREQ_REQ": "cpu-freq",
+    "SBATCH_REQ_SWITCH": "switches", "SBATCH_SEGMENT_SIZE": "segment",
+}  # fmt: skip
 
 Options = dict[str, str]  # The keys are long names. An option with no value has an empty string.
 

@@ -1,4 +1,4 @@
-"""The variables that Slurm gives a job, and those of a submitter that its job should not inherit."""
+"""The variables that Slurm gives a job, and those that a job should not inherit."""
 
 import re
 from collections.abc import Mapping
@@ -25,12 +25,12 @@ FOR_MPIRUN = {"HYDRA_LAUNCHER": "fork", "I_MPI_HYDRA_BOOTSTRAP": "fork"}
 FOR_ONE_TASK = {"OMPI_MCA_ras": "^slurm", "PRTE_MCA_ras": "^slurm"}
 # Slurm sets each of these only if the job has the option.
 _OF_OPTIONS = {
-    **{"account": "SLURM_JOB_ACCOUNT", "qos": "SLURM_JOB_QOS", "gpus": "SLURM_GPUS"},
-    **{"ntasks-per-node": "SLURM_NTASKS_PER_NODE", "ntasks-per-core": "SLURM_NTASKS_PER_CORE"},
-    **{"ntasks-per-gpu": "SLURM_NTASKS_PER_GPU", "cpus-per-gpu": "SLURM_CPUS_PER_GPU"},
-    **{"gpus-per-node": "SLURM_GPUS_PER_NODE", "gpus-per-task": "SLURM_GPUS_PER_TASK"},
-    **{"constraint": "SLURM_JOB_CONSTRAINTS", "threads-per-core": "SLURM_THREADS_PER_CORE"},
-}
+    "account": "SLURM_JOB_ACCOUNT", "qos": "SLURM_JOB_QOS", "gpus": "SLURM_GPUS",
+    "ntasks-per-node": "SLURM_NTASKS_PER_NODE", "ntasks-per-core": "SLURM_NTASKS_PER_CORE",
+    "ntasks-per-gpu": "SLURM_NTASKS_PER_GPU", "cpus-per-gpu": "SLURM_CPUS_PER_GPU",
+    "gpus-per-node": "SLURM_GPUS_PER_NODE", "gpus-per-task": "SLURM_GPUS_PER_TASK",
+    "constraint": "SLURM_JOB_CONSTRAINTS", "threads-per-core": "SLURM_THREADS_PER_CORE",
+}  # fmt: skip
 
 
 def script_variables(
@@ -69,7 +69,9 @@ def script_variables(
     # mpirun takes these variables as a sign of a real Slurm. MPICH and Intel MPI would then start
     # their ranks through srun, and Open MPI would allow only one rank to a script that states no
     # tasks.
-    values |= {**FOR_MPIRUN, **(FOR_ONE_TASK if tasks == 1 else {})}
+    values |= FOR_MPIRUN
+    if tasks == 1:
+        values |= FOR_ONE_TASK
     return {name: str(value) for name, value in values.items()}
 
 
@@ -77,7 +79,10 @@ def script_variables(
 # describes.
 AT_ANY_SITE = {
     *script_variables(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
-    *(*_OF_OPTIONS.values(), "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU", ARRAY_VARIABLE),
+    *_OF_OPTIONS.values(),
+    "SLURM_MEM_PER_CPU",
+    "SLURM_MEM_PER_GPU",
+    ARRAY_VARIABLE,
     *(f"SLURM_ARRAY_TASK_{name}" for name in ("ID", "COUNT", "MIN", "MAX", "STEP")),
 }
 

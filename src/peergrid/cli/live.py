@@ -21,7 +21,7 @@ from .console import clear, notify, say, show_table
 
 if TYPE_CHECKING:
     from peergrid.scenarios.live.grid import LiveGrid
-    from peergrid.scenarios.live.status import GridOverview, JobStatus
+    from peergrid.scenarios.live.status import GridOverview, JobStatus, SiteStatus
 
 StateOption = Annotated[
     str | None,
@@ -342,7 +342,8 @@ def logs(
     grid, problems, last = grid_in(state), [], b"\n"
     for id_ in (jobs := grid.ids(*ids)):
         if jobs[1:]:  # Headings go to standard error, so that a pipe gets only what the jobs wrote.
-            print("\n" * (last != b"\n") + f"==> {id_} <==", file=sys.stderr, flush=True)
+            line_end = "" if last == b"\n" else "\n"
+            print(f"{line_end}==> {id_} <==", file=sys.stderr, flush=True)
             last = b"\n"
         try:
             for contents in grid.follow(id_) if follow else grid.stream(id_):
@@ -352,9 +353,10 @@ def logs(
                     last = content[-1:] or last
         except RunError as error:  # An error such as a purged log must not hide the later logs.
             problems.append(str(error))
+    if len(problems) > 1:
+        raise RunError(f"{problems[0]}\n{len(problems) - 1:,} more could not be shown")
     if problems:
-        more = f"\n{len(problems) - 1:,} more could not be shown" * (len(problems) > 1)
-        raise RunError(problems[0] + more)
+        raise RunError(problems[0])
 
 
 def fetch(
@@ -377,7 +379,7 @@ def purge(
 
 
 def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Sorts the values of `--state`, which in `status` may name job states as well as the folder."""
+    """Sorts the values of `--state`, which here may name job states as well as the folder."""
     from peergrid.scenarios.live.selection import ENDED, OPEN
 
     folders, states = [], []
@@ -398,28 +400,33 @@ def _folder_and_states(values: Sequence[str]) -> tuple[str | None, list[str]]:
 
 def _show(now: "GridOverview") -> None:
     is_spread = any(site["copies"] for site in now["sites"])
-    show_table(
-        ["site", "state", "pid", "CPUs in use", "running", "queued"]
-        + ["host", "copies"] * is_spread,
-        [
-            (
-                *(s["name"], s["state"], _cell(s["pid"]), f"{s['busy_cpus']:,} of {s['cpus']:,}"),
-                *(f"{s['running']:,}", f"{s['queued']:,}"),
-                *[_cell(s["host"]), _cell(s["copies"])] * is_spread,
-            )
-            for s in now["sites"]
-        ],
-        labels=2,
-    )
+    headings = ["site", "state", "pid", "CPUs in use", "running", "queued"]
+    if is_spread:
+        headings += ["host", "copies"]
+    show_table(headings, [_site_row(site, is_spread) for site in now["sites"]], labels=2)
     if jobs := now["jobs"]:
         headings = ["job", "state", "site", "time", "limit", "command", "notes"]
-        show_table(headings, map(_row, jobs), labels=len(headings))
+        show_table(headings, map(_job_row, jobs), labels=len(headings))
     shown = "" if _shows_all(now) else f". {len(jobs)} are shown; --json has all"
     say(_counts(now["counts"]) + shown)
     notify(f"{site['name']}: {site['problem']}" for site in now["sites"] if site["problem"])
 
 
-def _row(job: "JobStatus") -> Sequence[str]:
+def _site_row(site: "SiteStatus", is_spread: bool) -> Sequence[str]:
+    row = [
+        site["name"],
+        site["state"],
+        _cell(site["pid"]),
+        f"{site['busy_cpus']:,} of {site['cpus']:,}",
+        f"{site['running']:,}",
+        f"{site['queued']:,}",
+    ]
+    if is_spread:
+        row += [_cell(site["host"]), _cell(site["copies"])]
+    return row
+
+
+def _job_row(job: "JobStatus") -> Sequence[str]:
     command = job["name"] or " ".join(shlex.join(job["command"]).split())
     command = command if len(command) <= 40 else f"{command[:37]}..."
     notes = [
@@ -430,9 +437,13 @@ def _row(job: "JobStatus") -> Sequence[str]:
         job["peak_memory"] and f"memory {job['peak_memory'] / 2**20:,.0f}M",
     ]
     return [
-        *(job["id"], job["state"], _cell(job["site"])),
-        *(_duration(job["elapsed"]), _duration(job["time_limit"]) or "none"),
-        *(command, "; ".join(str(note) for note in notes if note)),
+        job["id"],
+        job["state"],
+        _cell(job["site"]),
+        _duration(job["elapsed"]),
+        _duration(job["time_limit"]) or "none",
+        command,
+        "; ".join(str(note) for note in notes if note),
     ]
 
 
