@@ -166,6 +166,7 @@ class Connection:
         self.unsound[site] = recovery_advice(self.state, self.config, site, error)
 
     def _read(self, site: int, method: str, *arguments: object) -> Any:
+        """Asks the site if it is up, and falls back on its journal if that is on this machine."""
         journal = Journal(self.state.path, site)
         is_local = journal.is_here
         if self.client and site in self.config.present and not (is_local and site in self.silent):

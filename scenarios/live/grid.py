@@ -130,6 +130,7 @@ class LiveGrid:
         An option that is None comes from a script's `#SBATCH` lines, or has its default. `sbatch`
         gives more options of that kind, as in `["--gres=gpu:a100:1"]`.
         """
+        # This must come first, while the only local variables are the arguments.
         given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
         needed, any_end = (

@@ -64,6 +64,8 @@ class LiveHistory:
         )
         stored_jobs = [stored for stored in stored_jobs if stored.job.submit <= end]
         records = _with_unrecorded_jobs(records, stored_jobs, end)
+        # A site that has lost records, or cannot be read, leaves holes. The jobs that those may
+        # affect are left out, or the audit would find faults that are not there.
         losses = {site: state.loss for site, state in states.items() if state.loss}
         losses |= dict.fromkeys(problems, end)
         self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
@@ -81,6 +83,7 @@ class LiveHistory:
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
         self.notices += _assumed(records, set(states) - set(answering), self._names)
         records = _with_open_ends(records, stored_jobs, last_seen, end)
+        # The rest treats the history as a run of the grid's scenario on these workloads.
         self._logs = self._workloads(stored_jobs, end)
 
         document = dated_document(sites.config)
@@ -106,6 +109,7 @@ class LiveHistory:
             unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
             notices=self.notices,
         )
+        # Only a cluster knows which of its nodes a job had, so those nodes are left out.
         history, clusters = recorder.history(end), sites.config.clusters
         node_types = history.header.node_types
         node_types[:] = [kind for kind in node_types if kind[0] not in clusters]

@@ -141,6 +141,7 @@ def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: l
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
+    # Real peers take time to answer, and one at a cluster may first wait for an estimate.
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
     if clusters := [spec for spec in specs if spec.batch_system]:
         slack += ESTIMATE_PATIENCE + SECOND

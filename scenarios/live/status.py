@@ -123,6 +123,7 @@ def _status(
     problems: dict[int, str],
     stored_jobs: list[StoredJob],
 ) -> GridStatus:
+    """Puts the status together. `problems` says why any sites could not be read."""
     for site in sites.config.marks.keys() - conditions.keys() - problems.keys():
         try:
             sites.read(site, "state")
@@ -154,6 +155,7 @@ def running_only_once(sites: Connection) -> list[str]:
 
 
 def job_status(sites: Connection, stored: StoredJob, progress: Progress | None = None) -> JobStatus:
+    """Returns one job's status. Without `progress`, a job that is running shows as queued."""
     job, exit_status, progress = stored.job, stored.exit_status, progress or Progress()
     has_begun = (job.id, stored.attempt) in progress.begun
     state = stored.state or (State.RUNNING if has_begun else State.QUEUED)
@@ -254,6 +256,7 @@ def _why(stored: StoredJob) -> list[str]:
 def _site(
     sites: Connection, site: int, condition: SiteCondition | None, problem: str | None
 ) -> SiteStatus:
+    """Returns one site's status. It has no `condition` if it did not answer."""
     table, host = sites.config.scenario["site"][site], sites.config.members[site].host
     if condition:
         state = "halted" if condition.is_halted else condition.state.mode

@@ -235,6 +235,7 @@ def _of_an_array(tasks: list[int]) -> dict[str, str]:
 
 
 def _job(options: SubmitOptions) -> Job:
+    """Checks the options, and returns the job that they describe. Its home gives it an id."""
     time = PLANNED_TIME if options.time is None else options.time
     stated = amount("--time", time, units.duration, 10 * YEAR)
     limit = from_seconds(stated or PLANNED_TIME) or 1

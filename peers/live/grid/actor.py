@@ -380,6 +380,7 @@ class PeerProcess:
         return self.peer
 
     def _come_up(self, layout: Layout) -> None:
+        """Locks the peer's folder, opens its journal and its executor, and boots the peer."""
         make_private(self.folder)
         if not (held := self._lock or lock(self.folder / LOCK)):
             raise OSError("another process has it open")

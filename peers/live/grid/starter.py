@@ -16,6 +16,7 @@ from .run import RAY_PROCESSES, Run, command_for
 
 
 def main() -> None:
+    """Starts the run whose `Address` comes on standard input."""
     address = json.decode(request := sys.stdin.buffer.read(), type=Address)
     run = Run(address)
     is_restart = run.saved_layout.exists()

@@ -113,6 +113,7 @@ class Processes:
         problem: str | None,
         changes: dict[str, Any],
     ) -> None:
+        """Gives an attempt its devices and variables, and tells the watchdog to start it."""
         start = structs.replace(start, deadline=changes.get("deadline", start.deadline))
         job, inherited = start.job, environment.inherited(layout)
         key = job.id, start.attempt

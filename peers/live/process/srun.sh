@@ -1,8 +1,8 @@
 #!/bin/bash
 # Stands in for Slurm's srun at a site that has no Slurm. It runs one task, on this machine.
 
-# A script would go on after an error and then count as completed, so this ends the whole job.
-# It may outlive the signal, so the site is told too, by a file in the attempt's folder.
+# Ends the whole job, since a script would go on after an error and then count as completed.
+# The script may outlive the signal, so a file in the attempt's folder tells the site too.
 refuse() {
     echo "srun: this site has no Slurm, so it cannot $1" | tee "${0%/*}/../failure" >&2
     kill -TERM 0

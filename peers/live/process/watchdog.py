@@ -136,6 +136,7 @@ class Attempt:
         `slept` is the steady time less the awake time.
         """
         launch = self._launch
+        # The job gets SIGTERM this long before its deadline, which leaves it some of its grace.
         notice = launch.margin + min(launch.grace, 2 * launch.margin)
         if launch.home_presence and now >= self.deadline - notice:
             self.deadline = max(self.deadline, no_replacement_before(launch.home_presence, now))

@@ -44,7 +44,7 @@ class Intake:
     """Keeps the peer in step with the job table, as users add, cancel, change and retry jobs."""
 
     def __init__(self, layout: Layout, store: Store, site: Site) -> None:
-        """`site` must have just booted."""
+        """Rebuilds the backlog from the job table. `site` must have just booted."""
         self._store, self._site = store, site
         self._table, self._backlog = store.job_table, Backlog(layout)
         owned = site.state.owned

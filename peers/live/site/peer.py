@@ -168,6 +168,7 @@ class LivePeer:
         self.store.sync(always=True)
 
     def run_due(self) -> None:
+        """Handles ended attempts, new jobs and the inbox, commits them, and then runs timers."""
         runtime, clock = self.runtime, self.clock
         is_behind = self._is_behind
         self._inbox += [(self.id, ended) for ended in self.backend.collect()]

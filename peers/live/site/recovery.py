@@ -86,6 +86,7 @@ def take_over(
             begin_alone(0)
         writer, own = writer_on(open_copy(path))
     except UnsoundJournal as error:
+        # Only the owner can accept a loss, by `up --accept-loss`.
         if not (is_first_start and site in layout.accepted_losses):
             raise
         if not error.is_only_old:

@@ -24,6 +24,7 @@ from .store import Store
 def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
     """Checks and saves a submission. Returns its first and last ids, and whether they are new."""
     store, grid, invocation = peer.store, peer.layout.grid, request.invocation
+    # A repeated submission gets the earlier answer, once the copies have that too.
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
         return [earlier, store.last_of_array(earlier)], False

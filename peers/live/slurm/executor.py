@@ -306,6 +306,7 @@ class BatchExecutor:
                 attempt.stop = ending, min(most, change["most_grace"])
 
     def endings(self, wait: bool = False) -> Iterator[tuple[AttemptKey, ExitStatus]]:
+        """Handles the answers that have come, and yields the attempts that are over and fetched."""
         if wait:
             self._pilots.want({})
             self._make_calls()
@@ -430,6 +431,7 @@ class BatchExecutor:
             attempt.transfer.begin(partial(stage_in, *where, attempt.to_stage), sent)
 
     def _send_orders(self) -> None:
+        """Writes all the pending orders to their pilots' folders, over one connection."""
         orders = [(a, order) for a in self._attempts.values() for order in a.orders()]
 
         def note(replies: Replies) -> None:

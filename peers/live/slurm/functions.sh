@@ -1,6 +1,6 @@
-# What a site does on its cluster's login node. These come before every script.
+# The functions that a site runs on its cluster's login node. shell.py sends them before each script.
 
-unset CDPATH # or cd prints
+unset CDPATH # With it, cd would print.
 
 # Runs a command, and prints its answer between marks: first the name, and last the exit code.
 step() {
@@ -12,7 +12,9 @@ step() {
     return $code
 }
 
-# The rest run in the site's folder. This uses only builtins, since there may be thousands.
+# The functions below run in the site's folder, or in a pilot's.
+
+# Prints the time, and a line for each pilot. The loop uses only builtins, as there may be thousands.
 list_folders() {
     date +%s%6N
     for name in *-*/; do
@@ -52,31 +54,32 @@ take() {
     put . spare "$3" || true
 }
 
-# What is in `work`, each with what changes when it is written to.
+# Lists what is in `work`, with the mode, size and times by which a change can be seen.
 list_work() (
     cd work && LC_ALL=C find . -mindepth 1 -maxdepth $((${deepest:-999} + 1)) \
         -type d -printf '%m %P\0' -o -printf '%m,%s,%T@,%C@ %P\0'
 )
 
-# From descriptor 5. The limits come last, and say that all is there.
+# Unpacks the archive on descriptor 5. The file `limits` is written last, and shows that all is there.
 unpack() {
     remove work
     mkdir work && tar --extract --file=- --no-same-owner --same-permissions \
         --warning=no-timestamp <&5 && list_work >given && put . limits "$1"
 }
 
-# So many bytes of a file from an offset, as text.
+# Prints $3 bytes of the file $1 from the offset $2, in base64.
 piece() {
     tail -c "+$(($2 + 1))" -- "$1" | head -c "$3" | base64
 } 2>/dev/null
 
-# Prints what was made or changed in `work`. What is listed only once was not given as it is now.
+# Prints what was made or changed in `work`. The inputs are listed twice, so a line that
+# appears only once is of a new or changed file.
 find_changes() {
     { cat given given; list_work; } | LC_ALL=C sort -z | LC_ALL=C uniq -zu |
         LC_ALL=C sed -z 's,^[^ ]* ,work/,'
 }
 
-# Tells of the outputs that a folder lacks. Of `work`, it prints all that they hold.
+# Reports the outputs that a folder lacks. If the folder is `work`, it also prints their files.
 # An output is a name if there is such a file, and otherwise a pattern.
 find_outputs() (
     shopt -s globstar nullglob
@@ -95,7 +98,7 @@ find_outputs() (
         fi
         ((${#found[@]})) || echo "@@ missing $(printf %s "$pattern" | base64 -w0)" >&2
         [[ $folder == ./work ]] || continue
-        # Unlike tar, find knows a link to a folder that it is in.
+        # Unlike tar, find notices a link to a folder that contains the link.
         for name in "${found[@]}"; do
             if [[ -d $name ]]; then
                 LC_ALL=C find -L "./$name" -printf 'work/%p\0'
@@ -106,7 +109,7 @@ find_outputs() (
     done
 )
 
-# Prints an archive of the logs, and of a folder's outputs. Links are followed if those are named.
+# Prints an archive of the logs and a folder's outputs. It follows links only for named outputs.
 # It needs no room on the cluster, where the job may have used up the quota.
 send_result() {
     local links=()
@@ -123,7 +126,7 @@ send_result() {
     (($? < 2)) && echo "@@ sent" >&2
 }
 
-# A pilot's file `outputs` calls send_result for its job, or find_outputs if a release wrote it.
+# Runs a pilot's file `outputs`, which calls send_result. Older versions wrote find_outputs there.
 send_from() {
     [[ -f $1/outputs ]] || { echo "@@ gone" >&2; return; }
     cd "$1" && eval "$(sed '1s/^find_outputs /send_result /' outputs)"

@@ -3,14 +3,15 @@
 # It starts that command only before the time in `until`. From then on it needs nothing more from
 # its site: the command runs to its end, or to its time limit by this node's own clock.
 #
-# All passes through files in its folder, and times are hundredths of a second since the node booted.
+# The two talk only through files in its folder. Times are hundredths of a second, and moments count
+# from the node's boot.
 #   The site writes sent, taken (by which attempt), spare, command, outputs, limits, until, stop.
 #   The pilot writes began, beat (its clock), stdout, stderr and status.
 
 patience=$1 lease=$2 margin=$3 pause=$4
 # A job that was requeued finds `began`, so no command runs twice.
 [[ -f ../pilot.sh ]] && mkdir began || exit 1
-# Room for its last word, in case the command uses up the quota.
+# This reserves room for its status, in case the command uses up the quota.
 printf '%80s\n' "" >status || exit 1
 
 tick() {
@@ -18,7 +19,8 @@ tick() {
     now=$((10#${now/./}))
 }
 
-# A shared disk can hang, so this runs apart from the loop that keeps the time.
+# Writes the heartbeat and prints the orders. A shared disk can hang, so this runs apart from the
+# loop that keeps the time.
 relay() {
     trap '' TERM
     while tick; do
@@ -30,7 +32,7 @@ relay() {
     done
 }
 
-# If the pilot dies, or is silent for as long as it said was left, this kills the command.
+# Kills the command if the pilot dies, or says nothing for the time that it last said was left.
 guard() {
     trap '' TERM
     exec </dev/fd/4 3<&- 4>&-
@@ -45,7 +47,7 @@ listen() {
     read -r -t 0.1 -u 3 more
     (($? == 1)) && sleep 0.1
     tick
-    line+=$more # the wait may end within a line
+    line+=$more # The wait may end within a line.
     if [[ $line == *">" ]]; then
         for word in $line; do
             [[ $word =~ ^(limit|grace|until|stop|most|spare)=([0-9a-z]+)$ ]] &&
@@ -86,7 +88,7 @@ finish() {
     exit
 }
 
-# The batch system passes on the login's variables, which must not be taken for these.
+# The batch system passes on the login's variables, which must not be taken for our own.
 unset now line why job limit grace until stop most spare blind last bound over
 trap 'why=${why:-signalled}' TERM
 exec 3< <(relay)

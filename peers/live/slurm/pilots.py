@@ -398,7 +398,7 @@ class Pilots:
             self._false_start(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
 
     def _false_start(self, pilot: Pilot, reason: str) -> None:
-        """Gives up a pilot that failed, and refuses its need after several such failures in a row."""
+        """Gives up a pilot that failed. After several in a row, its need is refused."""
         pilot.is_spent = True
         self._false_starts[pilot.need] += 1
         if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:

@@ -143,7 +143,7 @@ def stage_out(
 
 
 def logs_so_far(workdir: Workdir, pilot: str, offsets: Sequence[int]) -> list[bytes]:
-    """The next piece of a running attempt's standard output, and of its standard error."""
+    """Returns the next piece of a running attempt's standard output and standard error."""
     script = "\n".join(
         f"step {name} piece {pilot}/{name} {offset} {PIECE_BYTES}"
         for name, offset in zip(STREAMS, offsets, strict=True)
