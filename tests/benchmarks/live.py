@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 import psutil
-from measure import PEERGRID, decide_ending, measure, release_source
+from measure import PEERGRID, judge, measure, release_source
 
 import peergrid
 from peergrid.peers.live.process.process_tags import tagged
@@ -37,9 +37,7 @@ def grid_up(**settings):
         finally:
             grid.down()
         new = [p for p in psutil.process_iter(["cmdline"]) if p.pid not in before]
-        decide_ending(
-            "processes left after down", sum(bool(p.info["cmdline"]) for p in new), at_most=0
-        )
+        judge("processes left after down", sum(bool(p.info["cmdline"]) for p in new), at_most=0)
         measure("audit", PEERGRID, "audit", state)
 
 
@@ -57,10 +55,10 @@ def live():
         print(
             f"  from the call to the command's own clock: median {statistics.median(delays):.0f} ms"
         )
-        decide_ending("the slowest of 50 starts, in ms", max(delays), at_most=200)
+        judge("the slowest of 50 starts, in ms", max(delays), at_most=200)
         began = time.perf_counter()
         ids = [grid.submit(["sleep", "0.2"], time="10s") for _ in range(200)]
-        decide_ending("jobs accepted a second", 200 / (time.perf_counter() - began), at_least=50)
+        judge("jobs accepted a second", 200 / (time.perf_counter() - began), at_least=50)
         jobs = grid.wait(*ids)
         took = time.perf_counter() - began
         print(f"  {tally(jobs, 'state')} in {took:.1f} s: {tally(jobs, 'site')}")
@@ -78,9 +76,7 @@ def live_pipeline():
         tasks = command("submit", "--array", "1-50", "--output", "*.txt", "sh", "-c", task)
         last = command("submit", "--after", tasks, "sh", "-c", "cat *.txt | wc -l")
         assert command("logs", "--follow", last) == "50"
-        decide_ending(
-            "seconds for 50 tasks and a last step", time.perf_counter() - began, at_most=6
-        )
+        judge("seconds for 50 tasks and a last step", time.perf_counter() - began, at_most=6)
         rates = []
         for _ in range(9):
             began = time.perf_counter()
@@ -88,10 +84,10 @@ def live_pipeline():
             rates.append(round(1000 / (time.perf_counter() - began)))
             assert tally(jobs, "state") == {"completed": 1000}
         print(f"  nine arrays of 1,000: {rates} a second; the last {tally(jobs, 'site')}")
-        decide_ending("true jobs a second, as a median", statistics.median(rates), at_least=300)
+        judge("true jobs a second, as a median", statistics.median(rates), at_least=300)
         began = time.perf_counter()
         grid.submit(["true"], array="1-10000")
-        decide_ending("seconds to accept 10,000", time.perf_counter() - began, at_most=2)
+        judge("seconds to accept 10,000", time.perf_counter() - began, at_most=2)
         grid.wait(*grid.cancel(all=True))
 
 
@@ -100,7 +96,7 @@ def live_depth():
     rates = {source: _true_jobs_a_second(source) for source in (None, release_source())}
     now, released = rates.values()
     print(f"  arrays of 3,000 true: {now:.0f} a second, and {released:.0f} in the release")
-    decide_ending("true jobs a second, over the release's", now / released, at_least=1)
+    judge("true jobs a second, over the release's", now / released, at_least=1)
     with grid_up() as (grid, state):
         empty, costs = _status_cost(state), {}
         with _slowest_submit(grid) as delays:
@@ -110,17 +106,17 @@ def live_depth():
                 print(f"  {depth:,} deep: {1000 * costs[depth]:.2f} ms of CPU for each job")
                 cancel = measure("cancel", PEERGRID, "cancel", "--all", "--state", state)
                 print(f"  cancel --all: {cancel.wall:.1f} s")
-        decide_ending(
+        judge(
             "CPU for each job, 100,000 over 10,000 deep",
             costs[100_000] / costs[10_000],
             at_most=1.5,
         )
-        decide_ending(f"seconds for the slowest of {len(delays):,} submits", max(delays), at_most=1)
+        judge(f"seconds for the slowest of {len(delays):,} submits", max(delays), at_most=1)
         grid.cancel(all=True)
         grid.wait_until_ended()
         full = _status_cost(state)
         print(f"  status: {empty:.2f} s with no jobs, and {full:.2f} s after 110,000")
-        decide_ending("status after 110,000 jobs, over an empty grid's", full / empty, at_most=1.5)
+        judge("status after 110,000 jobs, over an empty grid's", full / empty, at_most=1.5)
         idle = [_idle_load(state)]
         grid.submit(["sleep", "600"], array="1-100000")
         idle.append(_idle_load(state))
@@ -211,7 +207,7 @@ def live_large_file():
         statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in family)
         peaks = [int(kb) * 1024 / 1e6 for s in statuses for kb in re.findall(r"VmHWM:\s*(\d+)", s)]
         print(f"  fetch: {fetch.megabytes:.0f} MB; the grid: {max(peaks):.0f} MB")
-        decide_ending("MB in the largest process", max(fetch.megabytes, *peaks), at_most=300)
+        judge("MB in the largest process", max(fetch.megabytes, *peaks), at_most=300)
 
 
 def live_kills():
@@ -227,7 +223,7 @@ def live_kills():
                 done.set()
                 killer.join()
             print(f"  {policy}, {len(kills)} kills: attempts {tally(jobs, 'attempts')}")
-            decide_ending("jobs completed", tally(jobs, "state").get("completed", 0), at_least=200)
+            judge("jobs completed", tally(jobs, "state").get("completed", 0), at_least=200)
 
 
 def _kill_at_random(grid, done, kills):
@@ -255,7 +251,7 @@ def live_replay():
         simulated = replay.summary["makespan"]
         print(f"  {policy}: makespan {real:.2f} s live, {simulated:.2f} s replayed")
         print(f"  mean wait {wait:.2f} s live, {replay.summary['mean_wait']:.2f} s replayed")
-        decide_ending("difference in makespan, in %", abs(100 * simulated / real - 100), at_most=10)
+        judge("difference in makespan, in %", abs(100 * simulated / real - 100), at_most=10)
 
 
 _HYPERQUEUE = """

@@ -49,7 +49,6 @@ BRIEF = SECOND // 2  # In this time, the system cannot go through all its proces
 # Logs are read for this long after the end, in case an escaped process keeps them open.
 LOGS_AFTER_END = 2 * SECOND
 LOOK_SECONDS = 0.1
-
 # The room on the disk is checked each time that a log has grown by this much.
 LOOK_EVERY_BYTES = 2**18
 

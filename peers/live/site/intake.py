@@ -103,12 +103,12 @@ class Intake:
         The last are cancelled first, so that none starts in the place of one before it.
         """
         owned = self._site.state.owned
-        stored_jobs = [id_ for id_ in ids if id_ not in owned]
-        if stored_jobs:
-            self._store.change_jobs(self._table.cancel(stored_jobs, self._store.stamp(now)))
+        unowned = [id_ for id_ in ids if id_ not in owned]
+        if unowned:
+            self._store.change_jobs(self._table.cancel(unowned, self._store.stamp(now)))
         self._backlog.remove([id_ for id_ in ids if not self._backlog.is_given(id_)])
         requests = map(CancelRequested, sorted(owned.keys() & ids, reverse=True))
-        return [*requests, ParentsCancelled(stored_jobs)]
+        return [*requests, ParentsCancelled(unowned)]
 
     def update(
         self, ids: Sequence[int], change: JobChange, now: int, check: Callable[[Job], None]

@@ -142,7 +142,7 @@ class JobTable:
         )
         return [(statement, [()]) for statement in statements] if self._is_old() else []
 
-    def issue(self, job: Job, key: str, command: list[bytes], tasks: list[int] | None) -> Change:
+    def insert(self, job: Job, key: str, command: list[bytes], tasks: list[int] | None) -> Change:
         """Adds a job or an array.
 
         In an array, `job` is the first task and the rest get the next ids.

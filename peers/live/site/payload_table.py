@@ -62,7 +62,7 @@ _DROP_SHARED = f"""DELETE FROM parcels
 _SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     WHERE {_IS_TASK} AND (state IS NULL OR {_UNSUCCESSFUL} AND ended >= ?))"""
 
-Payload = TypeVar("Parcel", Invocation, Output)
+Payload = TypeVar("Payload", Invocation, Output)
 
 
 class PayloadTable:

@@ -55,9 +55,9 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
         raise InvalidSubmission(f"one of the job's options has the wrong type: {error}") from None
     check_fit(peer, job)
     check_room(peer, folder, 2 * sum(archive.copied for archive in invocation.inputs))
-    stored_jobs = store.job_table.issue(job, request.key, invocation.command, request.tasks)
+    rows = store.job_table.insert(job, request.key, invocation.command, request.tasks)
     try:
-        store.change_jobs(stored_jobs + _payload(store, request, ids))
+        store.change_jobs(rows + _payload(store, request, ids))
     except (sqlite3.OperationalError, OSError) as error:
         raise EngineError(f"{name} cannot save the job, so it was not accepted: {error}") from None
     peer.submit(job, ids)

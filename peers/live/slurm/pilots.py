@@ -27,10 +27,8 @@ from .dialect import BatchBooking, BatchJob, Obstacle, Refusal
 from .shell import Replies, Reply, Stop, last_line, quoted
 from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
-LISTING_DELAY = (
-    # After a submission whose outcome is not known, its job may take this long to be listed.
-    MINUTE
-)
+# After a submission whose outcome is not known, its job may take this long to be listed.
+LISTING_DELAY = MINUTE
 # Pilots that a new process finds are kept this long, since homes must first offer their jobs again.
 KEPT_AFTER_RESTART = 90 * SECOND
 # An obstacle must last this many polls, since one may show for a moment and then pass.
