@@ -69,8 +69,8 @@ class Adaptive(Protocol):
     class Params:
         """The keys of `[grid.params]`."""
 
-        # A job falls due after this many times the time that its work would take on all of home's
-        # CPUs.
+        # Suppose that a job's work were spread over all of home's CPUs. The job falls due once it
+        # has waited this many times as long as that would take.
         stretch: float = 10
         max_delay: Seconds = DAY  # A job falls due after this long at the latest.
         shortlist: int = 32  # A list names at most this many jobs.

@@ -16,7 +16,8 @@ from .message import Message
 from .quote import Quote
 from .settings import Settings
 
-Ranking = list[tuple[int, int]]  # Each bidder with its response time, the best first.
+# A ranking lists each bidder with its response time, from the best to the worst.
+Ranking = list[tuple[int, int]]
 
 
 class CallForBids(Message, frozen=True):
@@ -56,15 +57,15 @@ class Decline(Message, frozen=True):
 class Auction:
     """The state of one job's auction, at its home.
 
-    If it has a `then`, the auction only gathers bids, and passes itself to that function at its
-    close.
+    If `then` is a function, the auction picks no winner. It is passed to that function when it
+    closes.
     """
 
     def __init__(self, job: Job, fits_home: bool, then: "Callable[[Auction], None] | None") -> None:
         self.job = job
         self.fits_home = fits_home
         self.then = then
-        self.asked = 0
+        self.asked = 0  # This is when the calls of the current round were sent.
         self.invited: set[int] = set()
         self.awaited: set[int] = set()
         self.quotes: dict[int, Quote] = {}
@@ -90,7 +91,7 @@ class OpenAuction(BaseException):
 class Bidding(Protocol):
     """The base of every protocol that holds auctions. A site is both a home and a bidder.
 
-    As it stands, it places jobs by `sender`'s rule. Subclasses change when an auction is held
+    By default it places jobs by `sender`'s rule. Subclasses change when an auction is held
     (`place`), who wins it (`choose`), or what is done with the winner (`decided`).
     """
 
@@ -170,17 +171,27 @@ class Bidding(Protocol):
         A subclass may return None to choose no winner.
         """
         home = self.site.id
-        ranked = [(q.response, q.utilization, s != home, s) for s, q in auction.quotes.items()]
+        # These tuples sort from the best bid to the worst. The site in each only identifies it.
+        ranked = [
+            (quote.response, quote.utilization, site != home, site)
+            for site, quote in auction.quotes.items()
+        ]
         if self._added_waits != auction.added_at_call:
-            ranked = [(r + self.awarded_since(auction, s), u, away, s) for r, u, away, s in ranked]
+            ranked = [
+                (response + self.awarded_since(auction, site), utilization, is_away, site)
+                for response, utilization, is_away, site in ranked
+            ]
         ranked.sort()
         best, winner = ranked[0][:3], ranked[0][3]
-        if len(ranked) > 1 and ranked[1][:3] == best:
-            winner = self.random.choice([bid[3] for bid in ranked if bid[:3] == best])
-        quote, max_wait = auction.quotes[winner], None
-        if len(ranked) > 1:  # The winner's wait may grow until the runner-up is clearly better.
-            max_wait = quote.wait + ranked[1][0] - quote.response + self.settings.threshold
-        return winner, max_wait, [(bid[3], bid[0]) for bid in ranked]
+        max_wait = None
+        if len(ranked) > 1:
+            runner_up = ranked[1]
+            if runner_up[:3] == best:
+                winner = self.random.choice([bid[3] for bid in ranked if bid[:3] == best])
+            # The winner's wait may grow until the runner-up is better by more than the threshold.
+            quote = auction.quotes[winner]
+            max_wait = quote.wait + runner_up[0] - quote.response + self.settings.threshold
+        return winner, max_wait, [(site, response) for response, _, _, site in ranked]
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         """An auction has its winner."""
@@ -270,6 +281,7 @@ class Bidding(Protocol):
             self._added_waits.clear()
 
     def _imposed(self, auction: Auction, winner: int) -> tuple[int, None, Ranking]:
+        """The same as `choose` returns, for a winner that the caller of a stepped run picked."""
         bids = [(s, q.response + self.awarded_since(auction, s)) for s, q in auction.quotes.items()]
         return winner, None, sorted(bids, key=lambda bid: bid[1])
 

@@ -10,17 +10,19 @@ they would not otherwise learn of it before their next poll.
 """
 
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cache
 
 from msgspec import Struct, structs
 
 from peergrid.policies.model.job import Job
+from peergrid.policies.model.shares.agreement import ALL_HOMES, Agreement
+from peergrid.policies.model.shares.division import REST
 from .hub import HeldOffers, Hub, Offer, Offering, Placement, Poll, Report
 from .interface import ServiceSpec, ServiceView, SiteView
 from .message import Message
 from .settings import Settings
-from .site_demand import SiteDemand
+from .status import Status
 
 WINDOW = 32  # A home has at most this many offers open at once for each account.
 
@@ -103,6 +105,59 @@ class Brokered(Offering):
             self._heard = self.now
         status = structs.replace(self.site.status(), demand=self.site.demand())
         self.send((sender,), Report((status,)))
+
+
+# A tally counts the jobs of an account, of a borrowing home (or ALL_HOMES), or with None all jobs.
+Tally = str | int | None
+
+
+class SiteDemand:
+    """What jobs hold or wait for at one site, as far as a broker knows.
+
+    The slots are added up in several tallies, each of which may have a share and a cap in the
+    site's agreement. A tally that has nothing at the site lets one job through whatever its size,
+    so that no job waits for ever.
+    """
+
+    def __init__(self, status: Status, now: int) -> None:
+        self._slots = status.slots
+        self._agreement = agreement = status.machine.agreement or Agreement(status.site)
+        self._period = agreement.period_at(now)
+        self._demand = Counter[Tally]()  # These are the slots of running and waiting jobs.
+        for demand in status.demand:
+            self.admit(demand.account, demand.home, demand.slots)
+
+    def admit(self, account: str, home: int, width: int) -> None:
+        """Count a job's slots in each of its tallies."""
+        for tally in (None, *(tally for tally, _, _ in self._bounds(account, home))):
+            self._demand[tally] += width
+
+    def is_open(self, account: str, home: int, width: int) -> bool:
+        """Whether the site is open to a job.
+
+        The job must stay under all its caps. It must also either stay within all its shares, or fit
+        in slots that no other job holds or waits for.
+        """
+        bounds = [(self._demand[tally], *rest) for tally, *rest in self._bounds(account, home)]
+        is_capped = any(cap is not None and has and has + width > cap for has, _, cap in bounds)
+        is_within = all(
+            share is None or not has or has + width <= share for has, share, _ in bounds
+        )
+        return not is_capped and (is_within or self._demand[None] + width <= self._slots)
+
+    def _bounds(self, account: str, home: int) -> Iterator[tuple[Tally, int | None, int | None]]:
+        """Yield each tally that a job counts in, with that tally's share and cap."""
+        agreement, cpu = self._agreement, self._agreement.cpu
+        for whose, slots in agreement.lent:
+            if home != agreement.site and whose in (ALL_HOMES, home):
+                yield whose, None, slots
+        if cpu is None:
+            yield REST, self._slots, None
+            return
+        for charged in cpu.charged(account):
+            allowance = charged.allowances[self._period]
+            cap = None if allowance.cap is None else cpu.amount(allowance.cap)
+            yield charged.name, cpu.amount(allowance.promised), cap
 
 
 class Broker(Hub):

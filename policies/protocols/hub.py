@@ -166,6 +166,7 @@ class Offering(Bidding):
             self.offer(job, None, is_repeat=True)
 
     def _report(self, is_refresh: bool) -> bool:
+        """Send this site's status. For the `Announcer`, return that there was news."""
         assert self.site.supervisor is not None
         self.send((self.site.supervisor,), Report((self.site.status(),)))
         return True

@@ -269,7 +269,7 @@ class Kind:
                 position for position, sure in self._sure.get(free, {}).items() if sure < width
             }
             if not self._only_open:
-                unable = {t for t in unable if self.sites[t].earliest(width, run, now) > now}
+                unable = {p for p in unable if self.sites[p].earliest(width, run, now) > now}
             positions = self._by_free[free].copy()
             for position in unable | closed:
                 place = bisect_left(positions, position)
@@ -336,7 +336,10 @@ class SiteIndex:
         self.changed.add(site)
 
     def best(self, job: Job, now: int, closed: Set[int]) -> Iterator[TiedSites]:
-        """Groups of tied sites that include all with the lowest response time, unless `closed`."""
+        """Yield groups of tied sites, as positions, that are worth weighing for a job.
+
+        They include every site that has the lowest response time among those that are not `closed`.
+        """
         closed = {self.positions[site] for site in closed}
         home = self.positions.get(job.home)
         for kind, width, run, weighed in self._fitting(job, now):

@@ -37,8 +37,9 @@ Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
 Advice = tuple[str, str] | None
 # A job's final state, its last runner, and the start and end of the attempt that gave its result.
 Conclusion = tuple[str, int, tuple[int, int] | None]
-# For each type of message, a function that returns the answer to it. The function changes nothing,
-# and the asker acts only on the last answer, so a simulation may deliver them all in one event.
+# This maps a type of message to a function that returns the answer to it. The function changes
+# nothing, and the asker acts only once all have answered, so a simulation may deliver all the
+# questions in one event, and all the answers in another.
 Questions = dict[type, Callable[[Any], Message]]
 # With more sites than this, users are told of any cost that grows with the square of the sites.
 MANY_SITES = 200
@@ -167,7 +168,7 @@ class SiteView(PeerView, typing.Protocol):
     def status(self, job: Job | None = None) -> Status:
         """This site's plan. Given a job, it shows only what the caps on that job leave free."""
 
-    def demand(self) -> tuple[Demand,]:
+    def demand(self) -> tuple[Demand, ...]:
         """The slots that each account's jobs hold here, or wait for."""
 
     def waiting(self) -> dict[int, Job]:

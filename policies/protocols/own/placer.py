@@ -63,8 +63,9 @@ class Placer(Sender):
     def place(self, job: Job, avoid: int | None) -> None:
         site = self.site
         self.call_off(job.id)
+        # A job that was recalled by `give` goes straight to its new site.
         target, until = self._targets.pop(job.id, (site.id, -1))
-        if self.now <= until and not (target == site.id and not site.scheduler.fits(job, self.now)):
+        if self.now <= until and (target != site.id or site.scheduler.fits(job, self.now)):
             site.home.award(job, target)
             return
         bounces = site.bounces(job.id)
@@ -101,6 +102,7 @@ class Placer(Sender):
             self.send((job.home,), Redirect(job.id, site))
 
     def is_being_moved(self, job: int) -> bool:
+        """Whether the job has been recalled so that it can be given to a certain site."""
         return job in self._targets and self.now <= self._targets[job][1]
 
     def watch(self, job: int) -> None:
@@ -151,11 +153,13 @@ class Placer(Sender):
         Sender.place(self, job.with_terms(is_overdue=True), None)
 
     def _let_go(self, job: int) -> None:
+        """The job is no longer the user's to place, so end its auction and its timer."""
         if self.unplaced.pop(job, None):
             self.call_off(job)
             self.wake(None, self._take_over, job)
 
     def _move(self, job: int, site: int | None) -> None:
+        """Recall one of this home's jobs, and remember the site that it is to go to, if any."""
         runner = self.site.runner_of(job, if_recallable=True)
         if runner is None or runner == site:
             return
