@@ -18,12 +18,11 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from peergrid.policies.protocols.registry import PROTOCOLS
-from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.hardware.slurm_conf import Includer
+from peergrid.scenarios.setup.own_code import named_code
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.own import GROUPS, file_and_name
-from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .folder import SCENARIO_FILE
@@ -167,13 +166,10 @@ def _with_includes(main: Path) -> list[Path]:
 
 
 def _code(scenario: Scenario) -> Iterator[Path]:
-    named = {("policy", scenario.grid.policy), ("selector", scenario.grid.selector)}
-    orders = [scenario.scheduler.order, *(site.scheduler.order for site in scenario.site)]
-    named |= {("order", order) for order in orders if order}
-    for key, reference in sorted(named):
+    for key, reference in sorted(named_code(scenario)):
         if found := file_and_name(reference):
             yield from _with_imports([found[0]], found[0].parent)
-        elif reference not in (*PROTOCOLS, *SELECTORS, *ORDER_NAMES):
+        elif reference not in PROTOCOLS:
             for entry in entry_points(group=GROUPS[key], name=reference):
                 yield from _installed(entry.module)
 

@@ -27,7 +27,8 @@ RATIOS = {"nawt": WAIT, "nart": RESPONSE}
 METRIC = "metrics."  # The column of a protocol's own metric has this before its name.
 CLEAR, CHANCE, SAME, UNTESTED = "clear", "could be chance", "no difference", "untested"
 LOSES_MORE, LOSES_FEWER = "loses more jobs", "loses fewer jobs"
-MANY_LOST = 0.01  # A difference in the share of lost jobs that is never put down to chance.
+# A greater difference than this in the share of lost jobs is never put down to chance.
+MANY_LOST = 0.01
 ALWAYS_AHEAD = 6  # A coin falls the same way this many times in a row with a chance under 5%.
 _OF_ALL_JOBS = (LOST, "ran_share", "completed_share")
 _OF_JOBS_THAT_RAN = re.compile(

@@ -116,7 +116,10 @@ class Utilization:
             work = work.with_columns(pl.col("work", "gpus") * share.gather(work["job"]))
         self._seconds = 0 if until is None else (until - since) / SECOND
         sums = work.group_by("site").agg(pl.sum("work", "gpus")).rows()
-        self._work = {site: (cpus, gpus) for site, cpus, gpus in sums}
+        self._work = {
+            "cpus": {site: cpus for site, cpus, _ in sums},
+            "gpus": {site: gpus for site, _, gpus in sums},
+        }
 
     def of_grid(self) -> dict[str, float | None]:
         sites = range(len(self._machines))
@@ -129,11 +132,11 @@ class Utilization:
         return self._figures({site: 1})
 
     def _figures(self, weights: dict[int, float]) -> dict[str, float | None]:
+        """Return the utilization of some sites together, given the weight of each by its number."""
         figures: dict[str, float | None] = {"utilization": None}
-        for place, name in enumerate(("utilization", "gpu_utilization")):
-            sizes = ((self._machines[s].cpus, self._machines[s].gpus)[place] for s in weights)
-            size = sum(size * weight for size, weight in zip(sizes, weights.values(), strict=True))
-            work = sum(self._work.get(s, (0, 0))[place] * weight for s, weight in weights.items())
+        for name, unit in (("utilization", "cpus"), ("gpu_utilization", "gpus")):
+            size = sum(getattr(self._machines[s], unit) * weight for s, weight in weights.items())
+            work = sum(self._work[unit].get(s, 0) * weight for s, weight in weights.items())
             if size and self._seconds > 0:
                 figures[name] = work / (size * self._seconds)
         return figures

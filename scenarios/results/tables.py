@@ -57,7 +57,17 @@ _AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {
 class Tables:
     """A run's jobs and their stays on nodes, in ids and microseconds.
 
-    A job that was held has the time when it became eligible as its `submit`.
+    `jobs` is set-up's table of jobs, with these columns added:
+
+    - `state` is the job's outcome.
+    - `site`, `start`, `finish`, `returned`, `blocked` and `transfer` are those of the attempt that
+      counted, and `served` is how long its work would take undisturbed.
+    - `replacements` counts the attempts that were taken up and then replaced, and `losses` those of
+      them that were lost.
+    - `is_unfinished` says whether an attempt was cancelled while it ran, or is still running.
+
+    A job that was held has the time when it became eligible as its `submit`. In `allocations`,
+    `in_vain` is the work of a stay whose attempt did not count.
     """
 
     jobs: pl.DataFrame
@@ -81,25 +91,11 @@ class Tables:
             jobs = as_run(jobs, history.eligible)
         if {"gpu_shards", "mps"} & set(jobs.columns):
             jobs = _with_gpus_as_taken(jobs, history)
-        kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
-        speeds = pl.lit(pl.Series([site.machine.speed for site in setup.plan.grid.sites]))
-        there = speeds.gather("site") * node_speeds(kept, history, grid)
-        kept = kept.select(*ATTEMPT, "site", served=pl.col("kept") * speeds.gather("home") / there)
+        checkpoints = _checkpoints(history, grid)
         refused = refusals(setup, history, jobs["state"])
-        every = pl.concat(pieces) if grid.has_meters else None
-        tables = cls(jobs, allocations, kept.drop("attempt"), refused, every)
-        prices = pl.Series([float(site.machine.price) for site in setup.plan.grid.sites])
-        do_vary = any(site.meter and site.meter.price for site in grid.sites)
-        if not (prices.max() or do_vary):
-            return tables
-        cost = pl.col("work") * pl.lit(prices).gather("site")
-        costs = tables.work().select("job", "site", cost=cost)
-        if do_vary and every is not None:
-            of_ran = every.filter(jobs.select(RAN).to_series().gather(every["job"]))
-            costs = pl.concat([costs, charges(grid, of_ran, jobs, kept)])
-        by_job = costs.group_by(id="job").agg(pl.sum("cost").round(6))
-        jobs = jobs.join(by_job, on="id", how="left", maintain_order="left")
-        return replace(tables, jobs=jobs, costs=costs)
+        all_pieces = pl.concat(pieces) if grid.has_meters else None
+        tables = cls(jobs, allocations, checkpoints.drop("attempt"), refused, all_pieces)
+        return _with_costs(tables, checkpoints, grid)
 
     def of_measured_jobs(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Keep the rows whose `job` is measured."""
@@ -118,14 +114,39 @@ class Tables:
             parts = self.allocations.drop_nulls("part_cpus").filter(pl.col("in_vain").is_null())
             others.append(parts.select("job", "site", cpus="part_cpus", served="part_served"))
             whole = jobs.filter(~pl.col("job").is_in(parts["job"].cast(pl.UInt32).implode()))
-        pieces = [whole, *(own.hstack(jobs.drop(own.columns)[own["job"]]) for own in others)]
+        sources = [whole, *(own.hstack(jobs.drop(own.columns)[own["job"]]) for own in others)]
         where = pl.col("job").cast(pl.UInt32), pl.col("home", "site").cast(pl.Int32)
         work = pl.col("served") / SECOND * pl.col("cpus")
-        rows = pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in pieces).collect()
+        rows = pl.concat(p.lazy().filter(RAN).select(*where, work=work) for p in sources).collect()
         if "gpus" not in self.jobs.columns:
             return rows
         per_cpu = (self.jobs["gpus"] / self.jobs["cpus"]).fill_null(0)
         return rows.with_columns(gpu_work=pl.col("work") * per_cpu.gather(rows["job"]))
+
+
+def _checkpoints(history: History, grid: Grid) -> pl.DataFrame:
+    """Return the work that each checkpoint kept, as run time on the nodes that did it."""
+    kept = history.select(r.Checkpointed, home="peer", site="runner", kept="kept")
+    speeds = pl.lit(pl.Series([site.machine.speed for site in grid.sites]))
+    there = speeds.gather("site") * node_speeds(kept, history, grid)
+    return kept.select(*ATTEMPT, "site", served=pl.col("kept") * speeds.gather("home") / there)
+
+
+def _with_costs(tables: Tables, checkpoints: pl.DataFrame, grid: Grid) -> Tables:
+    """Add `costs` and each job's `cost`, if any site has a price."""
+    fixed_prices = pl.Series([float(site.machine.price) for site in grid.sites])
+    some_vary = any(site.meter and site.meter.price for site in grid.sites)
+    if not (fixed_prices.max() or some_vary):
+        return tables
+    jobs, pieces = tables.jobs, tables.pieces
+    cost = pl.col("work") * pl.lit(fixed_prices).gather("site")
+    costs = tables.work().select("job", "site", cost=cost)
+    if some_vary and pieces is not None:
+        of_ran = pieces.filter(jobs.select(RAN).to_series().gather(pieces["job"]))
+        costs = pl.concat([costs, charges(grid, of_ran, jobs, checkpoints)])
+    by_job = costs.group_by(id="job").agg(pl.sum("cost").round(6))
+    jobs = jobs.join(by_job, on="id", how="left", maintain_order="left")
+    return replace(tables, jobs=jobs, costs=costs)
 
 
 def _with_gpus_as_taken(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
@@ -145,6 +166,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     if len(parts := chunk.select(r.PartAwarded, first="first", part_cpus="cpus")):
         attempts, results = join_attempts(attempts, parts), _for_each_part(results, parts)
     attempts = join_attempts(attempts, results)
+
     # The protocol numbers refused awards too. Users count only attempts that were taken up.
     replacements = chunk.select(r.Replaced, why="cause").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
@@ -156,6 +178,8 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     stays = stays_of(join_attempts(attempts, earlier), chunk)
     if any(site.node_names for site in grid.sites):
         stays = with_node_lists(stays, chunk, grid)
+
+    # Only the attempt that counted has been joined to a result.
     is_counted = pl.col("returned").is_not_null()
     transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
     counted = join_attempts(attempts.filter(is_counted), transfers.group_by(ATTEMPT).sum())
@@ -169,6 +193,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         served = by_attempt.group_by("job").agg(pl.max("served"))
 
     def by_job(table: pl.DataFrame) -> pl.DataFrame:
+        """Spread the table over a row for each job of the chunk, with nulls where it has none."""
         rows = pl.repeat(None, len(chunk.jobs), dtype=pl.UInt32, eager=True)
         return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
 
@@ -182,7 +207,9 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
         by_job(counted).select(
             pl.col("site").cast(pl.Int32),
-            *("start", "returned", "blocked"),
+            "start",
+            "returned",
+            "blocked",
             pl.col("transfer").fill_null(0),
             finish="end",
         ),
@@ -193,6 +220,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
             )
         ).fill_null(0),
     )
+
     stays = stays.select(
         pl.col("job", "site", "slots").cast(pl.Int32),
         "start",
@@ -200,7 +228,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         "^node_(list|count)$",
         pl.col("ending").cast(pl.Int8),
         in_vain=pl.when(~is_counted & (pl.col("ending") != Ending.RUNNING)).then("served"),
-        # It is false if the attempt was resized, and null for its last stay.
+        # This is false if the attempt was resized, and null for its last stay.
         is_suspended=pl.col("then") == 0,
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
-from peergrid.policies.model.units import show_share, show_time
+from peergrid.policies.model.units import SECONDS, show_share, show_time
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.readers.workloads.log import peak_cpus
@@ -34,7 +34,7 @@ SLACK_SECONDS, SLACK_OF_RUN_TIME = 60, 0.05
 LARGE_GROUP = 0.1  # A group is large if it has this share of a site's jobs.
 # A fit is poor if the model leaves out over this share of the jobs that ran in the log.
 MOST_LEFT_OUT = 0.05
-WEEK = 7 * 86_400
+WEEK = SECONDS["w"]
 _SIDES = ("recorded", "simulated")
 _FIGURES = [
     pl.len().alias("jobs"),

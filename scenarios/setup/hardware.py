@@ -45,7 +45,7 @@ def size_sites(
     read = cache(_read)
     asks_by_node = any(site.states("nodes", "exclusive") for site in sites)
     in_the_grid = _obstacle_in_grid(sites, scenario)
-    filled = cache(lambda: _node_that_all_jobs_fill(sites))
+    filled_size = cache(lambda: _node_that_all_jobs_fill(sites))
     for site in sites:
         table = site.table
         if table.batch_system and not is_live:
@@ -56,6 +56,7 @@ def size_sites(
             _check_live_gpus(site, site.hardware, scenario)
         if site.jobs is not None:
             site.jobs = with_defaults(site, site.jobs)
+
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
         in_a_live_grid = "a live grid" if is_live and not table.node_types else ""
         obstacle = may_be_typed and (in_a_live_grid or in_the_grid or _obstacle_at(site, scenario))
@@ -64,12 +65,14 @@ def size_sites(
                 f"{scenario.source}: site.{table.name}: {obstacle} cannot be combined with node "
                 "types or partitions: leave it out, or give the site only nodes"
             )
+
+        # A site that states no size gets the node types that its log shows.
         if not site.hardware and _is_open_to_inference(site) and site.jobs is not None:
             from peergrid.scenarios.readers.inference.infer import infer_hardware
 
             hardware = infer_hardware(site.jobs, site.name)
             site.hardware = hardware
-            if hardware and [kind.cpus for kind in hardware.node_types] == [filled()]:
+            if hardware and [kind.cpus for kind in hardware.node_types] == [filled_size()]:
                 # Every job takes whole nodes, so the scheduler need only count them.
                 hardware.scheduler = {"allocate": "nodes"}
         if site.hardware and obstacle and site.jobs is not None:
@@ -78,6 +81,9 @@ def size_sites(
                 "count of CPUs, and its log's nodes, GPUs and partitions are left out"
             )
             site.hardware, site.jobs = None, _as_counts_of_cpus(site.jobs)
+
+        # Any other site is a count of like nodes. They become one node type only if the site has
+        # partitions, or if jobs ask for nodes and those have several CPUs.
         if not site.hardware:
             site.nodes = _node_count(site, notices)
             has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)
@@ -85,6 +91,7 @@ def size_sites(
                 only = NodeTypeTable(name="n", count=site.nodes, cpus=table.cpus_per_node)
                 allocate = site.log.allocate if site.log else "nodes"
                 site.hardware = Hardware([only], scheduler={"allocate": allocate})
+
         if site.hardware:
             _set_hardware(site, site.hardware, notices)
             if _ignores_partition_priorities(site.hardware, scheduler_keys(site, scenario)):

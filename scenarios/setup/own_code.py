@@ -59,7 +59,7 @@ def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
     """
     return {
         (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
-        for key, name in _named_code(scenario)
+        for key, name in named_code(scenario)
     }
 
 
@@ -67,16 +67,17 @@ def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
     """Return enough about the code to describe a grid that will not run, and import none of it."""
     return {
         (key, name): Code(label(name), pickled=b"", digest="", metrics=metrics)
-        for key, name in _named_code(scenario)
+        for key, name in named_code(scenario)
     }
 
 
 def own_orders(scenario: Scenario) -> list[str]:
     """Return the names of the user's queue orders, the only own code that `local` calls."""
-    return [label(name) for key, name in _named_code(scenario) if key == "order"]
+    return [label(name) for key, name in named_code(scenario) if key == "order"]
 
 
-def _named_code(scenario: Scenario) -> list[tuple[str, str]]:
+def named_code(scenario: Scenario) -> list[tuple[str, str]]:
+    """Return each key and value by which the scenario names code that has to be loaded."""
     schedulers = [scenario.scheduler, *(site.scheduler for site in scenario.site)]
     named = [("policy", scenario.grid.policy), ("selector", scenario.grid.selector)]
     named += dict.fromkeys(("order", scheduler.order) for scheduler in schedulers)
@@ -229,5 +230,5 @@ def _params_of(kind: Any, scenario: Scenario) -> object:
     given = checked.grid.params
     try:
         return kind(**{keys[key][1].alias: getattr(given, key) for key in given.model_fields_set})
-    except ValueError as error:  # from its `__post_init__`
+    except ValueError as error:  # The dataclass's own `__post_init__` may raise this.
         raise InputError(f"{scenario.source}: grid.params: {error}") from None

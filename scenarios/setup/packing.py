@@ -24,13 +24,14 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         make, arguments, *rest = reduced
         if make not in (_make_skeleton_class, _make_skeleton_enum):
             return reduced
+        attributes = rest[0][0]  # The first part of a class's pickled state is its attributes.
         # msgspec leaves this cache on a class that it has decoded, and it cannot be pickled.
-        rest[0][0].pop("__msgspec_cache__", None)
-        if is_dataclass(thing) and (own := rest[0][0].get("__annotations__")):
+        attributes.pop("__msgspec_cache__", None)
+        if is_dataclass(thing) and (own := attributes.get("__annotations__")):
             # Types that are written as text can be looked up only while the module is loaded.
             with suppress(NameError):
                 hints = get_type_hints(thing, include_extras=True)
-                rest[0][0]["__annotations__"] = {name: hints[name] for name in own}
+                attributes["__annotations__"] = {name: hints[name] for name in own}
         # Without its tracking id a class is made anew, and not found from an earlier unpacking.
         return make, (*arguments[:-2], None, arguments[-1]), *rest
 

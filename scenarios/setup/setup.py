@@ -12,6 +12,7 @@ from functools import cache
 import polars as pl
 from msgspec import structs
 
+from peergrid.peers.faults import Fault
 from peergrid.peers.grid import NETWORK, Grid, SiteSpec
 from peergrid.peers.network import Network
 from peergrid.peers.plan import Plan
@@ -98,37 +99,54 @@ def set_up(
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
+
     diagnostics = Diagnostics()
     sites = expand_sites(scenario, diagnostics, read or cache(read_log))
+    notices = diagnostics.notices
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(diagnostics)}")
-    names = SiteNames(sites, scenario.source)
+
     code = own_code(scenario, protocol) if code is None else code
-    grid = build_grid(scenario, sites, diagnostics.notices, jobs.columns, has_data(jobs), code)
+    grid = build_grid(scenario, sites, notices, jobs.columns, has_data(jobs), code)
     check_limits(scenario, grid, jobs)
-    check_meters(scenario, grid, jobs, diagnostics.notices)
-    diagnostics.notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
+    check_meters(scenario, grid, jobs, notices)
+    notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
+
     jobs = with_uneven_jobs_loosened(jobs, grid, diagnostics.repaired)
-    jobs = with_whole_bags(jobs, grid.names, diagnostics.notices)
-    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, diagnostics.notices)
-    faults = build_faults(scenario, grid, names, jobs, diagnostics.notices)
+    jobs = with_whole_bags(jobs, grid.names, notices)
+    jobs, terms = with_terms(jobs, grid, scenario.workload.serial, notices)
+    faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, notices)
+    plan = _plan(grid, jobs, terms, faults, notices)
+    tables = {site.name: site.table for site in sites}
+    since, until = measured_span(sites, jobs, scenario.workload, notices)
+    return Setup(scenario, grid, jobs, plan, diagnostics, tables, since, until, work_begins(sites))
+
+
+def _plan(
+    grid: Grid,
+    jobs: pl.DataFrame,
+    terms: list[Terms | None],
+    faults: list[Fault],
+    notices: list[str],
+) -> Plan:
+    """Return the plan of the run, with all peers on one host."""
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
     inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
     if grid.protocol.pools_machines:
         if faults:
-            diagnostics.notices.append(
-                f"policy {grid.settings.policy} has no faults, so they are skipped"
-            )
+            notices.append(f"policy {grid.settings.policy} has no faults, so they are skipped")
         plan = _ideal_plan(grid, jobs, terms)
     else:
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
-    plan = replace(plan, origin=min(inputs), last_input=max(inputs), groups=[everyone])
-    plan = replace(plan, has_terms=has_scheduling_terms(terms))
-    tables = {site.name: site.table for site in sites}
-    span = measured_span(sites, jobs, scenario.workload, diagnostics.notices)
-    return Setup(scenario, grid, jobs, plan, diagnostics, tables, *span, work_begins(sites))
+    return replace(
+        plan,
+        origin=min(inputs),
+        last_input=max(inputs),
+        groups=[everyone],
+        has_terms=has_scheduling_terms(terms),
+    )
 
 
 def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:

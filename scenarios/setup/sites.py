@@ -39,14 +39,43 @@ def expand_sites(
     scenario: Scenario, diagnostics: Diagnostics, read: Reader, is_live: bool = False
 ) -> list[ExpandedSite]:
     """Return the sites in the order of their numbers. The times of their jobs are in seconds."""
-    sites: list[ExpandedSite] = []
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
+    sites = _list_sites(scenario, _read_logs(scenario, read), diagnostics)
+    _check_size(scenario, len(sites), "sites", MAX_SITES)
+    jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
+    _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
+    users = sum(site.source.users or 0 for site in sites if isinstance(site.source, Lublin))
+    _check_size(scenario, users, "users of models", MAX_USERS)
+
+    size_sites(sites, scenario, diagnostics.notices, is_live)
+    named = sum(site.nodes for site in sites if site.hardware)
+    _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
+
+    put_on_one_clock(sites, scenario.workload, diagnostics)
+    for site in sites:
+        if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
+            site.time_of_week = None
+        site.jobs = _jobs_of(site, sites, scenario, diagnostics)
+    mark_measured(sites, scenario, diagnostics)
+    diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
+    return sites
+
+
+def _read_logs(scenario: Scenario, read: Reader) -> dict[str, Log]:
+    """Return the log of each site table that has one, by the table's name."""
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
     sized = {t.name for t in scenario.site if t.nodes is not None or t.node_types or t.hardware}
     logs = {n: read(own.file, _reading(own, scenario, n in sized)) for n, own in files.items()}
     fixed = [name for name, own in files.items() if not align_of(own, scenario.workload)]
     for name, log in zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True):
         logs[name] = log if log is logs[name] else replace(log, begins=span_begins(log.jobs))
+    return logs
+
+
+def _list_sites(
+    scenario: Scenario, logs: dict[str, Log], diagnostics: Diagnostics
+) -> list[ExpandedSite]:
+    sites: list[ExpandedSite] = []
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
@@ -61,21 +90,6 @@ def expand_sites(
             raise InputError(
                 f"{scenario.source}: {uses} sites come to be named {name!r}: rename one"
             )
-    _check_size(scenario, len(sites), "sites", MAX_SITES)
-    jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
-    _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
-    users = sum(site.source.users or 0 for site in sites if isinstance(site.source, Lublin))
-    _check_size(scenario, users, "users of models", MAX_USERS)
-    size_sites(sites, scenario, diagnostics.notices, is_live)
-    named = sum(site.nodes for site in sites if site.hardware)
-    _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
-    put_on_one_clock(sites, scenario.workload, diagnostics)
-    for site in sites:
-        if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
-            site.time_of_week = None
-        site.jobs = _jobs_of(site, sites, scenario, diagnostics)
-    mark_measured(sites, scenario, diagnostics)
-    diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
     return sites
 
 
