@@ -21,9 +21,12 @@ class Service:
     """
 
     peer: PeerHandle
+    """What the service can see and do."""
     params: Any
+    """The protocol's `Params`, with the scenario's values."""
 
-    metrics: ClassVar[Mapping[str, str]] = {}  # These are added to the protocol's own metrics.
+    metrics: ClassVar[Mapping[str, str]] = {}
+    """The service's counters and series, which are added to the protocol's `metrics`."""
 
 
 class Protocol:
@@ -34,14 +37,16 @@ class Protocol:
     """
 
     site: SiteHandle
+    """What the protocol can see and do at its site."""
     params: Any
+    """An instance of `Params`, with the scenario's values."""
 
-    # The peers that the protocol adds, by name.
     services: ClassVar[Mapping[str, type[Service]]] = {}
-    # The name and unit of each counter and series that the protocol keeps.
+    """The peers that the protocol adds to the grid, by name."""
     metrics: ClassVar[Mapping[str, str]] = {}
-    # A job that has had no site for this many seconds is placed as `sender` would place it.
+    """The name and unit of each counter and series that the protocol keeps."""
     patience: ClassVar[float] = 86_400
+    """A job that has had no site for this many seconds is placed as `sender` would place it."""
 
     @dataclass(frozen=True)
     class Params:

@@ -34,11 +34,16 @@ MOST_AT_AN_INSTANT = 200_000
 class PeerHandle:
     """What any peer can see and do. A service has one as `self.peer`."""
 
+    name: str
+    """The name of this site or service."""
+    random: Random
+    """A seeded generator. Use no other, or runs will not repeat."""
+
     def __init__(
         self, peer: PeerView, code: Guarded, receive: Callable[[int, UserMessage], None]
     ) -> None:
-        self.name: str = code.names[peer.id]
-        self.random: Random = peer.random
+        self.name = code.names[peer.id]
+        self.random = peer.random
         self._peer, self._code, self._receive = peer, code, receive
         self._numbers = count()
         self._is_counter: dict[str, bool] = {}  # The key is a metric's name.
@@ -179,14 +184,21 @@ class PeerHandle:
 class SiteHandle(PeerHandle):
     """What a site can see and do. A protocol has one as `self.site`."""
 
+    threshold: float
+    """The value of `grid.threshold`."""
+    cpus: int
+    """All the CPUs that this site has."""
+    gpus: int
+    """All the GPUs that this site has."""
+
     def __init__(
         self, placer: Placer, code: Guarded, receive: Callable[[int, UserMessage], None]
     ) -> None:
         super().__init__(placer.site, code, receive)
         self._placer, self._site = placer, placer.site
-        self.threshold: float = placer.settings.threshold / SECOND
-        self.cpus: int = placer.site.scheduler.machine.cpus
-        self.gpus: int = placer.site.scheduler.machine.gpus
+        self.threshold = placer.settings.threshold / SECOND
+        self.cpus = placer.site.scheduler.machine.cpus
+        self.gpus = placer.site.scheduler.machine.gpus
 
     # These say what the site sees.
 
@@ -225,10 +237,12 @@ class SiteHandle(PeerHandle):
 
     @property
     def free_cpus(self) -> int:
+        """The CPUs that are idle here now."""
         return self._site.scheduler.idle * self._site.scheduler.machine.cpus_per_slot
 
     @property
     def free_gpus(self) -> int:
+        """The GPUs that are wholly idle here now."""
         scheduler = self._site.scheduler
         if not (self.gpus and (cluster := scheduler.machine.named_nodes)):
             return scheduler.idle * self.gpus // max(scheduler.machine.slots, 1)

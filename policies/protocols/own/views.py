@@ -17,20 +17,34 @@ Seconds = Annotated[float, "seconds"]  # A parameter of this type also takes a v
 class Job:
     """What a scheduler knows of a job. It does not include the job's true run time."""
 
-    id: int  # This is unique in the grid, and is not the id that the workload gave.
+    id: int
+    """A number that is unique in the grid. It is not the id that the workload gave the job."""
     home: str
+    """The site where the job was submitted."""
     submit: float
+    """When the job was submitted or, if it was held, when it became eligible."""
     cpus: int
+    """The CPUs that the job asks for."""
     estimate: float
+    """How long the job is expected to run at most."""
     memory: int
+    """The memory that the job asks for, in all."""
     input: int
+    """The size of the job's input."""
     output: int
+    """The size of the job's output."""
     user: str
+    """The job's user, or empty."""
     account: str
+    """The job's VO and then its groups, as in `atlas/higgs`, or empty."""
     queue: str
+    """The queue that the job names, or empty."""
     priority: float
-    gpus: float = 0  # This is a fraction if the job shares a GPU.
-    rank: str = ""  # This is the job's expression for how much it wants a site, or empty.
+    """The priority that the job states, or 0."""
+    gpus: float = 0
+    """The GPUs that the job asks for. It is a fraction if the job shares a GPU."""
+    rank: str = ""
+    """The job's expression for how much it wants a site, or empty."""
     # This is the internal job, with all that it asks for. A site that gets the job in a message
     # needs it to tell whether the job fits.
     whole: model.Job | None = field(default=None, repr=False, compare=False)
@@ -41,18 +55,27 @@ class Bid:
     """What a site expects for a job that fits it."""
 
     site: str
+    """The site that bids."""
     wait: float
-    response: float  # This covers the wait, the run at this site's speed, and the transfers.
-    transfer: float  # The transfer of the job's input takes this long.
+    """How long the job would wait there."""
+    response: float
+    """The time until the job's result would be home: the wait, the run and the transfers."""
+    transfer: float
+    """How long the transfer of the job's input would take."""
     utilization: float
+    """The share of the site that is in use now, from 0 to 1."""
     cpus: int
+    """All the CPUs that the site has."""
     speed: float
-    price: float  # This is the mean price of a CPU-second over the forecast run.
-    run: float = 0.0  # This is the job's estimate at this site's speed.
-    # If the site states its watts, this is the kWh that the job adds to the site's idle use.
+    """The site's speed."""
+    price: float
+    """The mean price of a CPU-second over the forecast run."""
+    run: float = 0.0
+    """The job's estimate at this site's speed."""
     energy: float | None = None
-    # If the site states its carbon, this is the mean of grams a kWh over the forecast run.
+    """The kWh that the job would add to the site's idle use, or None if it states no watts."""
     carbon: float | None = None
+    """The mean grams of carbon for each kWh over the forecast run, or None if not stated."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,9 +83,13 @@ class Outcome:
     """How a job ended. `site`, `wait` and `runtime` are None if no attempt gave a result."""
 
     state: str
+    """The job's final state, as in `jobs.csv`."""
     site: str | None
-    wait: float | None  # This is from when the job was eligible until its last attempt started.
-    runtime: float | None  # The last attempt ran for this long.
+    """The site of the attempt that gave the result."""
+    wait: float | None
+    """The time from when the job was eligible until that attempt started."""
+    runtime: float | None
+    """How long that attempt ran."""
 
 
 class JobList(Sequence[Job]):
