@@ -13,7 +13,7 @@ from pathlib import Path
 from socket import gethostname
 from typing import Any
 
-from peergrid.peers.live.client import SHORT_TIMEOUT_SECONDS, Journal
+from peergrid.peers.live.client import SHORT_TIMEOUT_SECONDS, Client, Journal
 from peergrid.peers.live.requests import (
     Address,
     GatewayStuck,
@@ -52,6 +52,16 @@ class Connection:
         """The run's address, or None while the grid is down."""
         return self.client.address if self.client else None
 
+    def running_client(self) -> Client:
+        """Returns the client, or raises RunError if the grid is down."""
+        if not self.client:
+            raise RunError(f"the grid in {self.state.shown} is down: run peergrid up")
+        return self.client
+
+    def problem_in(self, site: int, error: RunError) -> str:
+        """Returns the text of an error from `read`, without the site's name before it."""
+        return str(error).removeprefix(f"{self.names[site]}: ")
+
     def job(self, name: str) -> int:
         """Returns the id for a job's name, such as north-17."""
         home, _, serial = name.rpartition("-")
@@ -85,13 +95,12 @@ class Connection:
 
     def tell(self, site: int, method: str, *arguments: object) -> Any:
         """Calls a method of the site's `LiveActor`, and waits for a site that is restarting."""
-        if not self.client:
-            raise RunError(f"the grid in {self.state.shown} is down: run peergrid up")
+        client = self.running_client()
         if site not in self.config.present:
             raise InputError(f"{self.names[site]} has left the grid")
         with user_errors(self.names[site]):
             try:
-                return self.client.ask(site, TIMEOUT_SECONDS, method, *arguments)
+                return client.ask(site, TIMEOUT_SECONDS, method, *arguments)
             except UnsoundJournal as error:
                 raise EngineError(recovery_advice(self.state, self.config, site, error)) from None
 
@@ -144,7 +153,7 @@ class Connection:
             try:
                 answers[site] = [self.read(site, method) for method in methods]
             except RunError as error:
-                problems[site] = str(error).removeprefix(f"{self.names[site]}: ")
+                problems[site] = self.problem_in(site, error)
         return answers, problems
 
     def seal(self) -> None:

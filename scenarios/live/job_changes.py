@@ -8,7 +8,7 @@ from itertools import groupby
 from time import monotonic, sleep
 
 from peergrid.peers.live.requests import JobChange, RetryPlan, job_name
-from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.errors import InputError, some
 from .connection import Connection
 from .selection import JobFilter, by_home, in_pages
 
@@ -55,8 +55,7 @@ def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[li
 
     The change applies only to the jobs that are named, and not to their children.
     """
-    if not sites.address:
-        raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
+    sites.running_client()  # A plan could be read from the journals, but not carried out.
     plans: dict[int, RetryPlan] = {
         home: sites.read(home, "to_retry", own) for home, own in by_home(jobs).items()
     }

@@ -174,18 +174,17 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
     """Moves a running grid to a config with other sites."""
     from .layout import layout_of
 
-    if not sites.client:
-        raise RunError(f"the grid in {sites.state.shown} is down: run peergrid up")
+    client = sites.running_client()
     config = structs.replace(config, version=config.version + 1)
     notices: list[str] = []
     layout = layout_of(config, None, notices)
     with user_errors():
-        sites.client.check_labels(layout)  # This comes first, so that a refusal changes nothing.
+        client.check_labels(layout)  # This comes first, so that a refusal changes nothing.
         leaving = sorted(set(sites.config.present) - set(config.present))
         sites.shut_down(leaving)
         notices += _withdraw(sites.state, leaving, for_good=True)
         sites.state.save(config)
-        notices += _configure(sites.state, sites.client, config, layout)
+        notices += _configure(sites.state, client, config, layout)
     return notices
 
 

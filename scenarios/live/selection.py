@@ -90,7 +90,7 @@ class JobFilter:
             except RunError as error:
                 if homes:
                     raise
-                problems[site] = str(error).removeprefix(f"{sites.names[site]}: ")
+                problems[site] = sites.problem_in(site, error)
         return answers, problems
 
 

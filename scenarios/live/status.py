@@ -128,7 +128,7 @@ def _status(
         try:
             sites.read(site, "state")
         except RunError as error:
-            problems[site] = str(error).removeprefix(f"{sites.names[site]}: ")
+            problems[site] = sites.problem_in(site, error)
     stored_jobs.sort(key=lambda stored: (stored.job.submit, stored.job.id))
     parents = {parent for stored in stored_jobs if not stored.state for parent in stored.parents}
     progress = Progress(

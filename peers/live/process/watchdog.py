@@ -76,6 +76,73 @@ class Launch(Struct, tag=True):
     is_one_stream: bool = False  # Its errors go where its output does.
 
 
+class Steer(Struct, tag=True):
+    """The site's order to give an attempt another deadline or rate, or to stop it."""
+
+    folder: str
+    deadline: int | None = None
+    rate: int | None = None
+    ending: Ending | None = None
+    most_grace: int = NEVER
+
+
+def watch(site: Connection) -> None:
+    """Carries out the site's orders until the site is gone, and then kills every job."""
+    attempts: dict[str, Attempt] = {}
+    sending, wake_up = Lock(), Alarm(STEADY, signal.SIGCONT)
+    # A home on this machine replaces no attempt while the machine sleeps. So the alarm for its jobs
+    # goes by a clock that does not count sleep.
+    kill, kill_awake = Alarm(STEADY, signal.SIGKILL), Alarm(time.CLOCK_MONOTONIC, signal.SIGKILL)
+    unfollowed, followers = SimpleQueue[str | None](), 0
+    orders = select.poll()
+    orders.register(site, select.POLLIN)
+
+    def set_kill_alarms(slept: int) -> None:
+        granted = [one for one in list(attempts.values()) if one.deadline < NEVER]
+        near = [one.latest for one in granted if one.sleeps_with_its_home]
+        kill.set(min((o.latest for o in granted if not o.sleeps_with_its_home), default=NEVER))
+        kill_awake.set(min((end - slept for end in near if end < NEVER), default=NEVER))
+
+    def follow() -> None:
+        while folder := unfollowed.get():
+            exit_status = attempts[folder].follow()
+            del attempts[folder]
+            with sending, suppress(OSError):
+                site.send_bytes(msgpack.encode((folder, exit_status)))
+
+    try:
+        while True:
+            now, slept = _read_clocks()
+            dues = [attempt.watch(now, slept) for attempt in list(attempts.values())]
+            # It wakes at each whole second, since a wait does not count the machine's sleep.
+            due = min([now - now % SECOND + SECOND, *dues])
+            set_kill_alarms(slept)
+            wake_up.set(max(due, now := steady_time()) + WAKE_AFTER)
+            if not orders.poll(max(0, due - now) / MILLISECOND):
+                continue
+            order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
+            if isinstance(order, Launch):
+                attempts[order.folder] = Attempt(order)
+                set_kill_alarms(slept)
+                attempts[order.folder].start()
+                unfollowed.put(order.folder)
+                # Each attempt needs a thread. They are reused, since starting one is slow.
+                if followers < len(attempts):
+                    followers += 1
+                    Thread(target=follow).start()
+            elif steered := attempts.get(order.folder):
+                _steer(steered, order)
+    except (EOFError, ConnectionError, KeyboardInterrupt):
+        pass
+    finally:
+        for attempt in list(attempts.values()):
+            attempt.stop(Ending.LOST, most_grace=0)
+        kill.set(NEVER)
+        kill_awake.set(NEVER)
+        for _ in range(followers):
+            unfollowed.put(None)
+
+
 class Attempt:
     """One command under the watchdog: its start, its limits, its logs and its end.
 
@@ -336,73 +403,6 @@ class JobLogs:
     def close(self) -> None:
         while self.open:
             self.open.popitem()[1].stream.close()
-
-
-class Steer(Struct, tag=True):
-    """The site's order to give an attempt another deadline or rate, or to stop it."""
-
-    folder: str
-    deadline: int | None = None
-    rate: int | None = None
-    ending: Ending | None = None
-    most_grace: int = NEVER
-
-
-def watch(site: Connection) -> None:
-    """Carries out the site's orders until the site is gone, and then kills every job."""
-    attempts: dict[str, Attempt] = {}
-    sending, wake_up = Lock(), Alarm(STEADY, signal.SIGCONT)
-    # A home on this machine replaces no attempt while the machine sleeps. So the alarm for its jobs
-    # goes by a clock that does not count sleep.
-    kill, kill_awake = Alarm(STEADY, signal.SIGKILL), Alarm(time.CLOCK_MONOTONIC, signal.SIGKILL)
-    unfollowed, followers = SimpleQueue[str | None](), 0
-    orders = select.poll()
-    orders.register(site, select.POLLIN)
-
-    def set_kill_alarms(slept: int) -> None:
-        granted = [one for one in list(attempts.values()) if one.deadline < NEVER]
-        near = [one.latest for one in granted if one.sleeps_with_its_home]
-        kill.set(min((o.latest for o in granted if not o.sleeps_with_its_home), default=NEVER))
-        kill_awake.set(min((end - slept for end in near if end < NEVER), default=NEVER))
-
-    def follow() -> None:
-        while folder := unfollowed.get():
-            exit_status = attempts[folder].follow()
-            del attempts[folder]
-            with sending, suppress(OSError):
-                site.send_bytes(msgpack.encode((folder, exit_status)))
-
-    try:
-        while True:
-            now, slept = _read_clocks()
-            dues = [attempt.watch(now, slept) for attempt in list(attempts.values())]
-            # It wakes at each whole second, since a wait does not count the machine's sleep.
-            due = min([now - now % SECOND + SECOND, *dues])
-            set_kill_alarms(slept)
-            wake_up.set(max(due, now := steady_time()) + WAKE_AFTER)
-            if not orders.poll(max(0, due - now) / MILLISECOND):
-                continue
-            order = msgpack.decode(site.recv_bytes(), type=Launch | Steer)
-            if isinstance(order, Launch):
-                attempts[order.folder] = Attempt(order)
-                set_kill_alarms(slept)
-                attempts[order.folder].start()
-                unfollowed.put(order.folder)
-                # Each attempt needs a thread. They are reused, since starting one is slow.
-                if followers < len(attempts):
-                    followers += 1
-                    Thread(target=follow).start()
-            elif steered := attempts.get(order.folder):
-                _steer(steered, order)
-    except (EOFError, ConnectionError, KeyboardInterrupt):
-        pass
-    finally:
-        for attempt in list(attempts.values()):
-            attempt.stop(Ending.LOST, most_grace=0)
-        kill.set(NEVER)
-        kill_awake.set(NEVER)
-        for _ in range(followers):
-            unfollowed.put(None)
 
 
 def _read_clocks() -> tuple[int, int]:

@@ -73,6 +73,7 @@ _PASSING = re.compile(
 )
 
 _SHAPE = {*TASKS, *CPUS, "nodes"}
+_LIST_ITEM = re.compile(r"(?:\[[^\]]*\]|[^,])+")  # A comma within brackets does not end an item.
 
 
 class Slurm:
@@ -211,10 +212,10 @@ def _amounts(request: Request, own: Options) -> Options:
 
 def _joined(first: str, second: str) -> str:
     """Joins two lists, since sbatch heeds only one. Where both name a thing, the first wins."""
-    parts = re.findall(r"(?:\[[^\]]*\]|[^,])+", second)
+    parts = _LIST_ITEM.findall(second)
     return ",".join([first, *(part for part in parts if not _names(part) & _names(first))])
 
 
 def _names(resources: str) -> set[str]:
-    parts = re.findall(r"(?:\[[^\]]*\]|[^,])+", resources)
+    parts = _LIST_ITEM.findall(resources)
     return {re.sub(r"^gres[/:]", "", part).partition(":")[0] for part in parts}
