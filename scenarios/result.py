@@ -144,6 +144,7 @@ class Result:
 
 
 def make_report(folder: Path) -> None:
+    """Write the report of a saved result. If that fails, the error says how to try again."""
     with later_step("the report", folder):
         from peergrid.scenarios.report.page.writing import write_report
 

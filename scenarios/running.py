@@ -330,6 +330,7 @@ def policy_failure(setup: Setup, error: PolicyError) -> RunError:
 def _about_run(
     setup: Setup, engine: str, outcome: Outcome, history: History, began: tuple[float, float]
 ) -> dict[str, Any]:
+    """Return the summary's key `run`, which says how the result was made and what that took."""
     names = setup.plan.grid.names
     actors = [
         {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}

@@ -30,6 +30,7 @@ def describe_cap(bound: Bound) -> str:
 
 
 def jobs_with_ids(setup: Setup, ids: Set[int]) -> Iterator[Job]:
+    """Yield the `Job` of each of these ids, as its home site was given it."""
     for home in setup.jobs["home"].gather(list(ids)).unique():
         jobs = setup.plan.submissions[home].jobs(home, setup.grid.sites[home].machine.speed)
         yield from (job for job in jobs if job.id in ids)

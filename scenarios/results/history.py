@@ -343,6 +343,7 @@ class History:
 
 
 def promises_of(agreement: Agreement, slots: int) -> Iterator[Promise]:
+    """Yield a promise for each account of each resource, and for each home that may borrow."""
     periods = [(w.at, w.duration, w.every or NEVER) for w in agreement.periods]
     divisions = {CPU: agreement.cpu, DISK: agreement.disk, BANDWIDTH: agreement.bandwidth}
     for resource, division in divisions.items():
@@ -373,6 +374,7 @@ def chunk_count(jobs: int) -> int:
 
 
 def chunk_of_record(jobs: int) -> pl.Expr:
+    """Return the number of the chunk that each record belongs in, in a run of so many jobs."""
     return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
 
 

@@ -14,6 +14,7 @@ _SUBMIT, _ELIGIBLE = pl.col("submit"), pl.col("eligible")
 
 
 def has_holds(jobs: pl.DataFrame) -> bool:
+    """Return whether any job has a hold that ends during the run."""
     return "after" in jobs.columns or "not_before" in jobs.columns
 
 

@@ -375,6 +375,7 @@ def _headline(rivals: Rivals, key: str, ranks: dict[str, _Rank], is_whole: bool)
 
 
 def _sentences(rivals: Rivals, key: str, rank: _Rank) -> list[str]:
+    """Say which of a group of rivals waits least, and how sure its lead over the next one is."""
     wait, best = show_time(rank.wait), " or ".join(rank.best)
     if not rank.runner_up:
         if rank.passed_over:

@@ -35,6 +35,7 @@ def read_marker(folder: Path, name: str, known_format: int) -> dict[str, Any]:
 
 
 def read_stored(path: Path, read: Callable[[Any], pl.DataFrame]) -> pl.DataFrame:
+    """Read a table of a result with `read`, and turn any failure into an InputError."""
     try:
         with path.open("rb") as file:
             return read(file)

@@ -23,8 +23,7 @@ from .tables import RAN, Tables
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
-# Beyond this many partners, a site that has every other as a partner lists "all", to keep the file
-# small.
+# A site whose partners are all the others lists "all" from this many on, to keep the file small.
 PARTNER_LISTS_UP_TO = 500
 
 _WAIT = (pl.col("start") - pl.col("submit")) / SECOND
@@ -37,6 +36,9 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) -> dict[str, Any]:
+    """Return the figures of the grid and of each site. `running.build_result` adds the other
+    keys.
+    """
     jobs, is_pooled = tables.jobs.filter(IS_MEASURED), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
@@ -203,6 +205,11 @@ def _sites(
     work: pl.DataFrame,
     used: Utilization | None,
 ) -> dict[str, dict[str, Any]]:
+    """Return each site's figures, by its name.
+
+    Waits are those of the jobs that were submitted at the site, and utilization and lending are of
+    the work that ran there.
+    """
     grid = setup.grid
     submitted = dict(jobs["home"].value_counts().rows())
     as_home = ran.group_by("home").agg(

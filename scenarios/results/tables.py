@@ -409,4 +409,5 @@ def escape_formulas(column: str) -> pl.Expr:
 
 
 def unescape_formulas(column: str) -> pl.Expr:
+    """Undo `escape_formulas`."""
     return pl.col(column).str.replace(f"^'({_LIKE_A_FORMULA})", "${1}")

@@ -193,6 +193,9 @@ def fit_of(jobs: pl.DataFrame) -> dict[str, Any]:
 
 
 def unknown_fit(simulated: object = None, recorded: object = None) -> dict[str, Any]:
+    """Return the fit of a site that lacks recorded or simulated waits, with whichever mean it
+    has.
+    """
     return {"verdict": UNKNOWN, "recorded_wait": recorded, "simulated_wait": simulated}
 
 

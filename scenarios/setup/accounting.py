@@ -216,6 +216,7 @@ def accounting_notices(jobs: pl.DataFrame, grid: Grid) -> list[str]:
 
 
 def _without_effect(site: SiteSpec, named: set[str]) -> Iterator[str]:
+    """Yield what has no effect at this site. `named` holds the QOS that its jobs ask for."""
     rules, accounting = site.rules, site.rules.accounting
     listed = {qos.name for qos in accounting.qos}
     unlisted = named - listed if listed or len(named) > 1 else set()

@@ -14,6 +14,7 @@ def actors_that_fit(bytes_each: int) -> int:
 
 
 def check_memory(actors: int, bytes_each: int, remedy: str) -> None:
+    """Refuse more actors than fit. `remedy` tells the user how to have fewer."""
     if actors > actors_that_fit(bytes_each):
         raise InputError(
             f"{actors:,} actors need about {actors * bytes_each / 1e9:,.1f} GB, and this machine "

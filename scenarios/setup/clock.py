@@ -62,6 +62,7 @@ class _LogTimes:
 
 
 def align_of(source: LogFile, workload: WorkloadTable) -> bool | None:
+    """Return whether the user wants this log aligned, or None if the scenario does not say."""
     return workload.align if source.align is None else source.align
 
 
@@ -182,6 +183,7 @@ def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_L
 
 
 def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
+    """Yield notices of logs that are out of step, or that were aligned on a guess."""
     dated = [log for log in logs if log.is_dated and not log.is_aligned]
     if dated and _overlap([(log.start, log.last) for log in dated]) < 0.8:
         periods = (

@@ -23,6 +23,10 @@ _Names = tuple[str, ...]
 def build_cluster(
     number: int, table: SiteTable, hardware: Hardware, whole_nodes: bool, sites: SiteNames
 ) -> Cluster:
+    """Build the cluster of the site with that number.
+
+    A site that states no partitions gets one with no name, which has all of its nodes.
+    """
     kinds = [kind.name for kind in hardware.node_types]
     _check_distinct("node_types", kinds)
     _check_distinct("partitions", [partition.name for partition in hardware.partitions])

@@ -122,7 +122,7 @@ def _named_kill_targets(setup: Setup) -> list[int]:
 
 
 def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
-    """Divide the peers into about `count` groups, and give each one in `apart` its own besides.
+    """Put each peer of `apart` in a group of its own, and the others in about `count` groups.
 
     Sites that ask for different node labels cannot share an actor, so there may be more groups.
     """

@@ -131,6 +131,7 @@ def _at_least_width(jobs: pl.DataFrame, serial: float) -> pl.DataFrame:
 
 
 def has_data(jobs: pl.DataFrame) -> bool:
+    """Return whether any job has input or output that would have to move with it."""
     return bool(jobs["input"].max() or jobs["output"].max())
 
 
@@ -161,4 +162,5 @@ def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, 
 
 
 def runtimes(jobs: pl.DataFrame) -> "array[int]":
+    """Return each job's true run time, by id."""
     return array("q", jobs["runtime"].to_numpy().tobytes())

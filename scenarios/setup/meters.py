@@ -198,6 +198,7 @@ def _check_dates(scenario: Scenario, grid: Grid, since: int, until: int) -> None
 
 
 def missing_meter_notices(grid: Grid) -> Iterator[str]:
+    """Yield notices of the sites that the totals of energy and carbon leave out."""
     meters = {site.name: site.meter or Meter() for site in grid.sites if site.machine.nodes}
     has_watts = any(meter.watts for meter in meters.values())
     has_carbon = any(meter.carbon for meter in meters.values())

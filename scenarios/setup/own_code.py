@@ -43,7 +43,7 @@ CodeByKey = dict[tuple[str, str], Code]
 
 _HOOKS = [n for n, method in vars(Protocol).items() if callable(method) and n[0].islower()]
 
-# These types in a protocol's `Params` are checked as a scenario's own keys of that type are.
+# In a protocol's `Params`, each of these types is checked as the schema's type beside it.
 _OUR_TYPES: list[tuple[Any, Any]] = [
     (Seconds, Duration),
     (Seconds | None, Duration | None),
@@ -53,7 +53,7 @@ _OUR_TYPES: list[tuple[Any, Any]] = [
 
 
 def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
-    """Load all the code that the scenario names, which runs that code.
+    """Load all the code that the scenario names. Loading a file runs it.
 
     If `protocol` is given, it is the class in memory that `grid.policy` stands for.
     """
@@ -72,7 +72,7 @@ def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
 
 
 def own_orders(scenario: Scenario) -> list[str]:
-    """Return the names of the user's queue orders, the only own code that `local` calls."""
+    """Return the names of the user's queue orders. `local` calls no other code of the user's."""
     return [label(name) for key, name in named_code(scenario) if key == "order"]
 
 
@@ -85,6 +85,9 @@ def named_code(scenario: Scenario) -> list[tuple[str, str]]:
 
 
 def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
+    """Find, check and pickle one piece of code. `target` is the class, if it is already in
+    memory.
+    """
     from .packing import packed
 
     with ExitStack() as stack:

@@ -52,6 +52,7 @@ _LONGEST = ("runtime", "estimate", "overrun", "eligible")
 
 
 def attributes(requires: str) -> Attributes:
+    """Parse the column `requires`, which has a line of `name=value` for each attribute."""
     terms = (term.partition("=") for term in requires.splitlines())
     return tuple((name, value) for name, _, value in terms)
 

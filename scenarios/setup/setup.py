@@ -210,6 +210,7 @@ def build_grid(
 
 
 def settings_of(grid: GridTable, has_deadlines_or_budgets: bool = False) -> Settings:
+    """Turn the `[grid]` table into the protocols' settings, with its times in microseconds."""
     values = grid.model_dump(exclude_none=True, exclude={"params"})
     values |= {key: from_seconds(values[key]) for key in _TIMES if key in values}
     shared = {key: values.pop(key) for key in Settings.__struct_fields__ if key in values}

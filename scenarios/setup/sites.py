@@ -75,6 +75,7 @@ def _read_logs(scenario: Scenario, read: Reader) -> dict[str, Log]:
 def _list_sites(
     scenario: Scenario, logs: dict[str, Log], diagnostics: Diagnostics
 ) -> list[ExpandedSite]:
+    """Make a site for each copy of each table, and for each part of a split log."""
     sites: list[ExpandedSite] = []
     for table in scenario.site:
         for name in _copies(table):

@@ -25,6 +25,7 @@ NOT_MEASURED = "run but are not measured"
 
 
 def warm_up_of(site: ExpandedSite, workload: WorkloadTable) -> float | None:
+    """Return the site's own warm-up in seconds, or else the scenario's."""
     own = site.source.warm_up if site.source else None
     return workload.warm_up if own is None else own
 
