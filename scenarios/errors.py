@@ -1,4 +1,8 @@
-"""The two ways in which a command fails, and help with misspelt names."""
+"""The two errors with which a command fails, and helpers that word their messages.
+
+A message often quotes the user's own text. So it is kept to a readable length, and it holds no
+characters that could control a terminal.
+"""
 
 import re
 import shlex
@@ -16,7 +20,8 @@ class InputError(ValueError):
     """A scenario, workload or option is wrong. The message says where, why, and what to do."""
 
     def __init__(self, message: object = "") -> None:
-        # It quotes users' text, which may be of any length. Only a command gets a line of its own.
+        # A line break stays only before an indented line, which is how a message shows a command.
+        # Any other came from the user's text.
         lines = re.sub(r"\n(?!  )", "?", printable(str(message))).split("\n")
         super().__init__("\n".join(map(_shortened, lines)))
 
@@ -27,16 +32,16 @@ class RunError(RuntimeError):
 
 @contextmanager
 def later_step(step: str, folder: Path, *repeat: str) -> Iterator[None]:
-    """For making `step`, such as "the report", from results that are already saved in `folder`.
+    """Guards a step, such as "the report", that works from results already saved in `folder`.
 
-    Whatever goes wrong becomes one line. It ends with the command that repeats the step: peergrid
-    with the arguments `repeat`, or else `peergrid report FOLDER`.
+    Any failure becomes a RunError of one line. It ends with the command that repeats the step:
+    peergrid with the arguments `repeat`, or else `peergrid report FOLDER`.
     """
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # a panic in polars is no Exception
+    except BaseException as error:  # A panic in polars is not an Exception.
         command = shlex.join(["peergrid", *(repeat or ("report", str(folder)))])
         raise RunError(
             f"the results are saved in {folder}, but {step} failed ({cause_of(error)}). "
@@ -45,7 +50,7 @@ def later_step(step: str, folder: Path, *repeat: str) -> Iterator[None]:
 
 
 def cause_of(error: BaseException) -> str:
-    """In one line."""
+    """Describes any exception in one line."""
     if isinstance(error, MemoryError):
         return "out of memory"
     text = _shortened(str(error).partition("\n")[0])
@@ -53,7 +58,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the characters that move the cursor, or turn the line's direction."""
+    """Replaces the characters that move the cursor or change the direction of the text."""
     return _UNSAFE.sub("?", text)
 
 
@@ -63,6 +68,7 @@ def _shortened(line: str) -> str:
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Words the message for a wrong name. It suggests the nearest known name, or lists them."""
     names = list(known)
     by_lower = {known_name.lower(): known_name for known_name in names}
     if nearest := get_close_matches(str(name).lower(), by_lower, n=1):
@@ -73,6 +79,7 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
 
 
 def some(names: Iterable[str]) -> str:
+    """Joins the first few names with commas, and says how many more there are."""
     listed = list(names)
     more = f" and {len(listed) - _NAMES_SHOWN:,} more" if len(listed) > _NAMES_SHOWN else ""
     return ", ".join(listed[:_NAMES_SHOWN]) + more

@@ -45,8 +45,8 @@ class Dialect:
     duration_error: str
     size: str
     size_error: str
-    bare_seconds: int = 1  # what a duration counts if it is one number
-    bare_bytes: int = 1  # what a size counts if it has no prefix
+    bare_seconds: int = 1  # A duration that is one number counts units of this length.
+    bare_bytes: int = 1  # A size that has no prefix counts units of this size.
     is_free_form: bool = False  # It also takes any plain number, and durations such as `1h30m`.
 
 

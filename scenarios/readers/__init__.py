@@ -1,1 +1,13 @@
-"""The first stage: users' scenario files, workloads, topologies and agreements."""
+"""Readers of users' files: workloads, hardware, series, topologies and agreements.
+
+- `workloads` reads logs and job tables, and draws jobs from models.
+- `hardware` reads slurm.conf and listings of nodes.
+- `inference` works out a cluster's hardware from its log, where no file states it.
+- `series`, `topology_file` and `ws_agreement` each read one kind of file.
+
+The other modules serve all of those. `files` turns bytes into text, `tables` turns text into rows,
+and `cells`, `dates`, `local_time` and `host_names` read the values in them.
+
+A file as people really save it must give the same result as a clean one. Where it could mean two
+things, the reader raises an InputError that names the place, the cause and the fix.
+"""

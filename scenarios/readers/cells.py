@@ -1,4 +1,8 @@
-"""The values in a job table's cells. Each parser raises ValueError with the cause and the fix."""
+"""Parsers for the values in a table's cells.
+
+Each takes a text that is not empty, and raises ValueError with the cause and the fix. Many logs
+write -1 for a value that is not known, so counts, sizes and amounts accept it.
+"""
 
 import re
 from collections.abc import Callable
@@ -21,7 +25,7 @@ def count(text: str) -> float:
 
 
 def amount(text: str) -> float:
-    """A count that may have a fraction, as where jobs share a GPU."""
+    """Reads a count that may have a fraction, as where jobs share a GPU."""
     with suppress(ValueError):
         if (value := number(text)) >= 0 or value == -1:
             return value
@@ -29,7 +33,7 @@ def amount(text: str) -> float:
 
 
 def duration(text: str) -> float:
-    """Also as Python and pandas write one: `1 day, 2:00:00`."""
+    """Reads a duration. It also takes the form that Python and pandas write: `1 day, 2:00:00`."""
     return units.duration(re.sub(r"^(\d++) days?,? (?=\d+:)", r"\1-", text))
 
 
@@ -39,7 +43,7 @@ def time_limit(text: str) -> float | None:
 
 
 def names(text: str) -> list[str]:
-    """`a, b`, or a list as Python writes it."""
+    """Reads `a, b`, or a list as Python writes it."""
     return [name for part in _unlisted(text).split(",") if (name := part.strip())]
 
 
@@ -48,11 +52,12 @@ def wanted_features(text: str) -> str | None:
 
 
 def hosts(text: str) -> str | None:
-    """Each once, with commas between."""
+    """Expands a list of hosts, and returns each name once, with commas between them."""
     return ",".join(dict.fromkeys(host_names.expand(_unlisted(text)))) or None
 
 
 def _unlisted(text: str) -> str:
+    """Removes the brackets and quotes from a list such as `['a', 'b']`."""
     return re.sub("['\"]", "", text[1:-1]) if text[0] + text[-1] in ("[]", "{}") else text
 
 
@@ -84,7 +89,7 @@ def _unless_negative(value: float, text: str, what: str) -> float | None:
 
 
 def requirements(text: str) -> str:
-    """`os=linux gpu` as the sorted lines `gpu=true` and `os=linux`."""
+    """Turns `os=linux gpu` into the sorted lines `gpu=true` and `os=linux`."""
     terms = re.split(r"[\s,;]+", "=".join(map(str.strip, text.split("="))).strip(" ,;"))
     for term in terms:
         if not re.fullmatch(r"[^=<>!]+(=[^=]+)?", term):
@@ -95,7 +100,11 @@ def requirements(text: str) -> str:
 def with_local_digits(
     parse: Callable[[str], float | None], delimiter: str
 ) -> Callable[[str], float | None]:
-    """Accept decimal commas and grouped digits where they can mean only one thing."""
+    """Wraps a parser to accept decimal commas and grouped digits, unless they are ambiguous.
+
+    `1,234` is always refused. `1.234` is refused in a file with semicolons, since such files come
+    from places where a point may group thousands.
+    """
 
     def parse_local(text: str) -> float | None:
         may_be_grouped = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}", text)

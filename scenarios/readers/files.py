@@ -1,4 +1,9 @@
-"""Reading users' files, with errors that name the file and the cause."""
+"""Opens users' files and turns their bytes into text, with errors that name the file.
+
+Readers get UTF-8 text with plain line ends and no byte-order marks. A file whose name ends in .gz
+is unpacked. A spreadsheet's workbook becomes text with tabs, so that it is read like any other
+table.
+"""
 
 import csv
 import gzip
@@ -22,14 +27,17 @@ MAX_FILE_BYTES = 4 * 10**9
 MAX_LINES = 100_000_000
 MAX_LINE_BYTES = 10**7
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SCAN_BYTES = 2**20  # under the longest line, so that only lines that span blocks can be too long
+# This is less than MAX_LINE_BYTES, so only a line that spans blocks can be too long.
+_SCAN_BYTES = 2**20
 
 _KINDS: tuple[fastexcel.DType, ...] = ("duration", "float")
-_TINY = 1e-3  # as text, a number has only nine decimals
+_TINY = 1e-3  # As text, a number has only nine decimals.
 
 
 @dataclass(frozen=True)
 class Workbook:
+    """One sheet of a workbook as text, with a notice if other sheets were left out."""
+
     text: str
     notices: tuple[str, ...]
 
@@ -47,6 +55,7 @@ def suffix_of(path: Path) -> str:
 
 
 def workbook_in(path: Path) -> Workbook | None:
+    """Reads the file as a workbook, or returns None if its name has another ending."""
     if suffix_of(path) not in _WORKBOOKS:
         return None
     return _read_workbook(path, read_bytes(path))
@@ -127,9 +136,9 @@ def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
         raise InputError(f"{path}: cannot be read: {cause}") from None
 
 
-@lru_cache(maxsize=1)  # a file is opened to recognize it, and again to read it
+@lru_cache(maxsize=1)  # A file is opened to recognize it, and again to read it.
 def _read_workbook(path: Path, data: bytes) -> Workbook:
-    """Its largest visible sheet. Each line has the number of its row."""
+    """Reads the largest visible sheet. Row n of the sheet becomes line n of the text."""
     try:
         if zipfile.is_zipfile(io.BytesIO(data)):
             parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
@@ -161,7 +170,10 @@ def _read_workbook(path: Path, data: bytes) -> Workbook:
 
 
 def _with_exact_values(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.DataFrame:
-    """As text, a duration looks like a date near the spreadsheet's day zero."""
+    """Mends the cells whose text loses their value: durations, and very small numbers.
+
+    As text, a duration looks like a date near the spreadsheet's day zero.
+    """
     lengths, numbers = (
         book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
         for kind in _KINDS
@@ -186,13 +198,13 @@ def _with_exact_values(book: fastexcel.ExcelReader, name: str, texts: pl.DataFra
 
 
 def _headings(table: pl.DataFrame) -> list[str]:
-    """A title above them fills fewer cells."""
+    """Guesses the header as the fullest row near the top, since a title fills fewer cells."""
     return max(([cell for cell in row if cell] for row in table.head(20).rows()), key=len)
 
 
 def _as_text(table: pl.DataFrame) -> str:
     filled = [column for column in table if column.count()]
-    if len(filled) == 1:  # the lines of a log, which were pasted whole
+    if len(filled) == 1:  # These are the lines of a log, pasted into one column.
         return "".join(f"{line or ''}\n" for line in filled[0])
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(table.iter_rows())

@@ -1,6 +1,6 @@
-"""Lists of hosts in Slurm's short form, such as `n[01-40],login`.
+"""Expands and folds lists of hosts in Slurm's short form, such as `n[01-40],login`.
 
-Both ways keep the order, since a scheduler tries nodes in the order in which they are listed.
+Both directions keep the order, since a scheduler tries nodes in the order in which they are listed.
 """
 
 import re
@@ -18,7 +18,7 @@ _LAST_NUMBER = re.compile(r"(.*?)([0-9]{1,18}+)([^0-9]*+)")
 
 
 def expand(text: str) -> list[str]:
-    """Each name, as often as it is written."""
+    """Returns every name in the list, with any repeats. Raises ValueError if it is malformed."""
     if re.search(r"[\[\]]", _BRACKETS.sub("", text)):
         raise ValueError(f"{_short(text)} has a bracket without its pair: write like n[01-40]")
     names: list[str] = []
@@ -41,7 +41,7 @@ def expand(text: str) -> list[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """The text that expands to these names. It is shortest if they are in `natural` order."""
+    """Returns a text that expands to these names. It is shortest if they are in `natural` order."""
     patterns = []
     for (before, after), group in groupby(map(_parts, names), lambda parts: parts[::2]):
         numbers = [number for _, number, _ in group]
@@ -53,14 +53,14 @@ def fold(names: Iterable[str]) -> str:
 
 
 def natural(name: str) -> list[str]:
-    """A key that sorts n2 before n10."""
+    """Returns a key that sorts n2 before n10."""
     pieces = re.split(r"([0-9]+)", name)
     pieces[1::2] = [number.zfill(20) for number in pieces[1::2]]
     return [*pieces, "", name]
 
 
 def _range(part: str, pattern: str) -> tuple[range, int]:
-    """Its numbers, and the width that they are padded to."""
+    """Returns the numbers of a range such as `01-40`, and the width that they are padded to."""
     if not (match := _RANGE.fullmatch(part)):
         raise ValueError(f"{_short(pattern)} has {_short(part)}, which is no number or range")
     first, last = match[1], match[2] or match[1]
@@ -70,6 +70,7 @@ def _range(part: str, pattern: str) -> tuple[range, int]:
 
 
 def _parts(name: str) -> tuple[str, str, str]:
+    """Splits a name into the text before its last number, that number, and the text after it."""
     match = _LAST_NUMBER.fullmatch(name)
     return (match[1], match[2], match[3]) if match else (name, "", "")
 

@@ -1,4 +1,9 @@
-"""Times read off a local clock, which skips an hour in spring and repeats one in autumn."""
+"""Converts times from a local clock, which skips an hour in spring and repeats one in autumn.
+
+If the scenario names the zone, its rules are applied. If not, the log is searched for signs that
+its clock jumped. A jump is corrected if the rules of a common zone explain it, and the user gets a
+notice either way.
+"""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -12,20 +17,26 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 
-_EVENTS = ("submit", "eligible", "start", "end")  # in the order in which they happen
-_QUARTER, _HOUR, _DAY = 900, 3600, 86400  # clocks change only on a quarter of an hour
-_ROUNDING = 2  # seconds
-_BUSY = 10  # distinct times in an hour
-# One zone for each common set of days and hours at which clocks change.
+_EVENTS = ("submit", "eligible", "start", "end")  # These are in the order in which they happen.
+_QUARTER, _HOUR, _DAY = 900, 3600, 86400  # Clocks change only on a quarter of an hour.
+_ROUNDING = 2  # A log's times may disagree by this many seconds.
+_BUSY = 10  # An hour is busy if it has this many distinct times.
+# Each of these zones stands for one common set of days and hours at which clocks change.
 _CLOCK_RULES = (
-    *("Europe/Berlin", "America/New_York", "Europe/London", "Europe/Helsinki"),
-    *("Australia/Sydney", "Pacific/Auckland"),
+    "Europe/Berlin",
+    "America/New_York",
+    "Europe/London",
+    "Europe/Helsinki",
+    "Australia/Sydney",
+    "Pacific/Auckland",
 )
 
 
 class _Jump(NamedTuple):
+    """A change of the clock, "forward" or "back", between two times as the log writes them."""
+
     way: str
-    earliest: float  # on the log's own clock
+    earliest: float
     latest: float
 
 
@@ -45,11 +56,12 @@ def to_epoch(
     length: pl.Series | None = None,
     order: pl.Series | None = None,
 ) -> tuple[dict[str, pl.Series], list[str]]:
-    """Columns of times in true seconds since 1970, and a notice if their clock jumps.
+    """Returns the columns in true seconds since 1970, and a notice if their clock jumps.
 
-    `times` are as if those that are `local`, and state no zone, were UTC. The columns named
-    submit, eligible, start and end settle the repeated hour, with the `length` from start to end
-    if the log states it apart, and the `order` of submission, which by default is that of the rows.
+    `local` marks the times that stated no zone, and that were read as if they were UTC. A time in
+    the repeated hour has two readings. To choose one, we use the columns named submit, eligible,
+    start and end; the `length` from start to end, if the log states that too; and the `order` of
+    submission, which by default is that of the rows.
     """
     if not any(local[name].any() for name in times):
         return dict(times), []
@@ -68,7 +80,9 @@ def to_epoch(
 
     true = in_zone(zone(timezone)) if timezone else pl.DataFrame(dict(times))
     jump = _jump_in_lengths(true, length) or _step_back(true)
-    if not (jump := jump or (None if timezone else _skipped_hour(true))):
+    if not jump and not timezone:
+        jump = _skipped_hour(true)
+    if not jump:
         return true.to_dict(), []
     middle = (jump.earliest + jump.latest) / 2
     day = datetime.fromtimestamp(middle, zone(timezone) if timezone else UTC).date()
@@ -87,7 +101,7 @@ def to_epoch(
 
 
 def _explains(where: ZoneInfo, jump: _Jump, clock: pl.Series) -> bool:
-    """Whether the zone's clocks change then, and skip none of the times in the log."""
+    """Tells whether the zone's clocks change at the jump, and skip none of the log's times."""
     before = _offsets(pl.Series([jump.earliest - 1]), where, 0)[0]
     after = _offsets(pl.Series([jump.latest]), where, 1)[0]
     if after - before != (_HOUR if jump.way == "forward" else -_HOUR):
@@ -96,6 +110,7 @@ def _explains(where: ZoneInfo, jump: _Jump, clock: pl.Series) -> bool:
 
 
 def _offsets(clock: pl.Series, where: ZoneInfo, fold: int) -> pl.Series:
+    """Returns the zone's offset from UTC at each local time. `fold=1` takes the later reading."""
     quarters = clock // _QUARTER
     midnight = datetime(1970, 1, 1, tzinfo=where)
     offsets = {
@@ -109,7 +124,7 @@ def _offsets(clock: pl.Series, where: ZoneInfo, fold: int) -> pl.Series:
 def _settled(
     first: pl.DataFrame, second: pl.DataFrame, length: pl.Series | None, order: pl.Series | None
 ) -> pl.DataFrame:
-    """For each time in the repeated hour, the reading that best fits the rest of its row."""
+    """Chooses, for each time in the repeated hour, the reading that best fits its row."""
     names = [name for name in _EVENTS if name in first.columns]
     if not names:
         return first
@@ -139,6 +154,7 @@ def _settled(
 def _misfit(
     times: dict[str, float], length: float | None, submit: float | None
 ) -> tuple[float, ...]:
+    """Scores one reading of a row's times. The lowest tuple is the most plausible reading."""
     in_turn = list(times.values())
     backwards = sum(later < earlier - _ROUNDING for earlier, later in pairwise(in_turn))
     has_span = length is not None and {"start", "end"} <= times.keys()
@@ -150,7 +166,10 @@ def _misfit(
 def _submits_by_order(
     first: pl.DataFrame, second: pl.DataFrame, order: pl.Series | None
 ) -> dict[int, float]:
-    """By row. Where the submit times of a repeated hour step back just once, the clock did."""
+    """Returns the true submit time of those rows in a repeated hour that their order settles.
+
+    If the submit times within that hour step back exactly once, the clock went back at that row.
+    """
     rows = pl.DataFrame({"first": first["submit"], "second": second["submit"]}).with_row_index()
     rows = rows.with_columns(order=pl.col("index") if order is None else order)
     night = (pl.col("first") / (7 * _DAY)).floor()
@@ -161,7 +180,7 @@ def _submits_by_order(
 
 
 def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> _Jump | None:
-    """A job that ran through a jump has an hour more or less between its ends than it lasted."""
+    """Looks for a job whose start and end are an hour further apart, or nearer, than it lasted."""
     if length is None or not {"start", "end"} <= set(times.columns):
         return None
     start, end = times["start"].to_numpy(), times["end"].to_numpy()
@@ -177,7 +196,7 @@ def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> _Jump | N
 
 
 def _step_back(times: pl.DataFrame) -> _Jump | None:
-    """A job that starts before it is submitted, or ends before it starts, in the small hours."""
+    """Looks for a job that starts before it is submitted, or ends before it starts, at night."""
     for earlier, later in pairwise(n for n in ("submit", "start", "end") if n in times.columns):
         is_back = (times[earlier] - times[later]).is_between(60, _HOUR)
         if len(moments := times[later].filter(is_back & (times[later] % _DAY < 4 * _HOUR))):
@@ -186,7 +205,10 @@ def _step_back(times: pl.DataFrame) -> _Jump | None:
 
 
 def _skipped_hour(times: pl.DataFrame) -> _Jump | None:
-    """An empty hour between two busy ones, early on a Sunday in either hemisphere's spring."""
+    """Looks for an empty hour between two busy ones, early on a Sunday in spring.
+
+    Spring is March or April in the north, and September or October in the south.
+    """
     moments = pl.concat([column.drop_nulls() for column in times.cast(pl.Float64)]).unique()
     counts = dict((moments // _HOUR).value_counts().rows())
     for hour in sorted(before + 1 for before, count in counts.items() if count >= _BUSY):

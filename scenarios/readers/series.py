@@ -1,4 +1,9 @@
-"""Reads a file of time and value. What it leaves out or converts, it tells in a notice."""
+"""Reads a file of times and values, which gives a site's carbon intensity or its price.
+
+Such files are usually downloads, with titles, notes and many columns. The reader finds the two
+columns that matter, and asks the user to name one if several could be meant. Each value holds until
+the next time. Whatever is left out or converted is told in a notice.
+"""
 
 import re
 from collections.abc import Callable
@@ -22,24 +27,25 @@ from .tables import Dialect, Sheet, read_body, split_rows, top_rows
 
 _MISSING = {*cells.MISSING, "nan", "n/e", "nd"}
 _UNIT = re.compile(r"(?<![a-z])(g|kg|t|tonnes?|lbs?)(?:[ _]?co.*?)?[ _]?(?:/|per)[ _]?([km])wh")
-_GRAMS = {"g": 1, "k": 1e3, "t": 1e6, "l": 453.59237}  # by the unit's first letter
-_REGULAR = 0.9  # if so many steps are of one length, a longer one is a gap
+_GRAMS = {"g": 1, "k": 1e3, "t": 1e6, "l": 453.59237}  # The key is the unit's first letter.
+_REGULAR = 0.9  # If this share of the steps have one length, a longer step is a gap.
 
-_Rows = list[tuple[int, list[str]]]  # with their lines
-_DELIMITERS = "\t;|,"  # the comma is last, since a file with any other may have it in numbers
+_Rows = list[tuple[int, list[str]]]  # Each row comes with the number of its line.
+# The comma is tried last, since a file with any other delimiter may have commas in its numbers.
+_DELIMITERS = "\t;|,"
 _NUMERIC = re.compile(r"[-+\N{MINUS SIGN}$€£]{0,2} ?\.?\d")
 _OF_TIME = re.compile(
     r"(?i)time|date|datum|zeit|heure|period|mtu|^(t|from|to|start|end|at)\b"
     r"|^(second|minute|hour|day)s?$"
 )
 _OF_AN_END = re.compile(r"(?i)(?<![a-z])(end|ending|to|until|bis)(?![a-z])")
-_OF_VALUES = {  # the first that matches any heading decides
+_OF_VALUES = {  # The first of these patterns that matches any heading decides.
     "carbon": (r"^carbon$", "intensity", "carbon|co2|co₂|moer|emission", "value"),
     "price": (r"^price$", "price|preis|prix|lmp|cost", "value"),
 }
 _TOTALS = "((grand |sub)?totals?|sum|average|mean):?"
 
-_SINCE_1970 = 10**9  # no run lasts as many seconds, so such a number is a date
+_SINCE_1970 = 10**9  # No run lasts so many seconds, so a larger number is a date.
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,13 @@ class _Cells:
 
 @dataclass(frozen=True, eq=False)
 class SeriesRows:
-    """In order of time, which is in seconds: since 1970 if it `is_dated`."""
+    """A series in order of time. Times are in seconds, and count from 1970 if `is_dated`."""
 
     times: Reals
     values: Reals
-    end: float  # of the last step, which is taken to be as long as the one before it
+    end: float  # The last step is taken to be as long as the one before it.
     is_dated: bool
-    zone: tzinfo  # of its dates that state none
+    zone: tzinfo  # This is the zone of the dates that state none.
     notices: list[str]
 
 
@@ -104,6 +110,7 @@ def _parsed(
 
 
 def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
+    """Returns the zone that the scenario names for the file, or the heading's, or the usual one."""
     stated = re.search(r"(?<![a-z])(utc|gmt|cet)(?![a-z+-])", heading.lower())
     name = source.timezone or (stated[1].upper() if stated else usual)
     try:
@@ -113,6 +120,7 @@ def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
 
 
 def _scale(key: str, heading: str, notices: list[str]) -> float:
+    """Returns the factor from the unit in the heading to grams a kWh. A price is not converted."""
     if key == "price" and "wh" in heading.lower():
         notices.append(
             f"its heading is {heading!r}, but a price is of a CPU-second: "
@@ -128,7 +136,7 @@ def _scale(key: str, heading: str, notices: list[str]) -> float:
 
 def _value_parser(key: str, delimiter: str, scale: float) -> Callable[[str], float | None]:
     number = cells.with_local_digits(cells.number, delimiter)
-    least = -MAX_RATE if key == "price" else 0  # markets do pay for using electricity
+    least = -MAX_RATE if key == "price" else 0  # Prices of electricity can be negative.
 
     def parse(text: str) -> float | None:
         if text.lower() in _MISSING:
@@ -232,7 +240,7 @@ def _has_values(row: list[str]) -> bool:
 
 
 def _header(above: _Rows, first: list[str]) -> list[str]:
-    """The row that names a time, or else the nearest. A row of units may lie below it."""
+    """Picks the last row that names a time, or else the last of all. Units may lie below it."""
     wide = [
         row for _, row in above if sum(map(bool, row)) > 1 and not any(map(_NUMERIC.match, row))
     ]
@@ -243,7 +251,7 @@ def _header(above: _Rows, first: list[str]) -> list[str]:
 
 
 def _time_columns(header: list[str], first: list[str]) -> list[int]:
-    """One, or a day and the time of day."""
+    """Returns the index of the time's column, or those of a day and of its time of day."""
     dated = [n for n, cell in enumerate(first) if dates.is_date(cell)]
     named = [n for n, heading in enumerate(header) if _OF_TIME.search(heading)]
     when = min(
@@ -302,12 +310,12 @@ def _read_times(source: SeriesFile, found: _Cells, where: tzinfo) -> tuple[list[
 
 
 def _beginning(text: str) -> str:
-    """Of a span such as `01.01.2024 00:00 - 01.01.2024 01:00`."""
+    """Returns the start of a span such as `01.01.2024 00:00 - 01.01.2024 01:00`."""
     return re.split(r"\s[-\N{EN DASH}]\s", text)[0].strip()
 
 
 def _seconds(text: str, heading: str) -> float:
-    """A plain number is in the unit that the heading names, if it names one."""
+    """Reads a time that is no date. A plain number is in the heading's unit, if that names one."""
     if re.fullmatch(r"\d+:\d\d", text):
         text += ":00"
     value = cells.duration(text)

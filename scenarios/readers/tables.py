@@ -1,4 +1,9 @@
-"""Rows of text under headings, whatever kind of file they came from."""
+"""The one reader of tables, for job tables and series alike.
+
+`split_rows` cuts delimited text into cells. The caller finds its header among the top rows, and
+`read_body` makes a `Sheet` of the rest. The readers of Parquet and of batch systems' logs make a
+`Sheet` too, so every format parses its cells and reports a bad one in the same way.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,12 +23,21 @@ _QUOTED = r' *"((?:[^"]|"")*)(?:"|\z)'  # A quote that is never closed takes in 
 
 @dataclass(frozen=True)
 class Sheet:
+    """Rows of text under headings, whatever kind of file they came from.
+
+    `column` returns the text under the heading at an index, with null for an empty cell. `places`
+    says where each row is in the file, and `unit` is what it counts, such as lines.
+
+    A parser is called once for each distinct text in a column. A ValueError from it becomes an
+    InputError that names the first such cell.
+    """
+
     path: Path
     header: Sequence[str]
-    column: Callable[[int], pl.Series]  # the text under a heading, by its place; null if empty
-    places: Sequence[int]  # of each row in the file
-    unit: str = "line"  # what places count
-    is_typed: bool = False  # its file tells numbers from dates
+    column: Callable[[int], pl.Series]
+    places: Sequence[int]
+    unit: str = "line"
+    is_typed: bool = False  # The file's format tells numbers from dates, as Parquet does.
 
     @classmethod
     def of_rows(
@@ -41,7 +55,7 @@ class Sheet:
         return cls(path, header, column, places, unit)
 
     def of_one(self, name: str, texts: pl.Series) -> "Sheet":
-        """The same rows, with only this column."""
+        """Returns a sheet of the same rows that has only this column."""
         return replace(self, header=[name], column=lambda _: texts)
 
     def stripped(self) -> "Sheet":
@@ -53,7 +67,7 @@ class Sheet:
         return self.column(self.header.index(name)).alias(name)
 
     def optional(self, name: str) -> pl.Series:
-        """All null if there is no such column."""
+        """Returns the column's text, or nulls if there is no such column."""
         if name in self.header:
             return self.text(name)
         return pl.repeat(None, len(self.places), dtype=pl.String, eager=True).alias(name)
@@ -66,9 +80,10 @@ class Sheet:
     def numbers(
         self, name: str, parse: Callable[[str], float | None], and_fractions: bool = False
     ) -> pl.Series:
-        """For a parser that takes whole numbers as they stand. Most cells then need no call.
+        """Parses a column of numbers. Plain whole numbers are cast without calling `parse`.
 
-        It may take fractions so too, but for those with three decimals, which may be thousands.
+        With `and_fractions`, so are plain fractions, except those with three decimals, where the
+        point may separate thousands.
         """
         texts = self.text(name)
         decimals = "([0-9]{1,2}|[0-9]{4,20})" if and_fractions else "0"
@@ -77,10 +92,11 @@ class Sheet:
         return texts.cast(pl.Float64, strict=False).zip_with(is_plain, others)
 
     def fields(self, name: str, parse: Callable[[str], object], dtype: pl.Struct) -> pl.DataFrame:
-        """For a parser that finds several values in a cell. The column is optional."""
+        """Parses an optional column whose cells hold several values, into a column for each."""
         return self._parsed(self.optional(name), parse, dtype).struct.unnest()
 
     def parts(self, split: str) -> pl.Series:
+        """Returns the column by which the scenario splits the log into sites."""
         if split not in self.header:
             raise InputError(f"{self.path}: split: {unknown('column', split, self.header)}")
         return self.text(split)
@@ -103,6 +119,7 @@ class Sheet:
 
 
 def heading_key(heading: str) -> str:
+    """Normalizes a heading, so that `Run Time`, `run-time` and `# runtime` are the same."""
     key = re.sub(r"[\s_-]+", "_", heading.strip("# \t\xa0").lower())
     return {"run_time": "runtime", "job_id": "id", "jobid": "id"}.get(key, key)
 
@@ -112,7 +129,8 @@ class Dialect:
     """How a delimited file is written, and which of its rows are not data."""
 
     delimiter: str
-    totals: str | None = None  # a pattern for the first cell of a row that sums up the others
+    # This pattern matches the first cell of a row that sums up the others.
+    totals: str | None = None
     remarks_fill_one_cell: bool = False  # Then a row such as `#1,0,60` is data.
 
 
@@ -121,8 +139,8 @@ class Body:
     """The rows below the header of a delimited file."""
 
     sheet: Sheet
-    widths: pl.Series  # how many cells each row was written with
-    totals: int  # how many rows of totals were left out
+    widths: pl.Series  # This is how many cells each row was written with.
+    totals: int  # This is how many rows of totals were left out.
 
 
 def split_rows(text: str, delimiter: str) -> pl.DataFrame:

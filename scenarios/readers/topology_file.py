@@ -1,4 +1,4 @@
-"""Topologies from GraphML and GML files, such as those of the Internet Topology Zoo."""
+"""Reads a topology from a GraphML or GML file, such as those of the Internet Topology Zoo."""
 
 import io
 import math
@@ -18,15 +18,23 @@ from peergrid.scenarios.spec.fields import MAX_SECONDS
 from .files import read_bytes, read_text, suffix_of
 
 _UNREADABLE = (
-    *(nx.NetworkXError, ElementTree.ParseError),
-    *(ValueError, LookupError, TypeError, AttributeError, RecursionError),
+    nx.NetworkXError,
+    ElementTree.ParseError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
 )
 _EARTH_RADIUS_KM = 6371
 _FIBRE_KM_PER_SECOND = 200_000
 
 
 def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.Graph[int]":
-    """Sites take the nodes that have their names, else the next free ones. The rest route."""
+    """Returns the graph with the sites as its first nodes. The other nodes only route.
+
+    A site takes the node that has its name, or else the next free one.
+    """
     raw = _parse(path)
     if len(raw) < len(sites):
         raise InputError(f"{path}: has {len(raw)} nodes, too few for {len(sites)} sites")
@@ -41,7 +49,7 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
             stated, latency = _bandwidth(_lower(edge)), _latency(_lower(edge), raw, a, b)
         except (ValueError, TypeError) as error:
             raise InputError(f"{path}: the edge from {a} to {b}: {error}") from None
-        if stated:  # parallel links add up
+        if stated:  # Parallel links add up.
             link["bandwidth"] = link.get("bandwidth", 0) + stated
         if latency is not None:
             link["latency"] = max(MILLISECOND, from_seconds(latency))
@@ -66,7 +74,7 @@ def _parse(path: Path) -> "nx.Graph[Any]":
 
 
 def _with_defaults(graphml: bytes) -> bytes:
-    """A key's default holds for each node or edge without that key. networkx only lists some."""
+    """Writes each key's default into the nodes and edges that lack it, as networkx does not."""
     root = ElementTree.fromstring(graphml)
     for key in root.findall("{*}key"):
         if (default := key.find("{*}default")) is None:
@@ -84,6 +92,7 @@ def _with_defaults(graphml: bytes) -> bytes:
 def _number_nodes(
     raw: "nx.Graph[Any]", sites: Sequence[str], path: Path, notices: list[str]
 ) -> dict[Any, int]:
+    """Numbers the file's nodes: first the sites in their order, and then the routers."""
     by_name: dict[str, Any] = {}
     for key in ("label", "name"):
         for node, data in raw.nodes(data=True):
@@ -115,17 +124,17 @@ def _lower(data: Mapping[str, Any]) -> dict[str, Any]:
 def _bandwidth(edge: Mapping[str, Any]) -> float | None:
     if "bandwidth" in edge:
         stated = units.rate(edge["bandwidth"])
-    elif "linkspeedraw" in edge:  # bits a second
+    elif "linkspeedraw" in edge:  # The Zoo states this in bits a second.
         stated = units.rate(edge["linkspeedraw"]) / 8
     else:
         return None
-    if stated < 1 and stated != 0:  # which stands for not known
+    if stated < 1 and stated != 0:  # A speed of 0 means that it is not known.
         raise ValueError("its speed is negative, or under a byte a second")
     return stated
 
 
 def _latency(edge: Mapping[str, Any], raw: "nx.Graph[Any]", a: Any, b: Any) -> float | None:
-    """As stated, or the time that light takes in a fibre along the great circle."""
+    """Returns the stated latency, or else the time that light takes in a fibre between the ends."""
     if "latency" in edge:
         if (seconds := units.duration(edge["latency"])) > MAX_SECONDS:
             raise ValueError(f"its latency is over the limit of {MAX_SECONDS:g} s")

@@ -1,4 +1,8 @@
-"""A site's shares as WS-Agreement XML, with a guarantee term for each. See docs/simulate/agreements.md."""
+"""Writes and reads a site's shares as WS-Agreement XML, with one guarantee term for each share.
+
+The standard leaves the content of a term open, so that is in peergrid's own namespace.
+docs/simulate/agreements.md has the format.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -87,7 +91,7 @@ def read_agreement(path: Path) -> AgreementTable:
 
 
 def _read_term(term: Element) -> tuple[dict[str, str], str, str]:
-    """When it holds, the key that it adds to, and the share in Maui's syntax."""
+    """Returns the term's period, the key that it adds to, and its share in Maui's syntax."""
     resource = term.findtext(".//wsag:KPIName", "", _PREFIXES).strip().lower()
     shares, periods = _all(term, "pg:Share"), _all(term, "pg:Period")
     if len(shares) != 1:

@@ -1,1 +1,6 @@
-"""The scenario file: its schema, and how it is loaded and overridden."""
+"""What a scenario file may say, and how one is loaded and checked.
+
+Begin with `schema`, which has the `Scenario` and its main tables, and with `loading`, which makes
+one from a file and from `--set`. `fields` has the kinds of value that keys take. Each other module
+has the keys of one subject.
+"""

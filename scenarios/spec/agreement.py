@@ -1,4 +1,7 @@
-"""The keys of usage agreements, on a site and under `[vo.NAME]`. docs/simulate/agreements.md has them."""
+"""The keys of usage agreements, which stand on a site or under `[vo.NAME]`.
+
+docs/simulate/agreements.md explains how they work together.
+"""
 
 from typing import Annotated, Any
 
@@ -12,6 +15,7 @@ RESOURCES = {"cpu": "shares", "disk": "disk_shares", "bandwidth": "bandwidth_sha
 
 
 def _shares(value: Any) -> str:
+    """Checks shares that are given as text or as a table, and writes them in one standard form."""
     if isinstance(value, dict):
         value = ", ".join(f"{name}={share}" for name, share in value.items())
     if not isinstance(value, str):

@@ -1,4 +1,7 @@
-"""How a site of a live grid reaches its cluster. docs/real-jobs/slurm.md explains the keys."""
+"""The keys that say how a site of a live grid reaches its Slurm cluster.
+
+Their values become words of commands, so they are checked here, before any command is run.
+"""
 
 from typing import Annotated
 

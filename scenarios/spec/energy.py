@@ -1,4 +1,7 @@
-"""`watts`, `carbon` and `price`. docs/simulate/energy.md explains the keys."""
+"""A site's keys `watts`, `carbon` and `price`.
+
+The last two are either a number or a file with a series. docs/simulate/energy.md explains them.
+"""
 
 from datetime import date, datetime
 from pathlib import Path
@@ -9,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from . import fields
 from .fields import Name, Period, Table
 
-MAX_RATE = 1e6  # of carbon, and of a price
+MAX_RATE = 1e6  # This bounds both the intensity of carbon and a price.
 SERIES_KEYS = ("carbon", "price")
 _Draw = Annotated[fields.Number, Field(ge=0, le=1e9)]
 
@@ -37,7 +40,7 @@ class WattsTable(Table):
 
 
 def _as_text(moment: object) -> object:
-    """TOML has dates of its own."""
+    """Turns one of TOML's own dates, which is written without quotes, into text."""
     return moment.isoformat() if isinstance(moment, date) else moment
 
 
@@ -74,7 +77,7 @@ class SeriesFile(Table):
 
 
 def is_file_name(value: object) -> bool:
-    """A number in quotes is still a number."""
+    """Tells a file's name from a number. A number in quotes is still a number."""
     if not isinstance(value, str):
         return isinstance(value, Path)
     try:

@@ -1,4 +1,4 @@
-"""A `[[fault]]` table."""
+"""The keys of a `[[fault]]` table, and the rules for which of them go with each kind of fault."""
 
 from typing import Annotated, Self
 
@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from .fields import Drift, Duration, Fraction, Name, Period, Several, SignedDuration, Table, one_of
 
-_OWN_KEYS = {
+_KEYS_OF_KIND = {
     "kill": {"keep_jobs", "after_save", "node"},
     "pause": set(),
     "partition": {"one_way", "node"},
@@ -29,7 +29,7 @@ class FaultSpec(Table):
 
     name: Name | None = None
     """A name by which `--set fault.NAME.KEY=VALUE` and `--vary` can find the fault."""
-    kind: Annotated[str, one_of(_OWN_KEYS)] = "kill"
+    kind: Annotated[str, one_of(_KEYS_OF_KIND)] = "kill"
     """What happens."""
     site: Name | None = None
     """The site or the service that the fault strikes. If a fault has an `mtbf` and names no site,
@@ -86,7 +86,7 @@ class FaultSpec(Table):
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
-        for key in sorted(set().union(*_OWN_KEYS.values()) - _OWN_KEYS[self.kind]):
+        for key in sorted(set().union(*_KEYS_OF_KIND.values()) - _KEYS_OF_KIND[self.kind]):
             if getattr(self, key):
                 raise ValueError(f"{key} does not apply to a {self.kind} fault: remove it")
         if self.site and self.sites:
@@ -113,7 +113,7 @@ class FaultSpec(Table):
             raise ValueError(
                 'a clock fault needs an offset, such as "-5m", or a drift, such as "2%"'
             )
-        for key in ("keep_jobs", "after_save", "one_way") if self.node else ():
-            if getattr(self, key):
+        for key in ("keep_jobs", "after_save", "one_way"):
+            if self.node and getattr(self, key):
                 raise ValueError(f"{key} does not apply to a whole node: remove it, or node")
         return self

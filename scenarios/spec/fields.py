@@ -1,4 +1,8 @@
-"""The kinds of value that scenario keys take."""
+"""The kinds of value that scenario keys take, such as durations, sizes, counts and names.
+
+Every kind has bounds, so that a wrong value is refused here with the name of its key, and cannot
+overflow later in a run.
+"""
 
 import os
 import re
@@ -22,7 +26,7 @@ from pydantic import (
 from peergrid.policies.model import matching, units
 from peergrid.scenarios.errors import unknown
 
-MAX_SECONDS = 1e10  # over 300 years; keeps microseconds within 64 bits
+MAX_SECONDS = 1e10  # This is over 300 years, and it keeps microseconds within 64 bits.
 MAX_BYTES = 1e18
 MAX_NUMBER = 1e12
 MAX_JOBS = 100_000_000
@@ -34,12 +38,14 @@ _Alternatives = list[list[str]]
 
 
 class Table(BaseModel):
+    """The base of every table in a scenario. It is frozen, and it refuses unknown keys."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        defer_build=True,  # most tables are checked only as a part of the scenario
+        defer_build=True,  # Most tables are checked only as a part of the scenario.
     )
 
     @model_validator(mode="before")
@@ -54,7 +60,7 @@ class Table(BaseModel):
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """Annotates text with a check, and with what editors should offer for it."""
+    """An annotation for a text key. It holds the key's check, and the values that editors offer."""
 
     check: Callable[[str], str]
     json_schema: dict[str, Any]
@@ -108,6 +114,7 @@ def _as_text(value: object) -> object:
 
 
 def expression(text: str) -> str:
+    """Checks the syntax of a `requirements` or `rank` expression, and returns it unchanged."""
     matching.parse(text)
     return text
 
@@ -117,7 +124,7 @@ def expanded(path: str | Path) -> Path:
 
 
 def number_or_text(kind: str, *examples: str, is_signed: bool = False) -> WithJsonSchema:
-    """The JSON Schema of a value that is a plain number, or a text with a unit."""
+    """Returns the JSON Schema of a value that is a plain number, or a text with a unit."""
     schema = {"title": kind, "type": ["number", "string"], "examples": list(examples)}
     return WithJsonSchema(schema if is_signed else {**schema, "minimum": 0})
 
@@ -164,8 +171,13 @@ Labels = dict[
 
 
 def features(text: str) -> str:
-    """`&`, a comma or a space joins names more tightly than `|`. Raises ValueError."""
-    tokens = ["", *reversed(re.findall(r"[^\s,&|()]+|[&|()]", text))]  # the first marks the end
+    """Multiplies out a request for features, so that `ib&(a|b)` becomes `ib&a|ib&b`.
+
+    `&`, a comma or a space joins names more tightly than `|` does. Raises ValueError if the text is
+    malformed.
+    """
+    # The tokens are popped from the end of the list, so the empty one marks the end of the text.
+    tokens = ["", *reversed(re.findall(r"[^\s,&|()]+|[&|()]", text))]
     is_plain = not re.search(r"[\[\]*!]", text) and text.count("(") <= _MAX_BRACKETS
     if not is_plain or not (alternatives := _any_of(tokens, closing="")):
         raise ValueError(f"{text!r} is not a list of features: write like ib&(a|b)")
@@ -173,7 +185,7 @@ def features(text: str) -> str:
 
 
 def _any_of(tokens: list[str], closing: str) -> _Alternatives:
-    """Takes the tokens up to `closing` off the end. There are no alternatives if they are amiss."""
+    """Pops the tokens up to `closing`. Returns their alternatives, or [] if they are malformed."""
     done: _Alternatives = []
     current: _Alternatives = [[]]
     needs_name = True

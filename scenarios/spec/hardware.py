@@ -1,4 +1,8 @@
-"""A site's `node_types` and `partitions`. docs/simulate/nodes.md explains the keys."""
+"""The keys of a site's `node_types` and `partitions`.
+
+The readers of hardware files and of logs produce these same tables, so all hardware passes the same
+checks. docs/simulate/nodes.md explains how the keys work together.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,16 +20,17 @@ from . import fields
 from .energy import WattsTable
 from .fields import Count, Name, Period, Several, Table
 
-MAX_NODES = 1_000_000  # with names, at one site
-MAX_UNLIKE_GPUS = 1024  # on a node whose GPUs differ in their type or their shards
-MAX_SHARDS = 20_000  # of one GPU; finer ones could not be told apart in `GPU_PARTS`
-SHARED_GRES = ("shards", "mps")  # the two ways in which Slurm lets jobs share a GPU
+MAX_NODES = 1_000_000  # This bounds the named nodes of one site.
+# This bounds the GPUs of a node on which they differ in their type or their shards.
+MAX_UNLIKE_GPUS = 1024
+MAX_SHARDS = 20_000  # Finer shards of one GPU could not be told apart in `GPU_PARTS`.
+SHARED_GRES = ("shards", "mps")  # These are Slurm's two ways for jobs to share a GPU.
 _Feature = Annotated[Name, Field(pattern=r"^[^&|]+$")]
 _Each = Annotated[Count, Field(le=10**8)]
 
 
 def _or_else(advice: str) -> WrapValidator:
-    """For a key with several forms. One message serves better than one for each form."""
+    """Gives a key that has several forms one error message, in place of one for each form."""
 
     def check(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -51,8 +56,10 @@ _DefaultMemory = Annotated[
 
 
 class _HardwareTable(Table):
+    """A table whose repr shows the keys that are marked `repr=False` only if they are set."""
+
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Kept sweeps are found by the repr, so newer keys are in it only where they are set."""
+        """Saved sweeps are found by the repr, so a key that is not set must leave it as it was."""
         yield from super().__repr_args__()
         for key, field in type(self).model_fields.items():
             if not field.repr and getattr(self, key):
@@ -104,7 +111,7 @@ class NodeTypeTable(_HardwareTable):
 
     @property
     def gpus_by_type(self) -> dict[str, int]:
-        """GPUs of no stated type are under the empty name."""
+        """The number of GPUs of each type. Those of no stated type are under the empty name."""
         if isinstance(self.gpus, dict):
             return self.gpus
         return {self.gpu_type or "": self.gpus} if self.gpus else {}
@@ -115,7 +122,7 @@ class NodeTypeTable(_HardwareTable):
 
     @property
     def gpu_groups(self) -> tuple[GpuGroup, ...]:
-        """Like GPUs together, in their order. A type with commas answers to each of its names."""
+        """The node's GPUs, grouped where they are alike. A type with commas has several names."""
         types = [
             (tuple(filter(None, map(str.strip, name.lower().split(",")))), count)
             for name, count in self.gpus_by_type.items()
@@ -132,7 +139,7 @@ class NodeTypeTable(_HardwareTable):
     @model_validator(mode="before")
     @classmethod
     def _with_a_cpu_for_each_gpu(cls, table: Any) -> Any:
-        """Each job takes a core, so with fewer, some GPUs or shards could never be used."""
+        """Sets the default of `cpus`. Each job takes a core, so fewer would leave GPUs unusable."""
         if not isinstance(table, dict):
             return table
         jobs = max(_total(table.get("gpus")), _total(table.get("shards")), 1)
@@ -166,13 +173,13 @@ class NodeTypeTable(_HardwareTable):
 
 
 def evenly(total: int, count: int) -> list[int]:
-    """As Slurm spreads a node's shards over its GPUs: the last ones get what is left over."""
+    """Spreads a node's shards over its GPUs as Slurm does: the last GPUs get the remainder."""
     each, left = divmod(total, count)
     return [each] * (count - left) + [each + 1] * left
 
 
 def _total(value: object) -> int:
-    """Of a key that is yet to be checked."""
+    """Adds up the whole numbers in a value that has not been checked yet, and ignores the rest."""
     if isinstance(value, dict):
         value = list(value.values())
     numbers = value if isinstance(value, list) else [value]

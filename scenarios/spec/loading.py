@@ -1,4 +1,10 @@
-"""From what the user names (a scenario file, a built-in, or logs) to a checked scenario."""
+"""Loads a scenario from a file, from the name of a built-in, or from a list of logs.
+
+The input first becomes a document, which is plain dicts and lists. Changes from `--set` are applied
+to the document, and then it is checked against the schema. A scenario keeps its document, so that
+`revise` can change it without fixing the defaults in place. A path in a scenario file is relative
+to that file.
+"""
 
 import os
 import re
@@ -34,7 +40,7 @@ _TOPOLOGY_SOURCES = ("kind", "file", "edges")
 
 MAX_DEPTH = 20
 MAX_DIGITS = 100
-_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")  # a surrogate stands for a stray byte
+_NO_TEXT = re.compile(r"[\0\ud800-\udfff]")  # A surrogate stands for a byte that is not UTF-8.
 _TOO_DEEP = f"lists and tables are nested over {MAX_DEPTH} deep, which no key needs"
 _TOO_LONG = f"a number has over {MAX_DIGITS} digits, which no key takes"
 
@@ -52,11 +58,12 @@ def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = Non
 
 
 def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
+    """Returns a new scenario with these keys changed, as `--set` would change them."""
     return check(deepcopy(scenario._as_given), scenario.source, changes)
 
 
 def short_source(source: str) -> str:
-    """Without folders, for a title."""
+    """Returns a scenario's `source` without the folders of its files, for use in a title."""
     return some(Path(name).name for name in source.split(", "))
 
 
@@ -69,6 +76,7 @@ def as_toml(scenario: Scenario) -> str:
 
 
 def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
+    """Applies the changes to the document, in place, and returns the checked scenario."""
     check_bounds(dict(changes), source)
     for key, value in changes.items():
         apply(document, key, value)
@@ -79,6 +87,7 @@ def check(document: Document, source: str, changes: Mapping[str, object]) -> Sce
 
 
 def validated(schema: type[_Checked], document: Document, source: str) -> _Checked:
+    """Checks a document against a table of the schema. The first problem becomes an InputError."""
     try:
         return schema.model_validate(document)
     except ValidationError as error:
@@ -87,7 +96,11 @@ def validated(schema: type[_Checked], document: Document, source: str) -> _Check
 
 
 def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -> ErrorDetails:
-    """A key may narrow the range of its kind of value, and pydantic tells only of the wider one."""
+    """Finds the narrowest bound that a value breaks.
+
+    A key may narrow the range of its kind of value, and pydantic reports only the wider bound. So
+    the document is checked again with the value set to that bound.
+    """
     bounds = [bound for name, bound in problem.get("ctx", {}).items() if name in ("le", "ge")]
     trial: Any = deepcopy(document)
     *parents, last = _path(problem) or [""]
@@ -118,7 +131,7 @@ def _document(names: list[str]) -> Document:
 
 
 def _site_names(files: list[str]) -> list[str]:
-    """Files of one name are told apart by their folders, or else by their endings."""
+    """Names each log's site. Files of one name are told apart by their folders or endings."""
     paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
     stems = [path.stem for path in paths]
     choices = stems, [f"{p.parent.name}-{p.stem}" for p in paths], [path.name for path in paths]
@@ -150,18 +163,23 @@ def _read_scenario(path: Path) -> Document:
 
 
 def _anchored(files: object, folder: Path) -> object:
-    """Any other kind of value is left for the schema to refuse."""
+    """Makes paths relative to `folder`. Any other value is left for the schema to refuse."""
     if isinstance(files, list):
         return [_anchored(file, folder) for file in files]
     return str(folder / expanded(files)) if isinstance(files, str) else files
 
 
 def _path(problem: ErrorDetails) -> list[str | int]:
-    """Without the branches of unions, or the key that stands for `lend` as one value."""
+    """Returns the keys that lead to a problem, without the parts that the user did not write.
+
+    Those are the tags of unions, such as `<file>`, and the key that stands for all sites when
+    `lend` is one value.
+    """
     return [part for part in problem["loc"] if not str(part).startswith(("<", "*"))]
 
 
 def _describe(problem: ErrorDetails, document: Document) -> str:
+    """Words a problem as `site.north.nodes: cause`, with a table's name or else its number."""
     key, table = [], document
     for part in _path(problem):
         table = _step(table, part)
@@ -183,6 +201,7 @@ def _step(table: Any, part: str | int) -> Any:
 
 
 def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:
+    """Turns the command line's `--set KEY=VALUE` and `--seed` into changes for `load`."""
     pairs = (split_setting("--set", setting) for setting in settings or ())
     changes = {key: parse_value(value, f"--set {key}") for key, value in pairs}
     return changes if seed is None else changes | {"seed": seed}
@@ -196,7 +215,7 @@ def split_setting(option: str, setting: str) -> tuple[str, str]:
 
 
 def parse_value(text: str, where: str = "a value") -> object:
-    """A TOML value; anything else is text, so that words and units need no quotes."""
+    """Reads a TOML value. Anything else is text, so that words and units need no quotes."""
     try:
         return parse_toml(f"value = {text}", where)["value"]
     except tomllib.TOMLDecodeError:
@@ -204,17 +223,18 @@ def parse_value(text: str, where: str = "a value") -> object:
 
 
 def apply(document: Document, key: str, value: object) -> None:
+    """Sets one dotted key in the document, such as `grid.policy` or `site.north.nodes`."""
     section, _, rest = key.partition(".")
     table, path = document, key
     if section in ("site", "fault") and rest:
         table, path = _named(document.get(section, []), section, rest)
     elif section == "topology" and rest in _TOPOLOGY_SOURCES:
-        for source in _TOPOLOGY_SOURCES:  # the new source replaces the file's
+        for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
             _subtable(document, section, key).pop(source, None)
     *parents, last = path.split(".")
     for parent in parents:
         table = _subtable(table, parent, key)
-    table[last] = deepcopy(value)  # later changes must not reach into the caller's own
+    table[last] = deepcopy(value)  # Later changes must not alter the caller's value.
 
 
 def _subtable(table: Document, name: str, key: str) -> Document:
@@ -225,7 +245,10 @@ def _subtable(table: Document, name: str, key: str) -> Document:
 
 
 def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
-    """Names may contain dots, so the longest one that matches wins."""
+    """Finds the site or fault that `rest` begins with, and returns it with the key that follows.
+
+    Names may contain dots, so the longest one that matches wins.
+    """
     listed = tables if isinstance(tables, list) else []
     by_name = {str(t["name"]): t for t in listed if isinstance(t, dict) and "name" in t}
     for name in sorted(by_name, key=len, reverse=True):
@@ -238,18 +261,19 @@ def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
-    """Raises TOMLDecodeError if it is not TOML."""
+    """Raises TOMLDecodeError if the text is not TOML, and InputError if it is past a limit."""
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:
         raise
     except RecursionError:
         raise InputError(f"{where}: {_TOO_DEEP}") from None
-    except ValueError:  # Python has a limit of its own on digits
+    except ValueError:  # Python has a limit of its own on digits.
         raise InputError(f"{where}: {_TOO_LONG}") from None
 
 
 def check_bounds(value: object, where: str, keys: tuple[object, ...] = ()) -> None:
+    """Refuses deep nesting, huge numbers and broken text, on which later code would crash."""
     if len(keys) > MAX_DEPTH:
         raise InputError(f"{where}: {keys[0]}: {_TOO_DEEP}")
     if isinstance(value, int) and abs(value) >= 10**MAX_DIGITS:

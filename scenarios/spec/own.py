@@ -1,4 +1,7 @@
-"""How a scenario names a user's code: `FILE.py:NAME`, or the name of an entry point."""
+"""How a scenario names a user's own code: as `FILE.py:NAME`, or by the name of an entry point.
+
+Only the name is checked here. The code is loaded later, in set-up.
+"""
 
 import re
 from collections.abc import Collection
@@ -18,21 +21,26 @@ _IN_A_FILE = r"^(.+\.py):(\w+)$"
 
 
 def file_and_name(reference: object) -> tuple[Path, str] | None:
+    """Splits `FILE.py:NAME`, and returns None for any other value."""
     found = re.match(_IN_A_FILE, reference) if isinstance(reference, str) else None
     return (Path(found[1]).expanduser(), found[2]) if found else None
 
 
 def anchored(reference: object, folder: Path) -> Any:
+    """Makes the file of a reference relative to `folder`. Any other value is left as it is."""
     found = file_and_name(reference)
     return f"{folder / found[0]}:{found[1]}" if found else reference
 
 
 def label(reference: str) -> str:
+    """Returns the reference without its file's folder, for use in tables and titles."""
     found = file_and_name(reference)
     return f"{found[0].name}:{found[1]}" if found else reference
 
 
 def built_in_or_own(key: str, built_ins: Collection[str]) -> Choice:
+    """Annotates a key that takes a built-in's name, an entry point's, or `FILE.py:NAME`."""
+
     def check(name: str) -> str:
         if name in built_ins or file_and_name(name):
             return str(anchored(name, Path.cwd()))

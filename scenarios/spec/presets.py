@@ -1,4 +1,8 @@
-"""Named sets of keys. Keys that the user sets win. docs/simulate/batch.md says what each leaves out."""
+"""Presets, which are named sets of keys that imitate a batch system.
+
+A key that the user sets wins over the preset. docs/simulate/batch.md says what each preset leaves
+out.
+"""
 
 from typing import Any
 
@@ -57,7 +61,10 @@ SCENARIOS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def under(keys: dict[str, Any], own: Any) -> Any:
-    """The user's table over a preset's. What is not a table is left for the schema to refuse."""
+    """Lays the user's table `own` over a preset's `keys`, and merges the tables within them.
+
+    A value that is not a table is left for the schema to refuse.
+    """
     if not isinstance(own, dict):
         return own
     inner = {key: under(keys[key], own[key]) for key in own if isinstance(keys.get(key), dict)}

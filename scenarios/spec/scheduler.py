@@ -1,4 +1,9 @@
-"""A scheduler's `accounts`, `users`, `qos` and billing weights. docs/simulate/accounts.md explains them."""
+"""The keys of `[scheduler]`, and of a site's own `scheduler = { ... }`.
+
+The tables of accounts, users and QOS come first, then those of reservations and queues, and last
+`SchedulerTable`, which holds them all. docs/simulate/batch.md and docs/simulate/accounts.md explain
+how the keys work together.
+"""
 
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
@@ -43,7 +48,7 @@ Recurrence = Annotated[Duration, Field(ge=60)]
 
 
 def _by_resource(weights: dict[str, float]) -> dict[str, float]:
-    """Types of GPU are in lower case everywhere."""
+    """Checks the names of resources and puts them in lower case, as types of GPU always are."""
     for name in weights:
         is_typed = name.lower().startswith("gpu:") and name[4:].strip()
         if name.lower() not in _RESOURCES and not is_typed:
@@ -414,7 +419,7 @@ class SchedulerTable(Table):
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     def stated(self) -> dict[str, Any]:
-        """Only what the user wrote: no default, and nothing that its preset brings."""
+        """Returns only the keys that the user wrote, without defaults or those of the preset."""
         given, weights = self._as_given, self._as_given.get("weights", ())
         keys = {k: v for k, v in self.model_dump(exclude_none=True).items() if k in given}
         own = self.weights.model_dump(include=set(weights), exclude_none=True)

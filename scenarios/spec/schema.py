@@ -141,7 +141,8 @@ class GridTable(Table):
     """Whether a job that fits no single site is cut into parts that run at several sites."""
     coallocation_overhead: Fraction = CoallocatorSettings().coallocation_overhead
     """How much longer a job takes when it is cut into parts."""
-    params: dict[str, Any] | None = None  # checked in set-up, once the protocol is loaded
+    # These are checked in set-up, once the protocol is loaded.
+    params: dict[str, Any] | None = None
     """The parameters of a protocol that declares some, such as `adaptive` or your own. Any other
     protocol ignores them, with a notice."""
 
@@ -277,7 +278,7 @@ class SiteTable(AgreementTable):
     calibrated_until: Duration | None = None
     """The site's settings were fitted to the jobs before this time, so those jobs do not count in
     its verdict."""
-    # Kept sweeps are found by the repr, so these are left out of it where they are not set.
+    # Saved sweeps are found by the repr, so these are left out of it where they are not set.
     backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
     """What runs the site's jobs in a live grid. By default, they are processes. Under `slurm`, a
     job that has started outlasts its lease, in a simulation too."""
@@ -286,7 +287,8 @@ class SiteTable(AgreementTable):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         yield from super().__repr_args__()
-        if self.batch_system:  # whose jobs outlast their leases, in a simulation too
+        # The backend changes a simulation too, since Slurm's jobs outlast their leases.
+        if self.batch_system:
             yield "backend", self.backend
 
     @property
@@ -352,11 +354,12 @@ class Scenario(Table):
     fault: list[FaultSpec] = Field(default_factory=list)
     """The faults that strike during the run."""
     _source: str = PrivateAttr("scenario")
-    _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)  # without defaults or preset
+    # This is the document as the user gave it, without defaults or the keys of a preset.
+    _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
     def source(self) -> str:
-        """What the user named to get this scenario, for messages."""
+        """The files or the built-in that the user named to get this scenario, for messages."""
         return self._source
 
     @field_serializer("scheduler")
@@ -384,6 +387,8 @@ class Scenario(Table):
 
 
 class _ForToml(GenerateJsonSchema):
+    """Generates a JSON Schema that suits TOML files and the editors that check them."""
+
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
         """TOML has no null: such a key is left out."""
         return self.generate_inner(schema["schema"])

@@ -1,4 +1,4 @@
-"""What a site's `workload` can be."""
+"""The keys of a site's `workload`, which is a log, the Lublin model, or a bag of equal jobs."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -57,7 +57,7 @@ _Gpus = Annotated[
     fields.Number,
     Field(ge=0, le=10**9),
     AfterValidator(_whole_or_part),
-    PlainSerializer(lambda gpus: gpus),  # which keeps a whole number from being written as 2.0
+    PlainSerializer(lambda gpus: gpus),  # This keeps a whole number from being written as 2.0.
 ]
 _Features = Annotated[Name, AfterValidator(features), _joined("&")]
 _GroupNames = Annotated[
@@ -219,6 +219,7 @@ class Bag(Model):
 
 
 def _as_table(workload: Any) -> Any:
+    """Expands a bare file name to a table, and refuses a workload that is of no known kind."""
     if isinstance(workload, str | Path):
         return {"file": workload}
     if isinstance(workload, dict) and "file" not in workload:

@@ -1,4 +1,8 @@
-"""A cluster's hardware, from its batch system's own files. Their lines tell which is which."""
+"""Reads a site's hardware files, whose lines tell which kind each one is.
+
+Several files may describe one cluster, and where they disagree the later one wins. A node that is
+left out, or a setting that is ignored, is told in a notice.
+"""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -61,7 +65,7 @@ def _read(path: Path, inventory: Inventory) -> None:
 def _in_use(
     nodes: dict[str, Node], partitions: dict[str, ListedPartition], inventory: Inventory
 ) -> tuple[dict[str, Node], list[str]]:
-    """The nodes that can run jobs, by name as Slurm's controller sorts them, and what is not."""
+    """Returns the nodes that can run jobs, in Slurm's order, and remarks on those left out."""
     members = {host for partition in partitions.values() for host in partition.hosts}
     hosts, remarks = set(nodes), []
     if unknown := members - hosts:
@@ -80,6 +84,7 @@ def _in_use(
 
 
 def _doubts(nodes: dict[str, Node], inventory: Inventory, has_memory: bool) -> list[str]:
+    """Returns remarks on what had to be assumed about the nodes that are kept."""
     unsized = [host for host, node in nodes.items() if has_memory and node.memory is None]
     is_on_all = has_mps_on_all_gpus(inventory)
     with_mps = [host for host, node in nodes.items() if not (is_on_all or all(node.mps))]
@@ -100,4 +105,4 @@ def _doubts(nodes: dict[str, Node], inventory: Inventory, has_memory: bool) -> l
 def _listed(hosts: Collection[str]) -> str:
     names = fold(sorted(hosts, key=natural))
     names = names if len(names) <= 60 else f"{names[:57]}..."
-    return f"{len(hosts):,} node{'s' * (len(hosts) > 1)} ({names})"
+    return f"{len(hosts):,} node{'s' if len(hosts) > 1 else ''} ({names})"

@@ -1,4 +1,7 @@
-"""A cluster's hardware once it is read, whatever told of it."""
+"""The `Hardware` that a reader returns, and how single nodes are grouped into node types.
+
+Hardware files and logs both tell of nodes one by one, while a scenario lists types of node.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -14,47 +17,54 @@ from peergrid.scenarios.spec.loading import validated
 
 @dataclass
 class Hardware:
+    """A cluster in a scenario's terms, whether it was read from files or inferred from a log."""
+
     node_types: list[NodeTypeTable]
     partitions: list[PartitionTable] = field(default_factory=list)
-    scheduler: dict[str, Any] = field(default_factory=dict)  # keys, as in a scenario
+    scheduler: dict[str, Any] = field(default_factory=dict)  # These are keys of `[scheduler]`.
     notices: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Node:
+    """One node. Equal nodes in the same partitions become one node type."""
+
     cpus: int = 1
     memory: float | None = None
     gpus: int = 0
     gpu_type: str | None = None
     features: tuple[str, ...] = ()
     weight: int | None = None
-    gpu_counts: tuple[tuple[str, int], ...] = ()  # by type, if there are several
-    shards: tuple[int, ...] = ()  # by GPU
+    # If the GPUs are of several types, this has the count of each.
+    gpu_counts: tuple[tuple[str, int], ...] = ()
+    shards: tuple[int, ...] = ()  # This and `mps` have a number for each GPU.
     mps: tuple[int, ...] = ()
     threads: int | None = None
     sockets: int | None = None
 
     def keys(self) -> dict[str, Any]:
-        """Those of its node type."""
+        """Returns the keys of a `NodeTypeTable` for nodes like this one."""
         keys = asdict(self)
         if counts := keys.pop("gpu_counts"):
             keys |= {"gpus": dict(counts), "gpu_type": None}
         for key in SHARED_GRES:
             each = list(keys[key])
-            keys[key] = sum(each) or None if len(set(each)) < 2 else each
+            keys[key] = each if len(set(each)) > 1 else (sum(each) or None)
         return keys
 
 
 @dataclass
 class ListedPartition:
+    """A partition as the names of its nodes, and the other keys of its `PartitionTable`."""
+
     hosts: set[str] = field(default_factory=set)
-    keys: dict[str, Any] = field(default_factory=dict)  # the rest of its table
+    keys: dict[str, Any] = field(default_factory=dict)
 
 
 def grouped(
     nodes: Mapping[str, Node], partitions: Mapping[str, ListedPartition], source: str
 ) -> Hardware:
-    """Like nodes in the same partitions form a type. Types come in the order of `nodes`."""
+    """Groups equal nodes in the same partitions into types, which keep the order of `nodes`."""
     if len(nodes) > MAX_NODES:
         raise InputError(f"{source}: {len(nodes):,} nodes; the limit is {MAX_NODES:,}")
     memberships = defaultdict[str, tuple[str, ...]](tuple)
@@ -87,7 +97,7 @@ def partition_table(
 
 
 def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
-    """Repeats are numbered, as n, n_2 and n_3."""
+    """Makes names unique by numbering the repeats, as in n, n_2 and n_3."""
     used, uses, result = set(taken), Counter[str](), []
     for name in names:
         choice = name

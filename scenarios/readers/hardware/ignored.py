@@ -1,4 +1,7 @@
-"""The settings that bear on scheduling, but that the model leaves out."""
+"""Lists the settings of Slurm that affect scheduling, but that the simulator leaves out.
+
+The user sees them in a notice, and can judge how far to trust the model.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,44 +10,86 @@ from . import slurm_nodes, slurm_scheduler
 from .inventory import Inventory, Stanza
 from .slurm_scheduler import is_weighed, preempt_modes
 
-_BEARING = re.compile(
+_AFFECTS_SCHEDULING = re.compile(
     r"priority.*|preempt.*|fairshare.*|topology(plugin|param)|licenses|jobsubmitplugins|maxjobcount"
     r"|maxmemper.*|defcpupergpu|overtimelimit|suspendtime|schedulertimeslice|mcsplugin"
     r"|accountingstorageenforce|resvoverrun|nodefeaturesplugins|burstbuffertype"
 )
 _USED = {
-    *("prioritytype", "prioritymaxage", "prioritydecayhalflife", "priorityfavorsmall"),
-    *("priorityweightage", "priorityweightjobsize", "priorityweightfairshare", "priorityflags"),
-    *("priorityweightpartition", "preempttype", "preemptmode", "fairsharedampeningfactor"),
-    *("priorityweightqos", "priorityweightassoc", "priorityweighttres"),
+    "prioritytype",
+    "prioritymaxage",
+    "prioritydecayhalflife",
+    "priorityfavorsmall",
+    "priorityweightage",
+    "priorityweightjobsize",
+    "priorityweightfairshare",
+    "priorityflags",
+    "priorityweightpartition",
+    "preempttype",
+    "preemptmode",
+    "fairsharedampeningfactor",
+    "priorityweightqos",
+    "priorityweightassoc",
+    "priorityweighttres",
 }
 _USED_OPTIONS = {
     "schedulerparameters": {
-        *("bf_max_job_test", "max_job_bf", "bf_max_job_user", "bf_window", "bf_interval"),
+        "bf_max_job_test",
+        "max_job_bf",
+        "bf_max_job_user",
+        "bf_window",
+        "bf_interval",
     },
     "priorityflags": {
-        *("no_fair_tree", "fair_tree", "depth_oblivious", "max_tres", "max_tres_gres"),
-        *("no_normal_part", "no_normal_qos", "no_normal_assoc", "no_normal_tres", "no_normal_all"),
+        "no_fair_tree",
+        "fair_tree",
+        "depth_oblivious",
+        "max_tres",
+        "max_tres_gres",
+        "no_normal_part",
+        "no_normal_qos",
+        "no_normal_assoc",
+        "no_normal_tres",
+        "no_normal_all",
     },
     "selecttypeparameters": {
-        *("cr_cpu", "cr_cpu_memory", "cr_core", "cr_core_memory", "cr_memory"),
-        *("cr_socket", "cr_socket_memory", "cr_one_task_per_core", "multiple_sharing_gres_pj"),
-        *("cr_core_default_dist_block", "cr_pack_nodes"),  # which only place a job's tasks
+        "cr_cpu",
+        "cr_cpu_memory",
+        "cr_core",
+        "cr_core_memory",
+        "cr_memory",
+        "cr_socket",
+        "cr_socket_memory",
+        "cr_one_task_per_core",
+        "multiple_sharing_gres_pj",
+        "cr_core_default_dist_block",
+        "cr_pack_nodes",  # These only place a job's tasks.
     },
 }
 _HARMLESS = {
-    *("nodeaddr", "nodehostname", "bcastaddr", "port", "reason", "cpubind", "tmpdisk"),
-    *("hidden", "allocnodes", "disablerootjobs", "resumetimeout", "suspendtimeout"),
+    "nodeaddr",
+    "nodehostname",
+    "bcastaddr",
+    "port",
+    "reason",
+    "cpubind",
+    "tmpdisk",
+    "hidden",
+    "allocnodes",
+    "disablerootjobs",
+    "resumetimeout",
+    "suspendtimeout",
 }
 _NEUTRAL = re.compile(r"|0|-1|no|off|all|up|unlimited|infinite|\w+/(none|default|flat)")
 
 
 def ignored_settings(inventory: Inventory) -> list[str]:
+    """Returns the cluster's settings that are set and are not modelled."""
     settings = inventory.settings
     names = [
         value.key
         for key, value in settings.items()
-        if _BEARING.fullmatch(key) and key not in _USED and _is_set(settings, key)
+        if _AFFECTS_SCHEDULING.fullmatch(key) and key not in _USED and _is_set(settings, key)
     ]
     for key, used in _USED_OPTIONS.items():
         names += [value.key for name, value in settings.options(key).items() if name not in used]
@@ -62,7 +107,10 @@ def ignored_settings(inventory: Inventory) -> list[str]:
 
 
 def ignored_of_nodes(inventory: Inventory) -> list[str]:
-    """And of partitions. Any key that is not known is listed, since it may be misspelt."""
+    """Returns the keys of nodes and partitions that are not used.
+
+    A key that is not known at all is listed too, since it may be misspelt.
+    """
     names: list[str] = []
     for stanza in {id(stanza): stanza for stanza in inventory.nodes.values()}.values():
         names += _unknown(stanza, slurm_nodes.NODE_KEYS)

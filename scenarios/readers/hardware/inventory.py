@@ -1,4 +1,8 @@
-"""What hardware files state, under the keys of slurm.conf, before any of it is interpreted."""
+"""What hardware files state, before any of it is interpreted.
+
+Every kind of file is stored under the keys of slurm.conf. Each value keeps its file and line, so
+that a later error can name them.
+"""
 
 import re
 from collections.abc import Iterable
@@ -10,14 +14,16 @@ from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
 
-Lines = list[tuple[str, str]]  # each line's file and number, and its text
+Lines = list[tuple[str, str]]  # Each line is its place in a file, and its text.
 NOTHING = ("", "(null)", "n/a", "none")
 _NO_LIMIT = (*NOTHING, "infinite", "unlimited", "-1")
 
 
 @dataclass(frozen=True)
 class Value:
-    key: str  # as it is written
+    """One `Key=text` as it was written, with its file and line in `place`."""
+
+    key: str
     text: str
     place: str
 
@@ -35,7 +41,7 @@ class Value:
 
 
 class Stanza(dict[str, Value]):
-    """A node, a partition or the cluster's settings, by keys in lower case."""
+    """The values of a node, of a partition or of the cluster, under keys in lower case."""
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]], place: str) -> "Stanza":
@@ -48,7 +54,7 @@ class Stanza(dict[str, Value]):
         return [word.strip() for word in self.text(key).split(",") if word.strip()]
 
     def options(self, key: str) -> "Stanza":
-        """Of a list such as `bf_window=60,bf_continue`."""
+        """Reads a list such as `bf_window=60,bf_continue` as a stanza of its own."""
         pairs = (word.partition("=")[::2] for word in self.words(key))
         return Stanza.of(pairs, self[key].place if key in self else "")
 
@@ -56,7 +62,7 @@ class Stanza(dict[str, Value]):
         return self.text(key).lower() in ("yes", "true", "up", "1")
 
     def count(self, key: str, default: int = 0) -> int:
-        """The default also stands for no limit."""
+        """Reads a whole number. Returns the default if the key is absent or says "unlimited"."""
         if (text := self.text(key).lower()) in _NO_LIMIT:
             return default
         if not (match := re.fullmatch(r"([0-9]{1,18})(k?)", text)):
@@ -64,6 +70,7 @@ class Stanza(dict[str, Value]):
         return int(match[1]) * (1024 if match[2] else 1)
 
     def seconds(self, key: str, default: float | None = None) -> float | None:
+        """Reads one of Slurm's times. Returns None for no limit, or the default if it is absent."""
         if (text := self.text(key).lower()) in (
             *_NO_LIMIT,
             "partition_limit",
@@ -80,19 +87,23 @@ class Stanza(dict[str, Value]):
 
 @dataclass
 class Inventory:
+    """Everything that a site's hardware files state, gathered from all of them."""
+
     nodes: dict[str, Stanza] = field(default_factory=dict)
     partitions: dict[str, Stanza] = field(default_factory=dict)
-    members: dict[str, set[str]] = field(default_factory=dict)  # as listings of nodes tell
+    # These are each partition's nodes, as listings give them.
+    members: dict[str, set[str]] = field(default_factory=dict)
     node_sets: dict[str, Stanza] = field(default_factory=dict)
-    devices: list[Stanza] = field(default_factory=list)  # the lines of gres.conf
+    devices: list[Stanza] = field(default_factory=list)  # These are the lines of gres.conf.
     settings: Stanza = field(default_factory=Stanza)
-    is_configured: bool = False  # a slurm.conf was read, so what it leaves out has its default
-    closed: set[str] = field(default_factory=set)  # nodes that are declared out of use
-    down: set[str] = field(default_factory=set)  # nodes that a listing happened to find so
+    # A slurm.conf was read, so a key that is absent has Slurm's default.
+    is_configured: bool = False
+    closed: set[str] = field(default_factory=set)  # These nodes are declared out of use.
+    down: set[str] = field(default_factory=set)  # These nodes were down when they were listed.
     notices: list[str] = field(default_factory=list)
 
     def add_nodes(self, hosts: Iterable[str], stanza: Stanza) -> None:
-        """Where files disagree, the later wins."""
+        """Adds nodes, or adds to what is known of them. If files disagree, the later one wins."""
         for host in hosts:
             self.nodes[host] = Stanza(self.nodes[host] | stanza) if host in self.nodes else stanza
         if len(self.nodes) > MAX_NODES:
@@ -105,7 +116,10 @@ class Inventory:
 
 
 def over(defaults: Stanza, own: Stanza) -> Stanza:
-    """The ways to give default memory exclude each other, so one that is stated ends the rest."""
+    """Lays a stanza over its defaults.
+
+    The three keys for default memory exclude each other, so stating one of them drops the others.
+    """
     ways = {"defmempercpu", "defmempergpu", "defmempernode"}
     stated = {key for key in ways if own.count(key)}
     kept = {key: value for key, value in defaults.items() if not (stated and key in ways)}

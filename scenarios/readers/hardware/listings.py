@@ -1,4 +1,9 @@
-"""`scontrol show nodes` and `scontrol show partitions`, also with --oneliner."""
+"""Reads the output of the commands that list a cluster's nodes into an inventory.
+
+- `scontrol show nodes` and `scontrol show partitions` are read with or without --oneliner.
+- `sinfo` may have any columns, as long as it has its header.
+- `pbsnodes -a` may be that of PBS Professional or of Torque.
+"""
 
 import math
 import re
@@ -16,28 +21,60 @@ _FREE_TEXT = re.compile(r"(?:^|\s)(?:Reason|Comment|Extra)=")
 _PAIR = re.compile(r"(?:^|(?<=\s))(\w++)=(\S*+)")
 _NEWER = {"AvailableFeatures": "Features", "CPUTot": "CPUs", "Shared": "OverSubscribe"}
 _SCONTROL_NODE_KEYS = {
-    *("cpus", "cpuefctv", "corespeccount", "cpuspeclist", "threadspercore", "realmemory"),
-    *("memspeclimit", "gres", "features", "weight", "nodename", "sockets", "corespersocket"),
+    "cpus",
+    "cpuefctv",
+    "corespeccount",
+    "cpuspeclist",
+    "threadspercore",
+    "realmemory",
+    "memspeclimit",
+    "gres",
+    "features",
+    "weight",
+    "nodename",
+    "sockets",
+    "corespersocket",
 }
 _FIGURES = {"totalcpus", "totalnodes", "tres", "nodesets", "nodeindices"}
 
 COMMAND = "sinfo -N -o %all"
-_OF_NODES = {
-    **{"CPUS": "cpus", "MEMORY": "realmemory", "GRES": "gres", "WEIGHT": "weight"},
-    **{"SOCKETS": "sockets", "CORES": "corespersocket", "THREADS": "threadspercore"},
-    **{"AVAIL_FEATURES": "features", "FEATURES": "features"},
+_SINFO_NODE_KEYS = {
+    "CPUS": "cpus",
+    "MEMORY": "realmemory",
+    "GRES": "gres",
+    "WEIGHT": "weight",
+    "SOCKETS": "sockets",
+    "CORES": "corespersocket",
+    "THREADS": "threadspercore",
+    "AVAIL_FEATURES": "features",
+    "FEATURES": "features",
 }
-_OF_PARTITIONS = {
-    **{"TIMELIMIT": "maxtime", "OVERSUBSCRIBE": "oversubscribe", "SHARE": "oversubscribe"},
-    **{"PRIO_TIER": "prioritytier", "PRIO_JOB_FACTOR": "priorityjobfactor", "PRIORITY": "priority"},
-    **{"AVAIL": "state", "GROUPS": "allowgroups", "MAX_CPUS_PER_NODE": "maxcpuspernode"},
-    **{"PREEMPT_MODE": "preemptmode"},
+_SINFO_PARTITION_KEYS = {
+    "TIMELIMIT": "maxtime",
+    "OVERSUBSCRIBE": "oversubscribe",
+    "SHARE": "oversubscribe",
+    "PRIO_TIER": "prioritytier",
+    "PRIO_JOB_FACTOR": "priorityjobfactor",
+    "PRIORITY": "priority",
+    "AVAIL": "state",
+    "GROUPS": "allowgroups",
+    "MAX_CPUS_PER_NODE": "maxcpuspernode",
+    "PREEMPT_MODE": "preemptmode",
 }
 _HOSTS = ("NODELIST", "HOSTNAMES", "NODE_ADDR")
 _COUNTS = ("NODES", "NODES(A/I/O/T)")
 _HEADINGS = (
-    *(*_OF_PARTITIONS, *_OF_NODES, *_HOSTS, *_COUNTS, "PARTITION", "STATE", "REASON"),
-    *("JOB_SIZE", "S:C:T", "CPUS(A/I/O/T)", "ACTIVE_FEATURES"),
+    *_SINFO_PARTITION_KEYS,
+    *_SINFO_NODE_KEYS,
+    *_HOSTS,
+    *_COUNTS,
+    "PARTITION",
+    "STATE",
+    "REASON",
+    "JOB_SIZE",
+    "S:C:T",
+    "CPUS(A/I/O/T)",
+    "ACTIVE_FEATURES",
 )
 _RESOURCE = re.compile(r"(gpu|shard|mps):")
 _DELIMITER = re.compile(r"[|;,\t]")
@@ -45,7 +82,7 @@ _DELIMITER = re.compile(r"[|;,\t]")
 _PBSNODES_MARK = re.compile(r"\s*(ntype|np|pcpus|resources_available\.ncpus) = ")
 _HAS = "resources_available."
 _GPU_TYPES = ("gpu_type", "gputype", "gpu_model", "accelerator_model")
-_SHARED = "default"  # the partition of nodes that no queue has to itself
+_SHARED = "default"  # This partition holds the nodes that no queue has to itself.
 
 
 def is_scontrol(lines: Lines) -> bool:
@@ -53,7 +90,7 @@ def is_scontrol(lines: Lines) -> bool:
 
 
 def read_scontrol(lines: Lines, inventory: Inventory) -> None:
-    for stanza in _records(lines):
+    for stanza in _scontrol_records(lines):
         if "partitionname" in stanza:
             own = {key: value for key, value in stanza.items() if key not in _FIGURES}
             defaults = stanza.options("jobdefaults")
@@ -62,21 +99,25 @@ def read_scontrol(lines: Lines, inventory: Inventory) -> None:
             continue
         hosts = stanza["nodename"].hosts()
         node = Stanza({key: stanza[key] for key in _SCONTROL_NODE_KEYS & set(stanza)})
-        inventory.add_nodes(hosts, with_all_sockets(node))
-        note_state(stanza.text("state"), hosts, inventory)
+        inventory.add_nodes(hosts, _with_all_sockets(node))
+        _note_state(stanza.text("state"), hosts, inventory)
         for name in stanza.words("partitions"):
             inventory.add_partition(name, Stanza(), hosts)
 
 
-def with_all_sockets(node: Stanza) -> Stanza:
-    """A listing counts the sockets of all boards, where slurm.conf counts those of each."""
+def _with_all_sockets(node: Stanza) -> Stanza:
+    """Sets Boards to 1, since a listing counts all sockets and slurm.conf those of one board."""
     if "sockets" in node:
         node["boards"] = replace(node["sockets"], text="1")
     return node
 
 
-def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
-    """A listing shows one moment. Its nodes that are down will have run jobs at others."""
+def _note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
+    """Notes nodes that are down or planned.
+
+    A listing shows only one moment, so a node that is down still counts. It will have run jobs at
+    other times.
+    """
     words = set(re.findall("[a-z_]+", state.lower()))
     if words & {"future", "futr"}:
         inventory.closed.update(hosts)
@@ -84,7 +125,7 @@ def note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
         inventory.down.update(hosts)
 
 
-def _records(lines: Lines) -> Iterator[Stanza]:
+def _scontrol_records(lines: Lines) -> Iterator[Stanza]:
     stanza = Stanza()
     for place, line in lines:
         if line.lstrip().startswith(("NodeName=", "PartitionName=")):
@@ -100,12 +141,12 @@ def _records(lines: Lines) -> Iterator[Stanza]:
 
 
 def is_sinfo(lines: Lines) -> bool:
-    return any(_header(line) for _, line in lines[:20])
+    return any(_sinfo_header(line) for _, line in lines[:20])
 
 
 def read_sinfo(lines: Lines, inventory: Inventory) -> None:
     doubts = dict[str, None]()
-    for row in _rows(lines):
+    for row in _sinfo_rows(lines):
         partition = row.text("partition").removesuffix("*")
         hosts = next((row[key].hosts() for key in map(str.lower, _HOSTS) if key in row), None)
         if hosts is None:
@@ -117,16 +158,16 @@ def read_sinfo(lines: Lines, inventory: Inventory) -> None:
             node = Stanza({key: replace(v, text=v.text.rstrip("+")) for key, v in node.items()})
         if "features" in node and node["features"].key.upper() not in _HEADINGS:
             doubts["may have cut the features short"] = None
-        inventory.add_nodes(hosts, with_all_sockets(node))
-        note_state(row.text("state"), hosts, inventory)
+        inventory.add_nodes(hosts, _with_all_sockets(node))
+        _note_state(row.text("state"), hosts, inventory)
         if partition:
-            inventory.add_partition(partition, _partition(row), hosts)
+            inventory.add_partition(partition, _sinfo_partition(row), hosts)
     source = lines[0][0].rpartition(", line")[0]
     inventory.notices += [f"{source} {doubt}. Better: {COMMAND}" for doubt in doubts]
 
 
-def _header(line: str) -> list[str] | None:
-    """The whole headings, though narrow columns cut them short."""
+def _sinfo_header(line: str) -> list[str] | None:
+    """Returns the full headings if the line is sinfo's header. Narrow columns cut them short."""
     written = [cell.upper() for cell in _cells(line, _delimiter(line))]
     known = [
         next((h for h in _HEADINGS if len(cell) > 2 and h.startswith(cell)), cell)
@@ -147,10 +188,10 @@ def _cells(line: str, delimiter: str | None) -> list[str]:
     return [cell.strip().strip('"') for cell in line.split(delimiter)]
 
 
-def _rows(lines: Lines) -> Iterator[Stanza]:
+def _sinfo_rows(lines: Lines) -> Iterator[Stanza]:
     header, written, delimiter = list[str](), list[str](), None
     for place, line in lines:
-        if known := _header(line):
+        if known := _sinfo_header(line):
             header, delimiter = known, _delimiter(line)
             written = _cells(line, delimiter)
             continue
@@ -158,13 +199,14 @@ def _rows(lines: Lines) -> Iterator[Stanza]:
         # `sinfo -l` puts the date above its header, and `sinfo -M` the cluster's name.
         if not header or not any(cells) or re.match(r"CLUSTER: |\w{3} \w{3} +\d+ \d\d:", line):
             continue
-        if delimiter == "," and "GRES" in header:  # a node's resources have commas between them too
+        # A node's resources have commas between them too.
+        if delimiter == "," and "GRES" in header:
             place_of_gres = header.index("GRES")
             while len(cells) > len(header) and _RESOURCE.match(cells[place_of_gres + 1]):
                 cells[place_of_gres] += "," + cells.pop(place_of_gres + 1)
         if (extra := len(cells) - len(header)) > 0 and "REASON" in header:
             del cells[header.index("REASON") : header.index("REASON") + extra]
-        elif extra == -1 and header[-1] in _HOSTS:  # a partition with no nodes
+        elif extra == -1 and header[-1] in _HOSTS:  # This is a partition with no nodes.
             continue
         elif extra:
             raise InputError(
@@ -179,6 +221,7 @@ def _rows(lines: Lines) -> Iterator[Stanza]:
 
 
 def _numbered(row: Stanza, stem: str, inventory: Inventory) -> list[str]:
+    """Makes up names for the nodes of a row that only counts them."""
     value = next(row[key] for key in map(str.lower, _COUNTS) if key in row)
     count = Stanza(nodes=replace(value, text=value.text.split("/")[-1])).count("nodes")
     first = len(inventory.nodes) + 1
@@ -190,7 +233,7 @@ def _renamed(row: Stanza, keys: dict[str, str]) -> Stanza:
 
 
 def _sinfo_node(row: Stanza, hosts: int) -> Stanza:
-    node = _renamed(row, {"ACTIVE_FEATURES": "features"} | _OF_NODES)
+    node = _renamed(row, {"ACTIVE_FEATURES": "features"} | _SINFO_NODE_KEYS)
     if value := row.get("s:c:t"):
         keys = ("sockets", "corespersocket", "threadspercore")
         for key, text in zip(keys, value.text.split(":"), strict=False):
@@ -202,8 +245,8 @@ def _sinfo_node(row: Stanza, hosts: int) -> Stanza:
     return node
 
 
-def _partition(row: Stanza) -> Stanza:
-    partition = _renamed(row, _OF_PARTITIONS)
+def _sinfo_partition(row: Stanza) -> Stanza:
+    partition = _renamed(row, _SINFO_PARTITION_KEYS)
     if row["partition"].text.endswith("*"):
         partition["default"] = replace(row["partition"], text="YES")
     if value := row.get("job_size"):
@@ -228,7 +271,7 @@ def read_pbsnodes(lines: Lines, inventory: Inventory) -> None:
     for host, named in hosts.items():
         vnodes = list(named.values())
         inventory.add_nodes([host], _pbs_node(vnodes))
-        note_state(vnodes[0].text("state"), [host], inventory)
+        _note_state(vnodes[0].text("state"), [host], inventory)
         queues = {q for v in vnodes for key in ("queue", _HAS + "qlist") for q in _words(v, key)}
         for queue in sorted(queues):
             inventory.add_partition(queue, Stanza(), [host])
@@ -239,6 +282,7 @@ def read_pbsnodes(lines: Lines, inventory: Inventory) -> None:
 
 
 def _vnodes(lines: Lines) -> Iterator[tuple[str, Stanza]]:
+    """Yields the name and the values of each entry. PBS may list a host as several vnodes."""
     name, vnode = "", Stanza()
     for place, line in lines:
         key, equals, text = line.strip().partition(" =")
@@ -253,7 +297,7 @@ def _vnodes(lines: Lines) -> Iterator[tuple[str, Stanza]]:
 
 
 def _pbs_node(vnodes: list[Stanza]) -> Stanza:
-    """Under the keys of slurm.conf."""
+    """Adds up the vnodes of one host, under the keys of slurm.conf."""
     # A resource that starts with @ is another vnode's, and is counted there.
     vnodes = [Stanza({k: v for k, v in vnode.items() if v.text[:1] != "@"}) for vnode in vnodes]
     cpus = sum(v.count(_HAS + "ncpus", v.count("np")) for v in vnodes)
@@ -268,7 +312,7 @@ def _pbs_node(vnodes: list[Stanza]) -> Stanza:
     ]
     keys = {
         "CPUs": cpus,
-        "Bytes": round(sum(map(_memory, vnodes))),
+        "Bytes": round(sum(map(_pbs_memory, vnodes))),
         "Gres": f"gpu:{gpu_type}:{gpus}",
         "Features": ",".join(features),
     }
@@ -277,7 +321,7 @@ def _pbs_node(vnodes: list[Stanza]) -> Stanza:
 
 
 def _words(vnode: Stanza, key: str) -> list[str]:
-    """Where a host's vnodes differ, `pbsnodes -a` does not say what they have."""
+    """Reads a list. It skips `<various>`, which stands where a host's vnodes differ."""
     return [word for word in vnode.words(key) if word != "<various>" and word[0] != "@"]
 
 
@@ -287,7 +331,7 @@ def _gpu_type(vnode: Stanza) -> str:
     return re.sub(r"[\s:()]+", "_", named[0].strip()) if named else ""
 
 
-def _memory(vnode: Stanza) -> float:
+def _pbs_memory(vnode: Stanza) -> float:
     value = vnode.get(_HAS + "mem") or vnode.options("status").get("physmem")
     if not value:
         return 0

@@ -1,4 +1,4 @@
-"""slurm.conf and gres.conf."""
+"""Reads slurm.conf and gres.conf into an inventory, with the files that they include."""
 
 import re
 from collections.abc import Iterator
@@ -21,17 +21,17 @@ _NEWER = {
 
 MAX_DEPTH = 20
 MAX_INCLUDES = 10_000
-INCLUDE = re.compile(r"(?i)include\s+(?!=)(.+)")
+_INCLUDE = re.compile(r"(?i)include\s+(?!=)(.+)")
 
 
 def is_conf(lines: Lines) -> bool:
-    """A file of comments alone counts, as gres.conf often is."""
+    """Tells whether these lines are configuration. A gres.conf may have only comments."""
     texts = [text for _, line in lines if (text := line.split("#")[0].strip())]
-    return not texts or any(_PAIR.match(text) or INCLUDE.match(text) for text in texts)
+    return not texts or any(_PAIR.match(text) or _INCLUDE.match(text) for text in texts)
 
 
 def read_conf(path: Path, inventory: Inventory) -> None:
-    # Only here does a node that states no size have one CPU.
+    # A node that states no size has one CPU in slurm.conf, but is an error in a listing.
     node_defaults, partition_defaults = Stanza.of([("Boards", "1")], str(path)), Stanza()
     hosts_seen, partitions_seen = set[str](), set[str]()
     for place, line in Includer(path, inventory.notices).statements(path):
@@ -46,7 +46,8 @@ def read_conf(path: Path, inventory: Inventory) -> None:
             node_defaults = over(node_defaults, stanza)
         elif kind == "nodename":
             stanza = over(node_defaults, stanza)
-            hosts = [host for host in first.hosts() if host not in hosts_seen]  # the first counts
+            # If a node is defined twice, the first definition counts.
+            hosts = [host for host in first.hosts() if host not in hosts_seen]
             hosts_seen.update(hosts)
             inventory.add_nodes(hosts, stanza)
             if stanza.text("state").lower() in _OUT_OF_USE:
@@ -65,14 +66,15 @@ def read_conf(path: Path, inventory: Inventory) -> None:
 
 
 def _record(line: str, place: str) -> Stanza:
+    """Parses one statement into its keys. An old name of a key is replaced by the current one."""
     pairs, at = list[tuple[str, str]](), 0
     while at < len(line):
         if not (pair := _PAIR.match(line, at)):
             if pairs and pairs[0][0].lower() not in _RECORDS:
-                break  # such as the arguments of a program
+                break  # The rest is free text, such as a program's arguments.
             raise InputError(f"{place}: {line[at:].strip()[:60]!r} is not of the form Key=value")
         key, gap, quoted, bare = pair.groups()
-        if gap and pairs and bare and "=" in bare:  # as in `Nodes= Default=NO`
+        if gap and pairs and bare and "=" in bare:  # The value is empty, as in `Nodes= Default=NO`.
             pairs.append((key, ""))
             at = pair.start(4)
         else:
@@ -82,6 +84,7 @@ def _record(line: str, place: str) -> Stanza:
 
 
 def lines_of(path: Path) -> Lines:
+    """Returns the lines of any hardware file, each with its place for messages."""
     check_lines(path)
     lines = [(f"{path}, line {n}", line) for n, line in numbered_lines(path)]
     if any("\0" in line for _, line in lines):
@@ -90,17 +93,20 @@ def lines_of(path: Path) -> Lines:
 
 
 class Includer:
+    """Follows the Include lines of one configuration, and refuses cycles among them."""
+
     def __init__(self, main: Path, notices: list[str]) -> None:
         self.main, self.notices = main, notices
         self.cluster = ""
         self.includes = 0
 
     def statements(self, path: Path, within: tuple[Path, ...] = ()) -> Iterator[tuple[str, str]]:
+        """Yields the place and text of each statement, with included files in their places."""
         within += (path.resolve(),)
         for place, line in _joined(lines_of(path)):
             if named := re.match(r'(?i)clustername\s*=\s*"?([^\s"]+)', line):
                 self.cluster = named[1]
-            if not (include := INCLUDE.fullmatch(line)):
+            if not (include := _INCLUDE.fullmatch(line)):
                 yield place, line
                 continue
             for file in self._files(include[1].strip('"').replace("%c", self.cluster), path, place):
@@ -114,12 +120,16 @@ class Includer:
                 yield from self.statements(file, within)
 
     def _files(self, name: str, including: Path, place: str) -> list[Path]:
-        """A copy of a cluster's files is seldom where the cluster keeps them."""
+        """Finds the files that an Include names.
+
+        Users work on a copy of the cluster's files, so an absolute path is also looked for beside
+        the main file, with fewer and fewer of its folders.
+        """
         written = Path(name)
         choices = [written]
         if written.is_absolute():
             # A bare *.conf would take in every other file of Slurm's.
-            last = len(written.parts) - written.name.startswith("*")
+            last = len(written.parts) - (1 if written.name.startswith("*") else 0)
             choices += [Path(*written.parts[first:]) for first in range(max(last - 20, 1), last)]
         for choice in choices:
             for folder in (self.main.parent, including.parent):
@@ -134,6 +144,7 @@ class Includer:
 
 
 def _joined(lines: Lines) -> Iterator[tuple[str, str]]:
+    """Drops comments, and joins a line that ends in a backslash to the next."""
     first, pieces = "", list[str]()
     for place, line in [*lines, ("", "")]:
         text = re.split(r"(?<!\\)#", line)[0].replace("\\#", "#").rstrip()

@@ -1,4 +1,8 @@
-"""What jobs can have of a node, from what is stated of it."""
+"""Works out what jobs can have of each node in an inventory, by Slurm's rules.
+
+CPUs and memory that are kept for the system are left out. A node's GPUs, and the shards and MPS of
+each, come from its `Gres` and from gres.conf.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -16,19 +20,31 @@ from .listings import COMMAND
 MIB = 2**20
 _LAYOUT = ("boards", "sockets", "corespersocket", "threadspercore")
 NODE_KEYS = {
-    *(*_LAYOUT, "cpus", "cpuefctv", "corespeccount", "cpuspeclist", "gres", "features"),
-    *("realmemory", "memspeclimit", "bytes", "weight", "state", "nodename"),
+    *_LAYOUT,
+    "cpus",
+    "cpuefctv",
+    "corespeccount",
+    "cpuspeclist",
+    "gres",
+    "features",
+    "realmemory",
+    "memspeclimit",
+    "bytes",
+    "weight",
+    "state",
+    "nodename",
 }
 
 MODELLED = ("gpu", "shard", "mps")
-_UNTYPED = "untyped"  # GPUs of no type need a name where they are beside others
+_UNTYPED = "untyped"  # GPUs of no type need a name if they are beside others.
 
 
 def nodes_of(inventory: Inventory, counts_memory: bool) -> dict[str, Node]:
-    lines, is_mps_on_all = device_lines(inventory), has_mps_on_all_gpus(inventory)
+    lines, is_mps_on_all = _device_lines(inventory), has_mps_on_all_gpus(inventory)
     everywhere = inventory.settings, *inventory.partitions.values()
     counts_sockets = any(map(allocates_sockets, everywhere))
-    known, nodes = dict[tuple[int, ...], Node](), {}  # the nodes of one line share a stanza
+    # The nodes of one line share a stanza, so each line is worked out once.
+    known, nodes = dict[tuple[int, ...], Node](), {}
     for host, stanza in inventory.nodes.items():
         own = lines.get(host, ())
         if (key := (id(stanza), *map(id, own))) not in known:
@@ -36,13 +52,13 @@ def nodes_of(inventory: Inventory, counts_memory: bool) -> dict[str, Node]:
                 place = next(iter(stanza.values())).place
                 raise InputError(f"{place}: does not say how many CPUs {host} has. Run: {COMMAND}")
             node = _node(stanza, counts_memory, counts_sockets)
-            known[key] = with_gpus(node, stanza, own, is_mps_on_all)
+            known[key] = _with_gpus(node, stanza, own, is_mps_on_all)
         nodes[host] = known[key]
     return nodes
 
 
 def select_options(stanza: Stanza) -> set[str]:
-    """Of the cluster or of a partition."""
+    """Returns the SelectTypeParameters of the cluster or of a partition, in lower case."""
     return set(map(str.lower, stanza.words("selecttypeparameters")))
 
 
@@ -52,9 +68,9 @@ def allocates_sockets(stanza: Stanza) -> bool:
 
 def _node(stanza: Stanza, counts_memory: bool, counts_sockets: bool) -> Node:
     # Slurm's default of 1 MiB stands for a size that nobody has stated.
-    memory = stanza.count("bytes") or (stanza.count("realmemory") > 1) * MIB * max(
-        stanza.count("realmemory") - stanza.count("memspeclimit"), 0
-    )
+    memory = stanza.count("bytes")
+    if not memory and stanza.count("realmemory") > 1:
+        memory = MIB * max(stanza.count("realmemory") - stanza.count("memspeclimit"), 0)
     threads = _threads(stanza)
     cpus = _cpus(stanza, threads)
     threads = 1 if cpus % threads else threads
@@ -73,7 +89,7 @@ def _all_cpus(stanza: Stanza) -> int:
 
 
 def _sockets(stanza: Stanza) -> int:
-    """Where they are not stated, Slurm works them out from the CPUs."""
+    """Returns the node's sockets. If they are not stated, Slurm works them out from the CPUs."""
     if "sockets" in stanza:
         return stanza.count("boards", 1) * stanza.count("sockets", 1)
     each = stanza.count("corespersocket", 1) * stanza.count("threadspercore", 1)
@@ -81,13 +97,13 @@ def _sockets(stanza: Stanza) -> int:
 
 
 def _threads(stanza: Stanza) -> int:
-    """The CPUs that a core counts as. That is one if `CPUs` is stated as the count of cores."""
+    """Returns the CPUs that a core counts as. That is 1 if `CPUs` is the number of cores."""
     cores = _sockets(stanza) * stanza.count("corespersocket", 1)
     return 1 if _all_cpus(stanza) == cores else stanza.count("threadspercore") or 1
 
 
 def _cpus(stanza: Stanza, threads: int) -> int:
-    """Less those that are kept for the system."""
+    """Returns the node's CPUs, less those that are kept for the system."""
     if "cpuefctv" in stanza:
         return stanza.count("cpuefctv")
     if cores := stanza.count("corespeccount"):
@@ -99,7 +115,7 @@ def _cpus(stanza: Stanza, threads: int) -> int:
 
 
 def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
-    """Each as its name, type and count. Listings add the sockets, as in gpu:a100:4(S:0-1)."""
+    """Yields the name, type and count of each GRES. Sockets, as in `gpu:4(S:0-1)`, are dropped."""
     for entry in filter(None, re.sub(r"\([^()]*\)?", "", stanza.text("gres").lower()).split(",")):
         name, *rest = re.sub("^gres[/:]", "", entry.strip()).split(":")
         rest = [part for part in rest if part != "no_consume"]
@@ -110,8 +126,8 @@ def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
         yield name, "".join(rest[: -1 if count else None][:1]), amount
 
 
-def device_lines(inventory: Inventory) -> dict[str, list[Stanza]]:
-    """By node, the lines of gres.conf. One that names no nodes is for all that have GPUs."""
+def _device_lines(inventory: Inventory) -> dict[str, list[Stanza]]:
+    """Returns each node's lines of gres.conf. A line that names no nodes is for all with GPUs."""
     lines = defaultdict[str, list[Stanza]](list)
     with_gpus = [
         host
@@ -126,14 +142,14 @@ def device_lines(inventory: Inventory) -> dict[str, list[Stanza]]:
 
 
 def has_mps_on_all_gpus(inventory: Inventory) -> bool:
-    """The flag holds for the whole cluster, on whichever line it is."""
+    """Tells whether any line has the flag all_sharing, which holds for the whole cluster."""
     return any(
         "all_sharing" in line.text("flags").lower() for line in _of(inventory.devices, "mps")
     )
 
 
-def with_gpus(node: Node, stanza: Stanza, lines: Sequence[Stanza], is_mps_on_all: bool) -> Node:
-    """gres.conf supplies the types and counts that the other files leave out."""
+def _with_gpus(node: Node, stanza: Stanza, lines: Sequence[Stanza], is_mps_on_all: bool) -> Node:
+    """Adds the node's GPUs. gres.conf supplies the types and counts that other files leave out."""
     gpus = _stated(stanza, "gpu")
     listed = Counter[str]()
     for line in _of(lines, "gpu"):
@@ -179,7 +195,7 @@ def _count(line: Stanza) -> int:
 
 
 def _first(count: int, listed: Counter[str]) -> Counter[str]:
-    """slurm.conf decides how many GPUs there are. Any that gres.conf lacks are like its last."""
+    """Takes `count` GPUs from those in gres.conf. If it has too few, the rest are like its last."""
     gpus, names = Counter[str](), list(listed)
     for name in names:
         left = count - gpus.total()
@@ -188,7 +204,7 @@ def _first(count: int, listed: Counter[str]) -> Counter[str]:
 
 
 def _by_gpu(name: str, stanza: Stanza, lines: Sequence[Stanza], gpus: Counter[str]) -> list[int]:
-    """How much of a shared resource each GPU has. The list is empty if none has any."""
+    """Returns how many shards, or how much MPS, each GPU has. The list is empty if none has any."""
     types, own = list(gpus.elements()), _of(lines, name)
     totals = _stated(stanza, name)
     if "gres" not in stanza:
@@ -212,7 +228,7 @@ def _by_gpu(name: str, stanza: Stanza, lines: Sequence[Stanza], gpus: Counter[st
 
 
 def _places_of_files(lines: Sequence[Stanza], types: list[str]) -> dict[str, int]:
-    """Which GPU each device file is. Those that Slurm detects by itself are taken in order."""
+    """Maps each device file to its GPU's index. GPUs that Slurm detects are taken in order."""
     listed = [
         (file, line.text("type").lower()) for line in _of(lines, "gpu") for file in _files(line)
     ]
@@ -232,4 +248,4 @@ def _on_one_gpu(mps: list[int], types: list[str]) -> list[int]:
     of whole GPUs take the first ones first.
     """
     chosen = {types[place]: place for place in sorted(range(len(mps)), key=mps.__getitem__)}
-    return [amount * (chosen[types[place]] == place) for place, amount in enumerate(mps)]
+    return [amount if chosen[types[place]] == place else 0 for place, amount in enumerate(mps)]

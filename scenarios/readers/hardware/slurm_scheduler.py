@@ -1,4 +1,7 @@
-"""A scenario's scheduler keys, from slurm.conf. Defaults are those of Slurm 23.11 and later."""
+"""Turns Slurm's settings into a scenario's scheduler keys and partitions.
+
+A setting that is absent has its default from Slurm 23.11 and later.
+"""
 
 import re
 from collections.abc import Mapping
@@ -23,14 +26,29 @@ _UNNORMALIZED = {
 }
 
 PARTITION_KEYS = {
-    *("partitionname", "nodes", "default", "maxtime", "minnodes", "maxnodes", "defmempercpu"),
-    *("defmempernode", "priority", "prioritytier", "priorityjobfactor", "tresbillingweights"),
-    *("oversubscribe", "exclusive", "preemptmode", "defmempergpu", "selecttypeparameters"),
+    "partitionname",
+    "nodes",
+    "default",
+    "maxtime",
+    "minnodes",
+    "maxnodes",
+    "defmempercpu",
+    "defmempernode",
+    "priority",
+    "prioritytier",
+    "priorityjobfactor",
+    "tresbillingweights",
+    "oversubscribe",
+    "exclusive",
+    "preemptmode",
+    "defmempergpu",
+    "selecttypeparameters",
 }
-_FORCED = 4  # the jobs that may share a CPU under a bare OverSubscribe=FORCE
+_FORCED = 4  # So many jobs may share a CPU under a bare OverSubscribe=FORCE.
 
 
 def scheduler_of(inventory: Inventory) -> dict[str, Any]:
+    """Returns the keys of `[scheduler]` that imitate this cluster's configuration."""
     settings = inventory.settings
     options = settings.options("schedulerparameters")
     is_builtin = "builtin" in settings.text("schedulertype").lower()
@@ -38,7 +56,7 @@ def scheduler_of(inventory: Inventory) -> dict[str, Any]:
     keys = {
         "preset": "slurm",
         "allocate": "nodes" if _is_linear(settings) else "cpus",
-        "order": "priority" if is_multifactor(settings) else "fcfs",
+        "order": "priority" if _is_multifactor(settings) else "fcfs",
         "backfill": "none" if is_builtin or options.text("bf_interval") == "-1" else "easy",
         "depth": tested,
         "lookahead": tested,
@@ -52,18 +70,21 @@ def scheduler_of(inventory: Inventory) -> dict[str, Any]:
     }
     keys |= _if_set({"lookahead_per_user": options.count("bf_max_job_user")})
     keys |= _if_set(_of_partitions(inventory))
-    return keys | (_priority(settings) if is_multifactor(settings) else {})
+    return keys | (_priority(settings) if _is_multifactor(settings) else {})
 
 
-def is_multifactor(settings: Stanza) -> bool:
-    """It is the default, but with no weights it is the order of submission."""
+def _is_multifactor(settings: Stanza) -> bool:
+    """Tells whether jobs are ordered by weighted priority.
+
+    That is Slurm's default, but with no weights it comes to the order of submission.
+    """
     if stated := settings.text("prioritytype"):
         return "multifactor" in stated.lower()
     return any(key.startswith("priorityweight") for key in settings)
 
 
 def counts_memory(settings: Stanza) -> bool:
-    """Whether memory is a consumable resource."""
+    """Tells whether memory is a consumable resource."""
     without_memory = {"cr_cpu", "cr_core", "cr_socket"}
     words = set(map(str.lower, settings.words("selecttypeparameters")))
     return any("memory" in word for word in words) or not (
@@ -71,20 +92,20 @@ def counts_memory(settings: Stanza) -> bool:
     )
 
 
-def flags_of(settings: Stanza) -> set[str]:
+def _flags_of(settings: Stanza) -> set[str]:
     return set(map(str.upper, settings.words("priorityflags")))
 
 
-def tier_of(partition: Stanza) -> int:
+def _tier_of(partition: Stanza) -> int:
     return partition.count("prioritytier", partition.count("priority", 1))
 
 
 def preempt_modes(inventory: Inventory) -> list[str]:
-    """Of each partition that a higher tier could preempt, from the lowest tier up."""
+    """Returns the PreemptMode of each partition below the highest tier, from the lowest up."""
     if "partition_prio" not in inventory.settings.text("preempttype").lower():
         return []
-    stanzas = sorted(inventory.partitions.values(), key=tier_of)
-    lower = [stanza for stanza in stanzas if tier_of(stanza) < tier_of(stanzas[-1])]
+    stanzas = sorted(inventory.partitions.values(), key=_tier_of)
+    lower = [stanza for stanza in stanzas if _tier_of(stanza) < _tier_of(stanzas[-1])]
     stated = (
         stanza.words("preemptmode") or inventory.settings.words("preemptmode") for stanza in lower
     )
@@ -95,12 +116,12 @@ def preempt_modes(inventory: Inventory) -> list[str]:
 
 
 def is_weighed(resource: str) -> bool:
-    """Whether the model has this one of Slurm's trackable resources."""
+    """Tells whether the simulator models this one of Slurm's trackable resources."""
     return resource in _RESOURCES or resource.startswith("gres/gpu:")
 
 
 def _weights(stanza: Stanza, key: str) -> dict[str, float]:
-    """Of a list such as `CPU=1,Mem=0.25G`. Slurm counts memory in MiB, and a scenario in GiB."""
+    """Reads a list such as `CPU=1,Mem=0.25G`. Slurm weighs a MiB of memory, and we a GiB."""
     weights = {}
     for resource, value in stanza.options(key).items():
         match = re.fullmatch(r"(?i)(-?(?:\d{1,10}\.?\d*|\.\d+))([KMGTP]?)", value.text)
@@ -117,7 +138,7 @@ def _weights(stanza: Stanza, key: str) -> dict[str, float]:
 
 
 def _of_partitions(inventory: Inventory) -> dict[str, Any]:
-    stanzas, flags = inventory.partitions.items(), flags_of(inventory.settings)
+    stanzas, flags = inventory.partitions.items(), _flags_of(inventory.settings)
     billing = {
         name: {key: max(price, 0) for key, price in _weights(stanza, "tresbillingweights").items()}
         or {"cpu": 0}
@@ -144,10 +165,11 @@ def _is_linear(settings: Stanza) -> bool:
 def _priority(settings: Stanza) -> dict[str, Any]:
     max_age = settings.seconds("prioritymaxage", _WEEK)
     size = settings.count("priorityweightjobsize")
-    flags = flags_of(settings)
+    flags = _flags_of(settings)
     resources = _weights(settings, "priorityweighttres")
     if "memory" in resources and not flags & {"NO_NORMAL_TRES", "NO_NORMAL_ALL"}:
-        resources["memory"] /= 1024  # it weighs a part of the partition's, which has no unit
+        # The weight is of a fraction of the partition's memory, so the conversion to GiB is undone.
+        resources["memory"] /= 1024
     optional = {
         "dampening": settings.count("fairsharedampeningfactor"),
         "unnormalized": [
@@ -176,10 +198,11 @@ def _priority(settings: Stanza) -> dict[str, Any]:
 def partitions_of(
     inventory: Inventory, nodes: Mapping[str, Node], counts_memory: bool
 ) -> dict[str, ListedPartition]:
+    """Returns each partition with its nodes, limits and priority."""
     stanzas, settings = inventory.partitions, inventory.settings
-    weight = settings.count("priorityweightpartition") if is_multifactor(settings) else 0
+    weight = settings.count("priorityweightpartition") if _is_multifactor(settings) else 0
     highest = max(map(_factor, stanzas.values()), default=1)
-    if flags_of(settings) & {"NO_NORMAL_PART", "NO_NORMAL_ALL"} or not highest:
+    if _flags_of(settings) & {"NO_NORMAL_PART", "NO_NORMAL_ALL"} or not highest:
         highest = 1
     defaults = [name for name, stanza in stanzas.items() if stanza.is_yes("default")]
     return {
@@ -215,14 +238,14 @@ def _limits(stanza: Stanza) -> dict[str, Any]:
         "max_time": ceil(max_time / 60) * 60 if max_time else None,
         "min_nodes": min_nodes if min_nodes > 1 else None,
         "max_nodes": stanza.count("maxnodes") or None,
-        "tier": tier_of(stanza),
+        "tier": _tier_of(stanza),
     }
 
 
 def _sharing(stanza: Stanza, settings: Stanza) -> dict[str, Any]:
-    """How its jobs take CPUs and shards. A partition may choose cores or sockets for itself."""
+    """Returns the keys for how jobs take CPUs and shards, which a partition may set for itself."""
     sharing, jobs_per_cpu = stanza.text("oversubscribe").upper(), 1
-    if sharing.startswith("FORC"):  # sinfo's column may be too narrow for the whole word
+    if sharing.startswith("FORC"):  # sinfo's column may be too narrow for the whole word.
         if not (forced := re.fullmatch(r"FORCE?(?::([0-9]{1,9}))?", sharing)):
             raise stanza["oversubscribe"].error("should be like FORCE or FORCE:2")
         jobs_per_cpu = int(forced[1] or _FORCED)
@@ -237,7 +260,11 @@ def _sharing(stanza: Stanza, settings: Stanza) -> dict[str, Any]:
 
 
 def _default_memory(stanza: Stanza, inventory: Inventory) -> dict[str, Any]:
-    """With no default, a job gets all of it. Only slurm.conf tells that memory is counted."""
+    """Returns the memory of jobs that state none. With no default, Slurm gives them all of it.
+
+    That is assumed only if slurm.conf was read, since a listing does not say whether memory is
+    counted.
+    """
     per_cpu, per_node = stanza.count("defmempercpu") * MIB, stanza.count("defmempernode") * MIB
     is_all = inventory.is_configured and not (per_cpu or per_node)
     return {

@@ -1,4 +1,8 @@
-"""Whether inferred nodes can hold a run, in even shares or else spread freely."""
+"""Checks whether inferred nodes can hold a run.
+
+A run fits if its nodes can each take an even share of it. Some runs may also be spread freely, over
+any number of nodes.
+"""
 
 from collections.abc import Sequence
 from math import ceil
@@ -9,15 +13,24 @@ from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.spec.hardware import NodeTypeTable
 
 NEEDS = (
-    *("partition", "gpu_type", "gpu_shards", "features"),
-    *("nodes", "cpus", "memory", "gpus", "may_spread"),
+    "partition",
+    "gpu_type",
+    "gpu_shards",
+    "features",
+    "nodes",
+    "cpus",
+    "memory",
+    "gpus",
+    "may_spread",
 )
-PerNode = tuple[int, int, int]  # of CPUs, memory and GPUs
-_Sizes = tuple[int, float | None, int]  # of a node, likewise, with only the GPUs that suit a run
-_Suited = tuple[int, _Sizes]  # and how many such nodes there are
+PerNode = tuple[int, int, int]  # These are amounts of CPUs, memory and GPUs.
+# These are the same amounts of a node, with only the GPUs that suit a run.
+_Sizes = tuple[int, float | None, int]
+_Suited = tuple[int, _Sizes]  # This is a number of nodes, and their sizes.
 
 
 def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
+    """Returns the runs that fit in none of their partitions."""
     by_name = {table.name: table for table in hardware.node_types}
     members = {p.name: [by_name[name] for name in p.node_types or ()] for p in hardware.partitions}
     members[""] = hardware.node_types
@@ -34,7 +47,10 @@ def without_room(runs: pl.DataFrame, hardware: Hardware) -> pl.DataFrame:
 
 
 def free_spread(cpus: float, memory: float, gpus: float) -> tuple[int, PerNode]:
-    """A job goes GPU by GPU, or else CPU by CPU. How many such units it has, and their size."""
+    """Returns the number and the size of the units in which a job is spread freely.
+
+    A unit is one GPU with its share of the CPUs and memory, or one CPU if the job has no GPUs.
+    """
     count = int(gpus or cpus)
     return count, _share(count, cpus, memory, gpus)
 
@@ -75,5 +91,6 @@ def _share(count: int, cpus: float, memory: float, gpus: float) -> PerNode:
 
 
 def _room(sizes: _Sizes, share: PerNode) -> int:
+    """Returns how many such shares a node holds."""
     pairs = zip(sizes, share, strict=True)
     return min(int(size // each) for size, each in pairs if each and size is not None)

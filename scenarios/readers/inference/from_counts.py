@@ -1,4 +1,4 @@
-"""One partition's nodes, from jobs that say how much they held but not where."""
+"""Infers the nodes of one partition from jobs that say how much they held, but not where."""
 
 import re
 from math import ceil, gcd
@@ -13,12 +13,15 @@ _CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")
 
 
 def tells_of_nodes(runs: pl.DataFrame) -> bool:
-    """Jobs that all have one node, or one CPU on each, do not show where a node ends."""
+    """Tells whether the jobs show a node's size.
+
+    They do not if they all have one node, or all have one CPU on each node.
+    """
     return bool(runs.select((_NODES > 1).any() & (_CPUS > _NODES).any()).item())
 
 
 def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
-    """The keys of each node type, but for its name."""
+    """Returns the keys of each node type, except for its name."""
     if runs["exclusive"].any() and runs["nodes"].is_null().all():
         size = gcd(*map(int, runs.filter("exclusive")["cpus"].unique()))
         runs = runs.with_columns(nodes=(_CPUS / size).ceil())
@@ -31,7 +34,7 @@ def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
-    """One pooled node as large as the peak use, or one for each type of GPU."""
+    """Makes one pooled node that is as large as the peak use, or one for each type of GPU."""
     types: list[TypeKeys] = [
         {"cpus": peak(own, _CPUS), "gpus": gpus_needed(own), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
@@ -45,9 +48,10 @@ def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
-    """Nodes as large as the largest share of a job, with GPUs in as many as need them."""
+    """Makes equal nodes, as large as the most that any job took of one. Only some get GPUs."""
     cpus = _most(runs, _CPUS / _NODES)
-    if cpus == 1:  # a token CPU for each job must not keep jobs from sharing a node's GPUs
+    # A log may give every job one CPU, which must not keep jobs from sharing a node's GPUs.
+    if cpus == 1:
         cpus = max(1, _most(runs, _GPUS / _NODES))
     runs = runs.with_columns(_NODES.fill_null((_CPUS / cpus).ceil()))
     types: list[TypeKeys] = []
@@ -65,11 +69,14 @@ def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _count(runs: pl.DataFrame, cpus: int, gpus: int = 0) -> int:
-    """The fewest nodes of this size. Jobs that each take over half of one cannot share it."""
+    """Returns the fewest nodes of this size. Jobs that each take over half of one cannot share."""
     counts = [_most(runs, _NODES)]
     if gpus and runs["gpu_share"].count():
         counts.append(ceil(gpus_needed(runs) / gpus))
-    for amount, size in [(_CPUS, cpus), (pl.col("whole_gpus"), gpus)][: 2 if gpus else 1]:
+    resources = [(_CPUS, cpus)]
+    if gpus:
+        resources.append((pl.col("whole_gpus"), gpus))
+    for amount, size in resources:
         held = pl.when("exclusive").then(_NODES * size).otherwise(amount)
         counts.append(ceil(peak(runs, held) / size))
         counts.append(peak(runs.filter((held / _NODES).ceil() * 2 > size), _NODES))

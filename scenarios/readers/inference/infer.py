@@ -1,4 +1,8 @@
-"""The least hardware that a log's recorded runs need, for a site that states none."""
+"""Infers a site's node types and partitions from its log, and describes them to the user.
+
+Every recorded run must fit the result. Hardware that no job used cannot be seen, so the result is a
+lower bound, and the notices say so.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,14 +20,14 @@ from .from_node_lists import from_node_lists
 from .node_sizes import without_rare_peaks
 from .runs import runs_of, shards_per_gpu, use_of, with_shards_as_shares
 
-_DEFAULT = "default"  # the partition of jobs that name none, where others do
+_DEFAULT = "default"  # If only some jobs name a partition, the others go to this one.
 _TELLING = {"node_list", *GPU_COUNTS, "partition", "nodes", "features"}
 
 _SHOWN = 4
 
 
 def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
-    """None if the log tells of nothing beyond a count of CPUs."""
+    """Returns the hardware, or None if the log tells nothing beyond a count of CPUs."""
     if jobs.is_empty() or not _TELLING & set(jobs.columns):
         return None
     runs = runs_of(jobs)
@@ -57,11 +61,11 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
             table.model_copy(update={"default": table.name == default})
             for table in hardware.partitions
         ]
-    hardware.scheduler = {"allocate": "cpus"}  # sizes are those of nodes that jobs share
+    hardware.scheduler = {"allocate": "cpus"}  # The sizes were inferred for nodes that jobs share.
     how = "its log's node lists" if has_lists else "its log's peak use"
     if not jobs.get_column("wait", default=pl.Series([None])).count():
         how += " if no job waits"
-    hardware.notices = describe(hardware, name, how, has_lists, remarks)
+    hardware.notices = _describe(hardware, name, how, has_lists, remarks)
     return hardware
 
 
@@ -84,7 +88,7 @@ def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: l
 
 
 def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[list[str], TypeKeys]]:
-    """Each node type, after the partitions that have it."""
+    """Returns pairs of the partitions that have a node type, and that type's keys."""
     parts, names = runs.partition_by("partition"), runs["partition"].drop_nulls().unique().sort()
     if len(parts) > 1 and not _share_nodes(runs, parts):
         wheres = (f" in partition {name}" for name in names)
@@ -97,10 +101,11 @@ def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[li
 
 
 def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
-    """Whether partitions are ways into the same nodes, which would else be counted once for each.
+    """Tells whether the partitions share their nodes, which must then be counted only once.
 
-    They are if that takes fewer nodes, unless jobs more often waited for a full partition while
-    the machine had room than for a full machine while their partition had room.
+    They do if sharing takes clearly fewer CPUs, unless the waits say otherwise. A job that waited
+    while its partition was full and the machine had room speaks against sharing. One that waited
+    while the machine was full and its partition had room speaks for it.
     """
 
     def cpus_for(own: pl.DataFrame) -> int:
@@ -122,9 +127,10 @@ def _stem(partitions: list[str], gpus: int | None, gpu_type: str | None) -> str:
     return f"{partitions[0]}-{kind}" if len(partitions) == 1 and partitions != [kind] else kind
 
 
-def describe(
+def _describe(
     hardware: Hardware, name: str, how: str, has_lists: bool, remarks: list[str]
 ) -> list[str]:
+    """Returns notices of what was inferred, in a few lines however large the cluster is."""
     types = hardware.node_types
     shapes = defaultdict[tuple[object, ...], list[NodeTypeTable]](list)
     for table in types:
@@ -177,7 +183,7 @@ def _shape(like: Sequence[NodeTypeTable]) -> str:
     parts = [_counted(first.cpus, "CPU")]
     parts += [_counted(n, f"{name} GPU".strip()) for name, n in first.gpus_by_type.items()]
     if shards := max(sum(g.count * g.shards for g in table.gpu_groups) for table in like):
-        parts.append("up to " * (len(like) > 1) + _counted(shards, "shard"))
+        parts.append(("up to " if len(like) > 1 else "") + _counted(shards, "shard"))
     if memories := {table.memory for table in like if table.memory}:
         most = f"{max(memories) / 2**30:,.4g} GiB"
         parts.append(most if len(memories) == 1 else f"up to {most}")

@@ -1,7 +1,10 @@
-"""How much of a resource each named node must have, for the recorded runs to have fitted.
+"""Works out how much of a resource each named node must have, for the recorded runs to fit.
 
 A job on one node says exactly what it held there. A job on several gives only its total, so it
 enlarges its nodes only if no spread would fit them, and then the smallest grow first.
+
+Real logs have records that overlap by mistake. A run that makes a rare peak is set aside: it is
+made to end at its start, so that it must still fit but overlaps nothing.
 """
 
 from collections import Counter
@@ -13,13 +16,21 @@ import polars as pl
 from peergrid.scenarios.readers.workloads.recorded_use import Quantities, RecordedUse, contradiction
 from .runs import Indices, use_of
 
-_LOOKS = 4  # at each node's company, which bounds the work on a large log
+_MOST_VISITS = 4  # A node is examined at most this often, which bounds the work on a large log.
 
 _RESOURCES = {"whole_gpus": "GPUs", "cpus": "CPUs"}
 
 
-class Stays:
-    """Each stay of a job on a node, job after job. Every node has at least one."""
+class Placements:
+    """Every pair of a job and a node that it ran on, as arrays in the order of the jobs.
+
+    Nodes are numbered from 0, and each has at least one job. `jobs` and `nodes` hold the pairs. Job
+    j has `widths[j]` of them, from the index `firsts[j]` on.
+
+    `events` holds the starts and ends on each node in order of time. Those of node n lie between
+    `bounds[n]` and `bounds[n + 1]`. A job's end is written as its number, and its start as that
+    plus the count of all jobs.
+    """
 
     def __init__(self, runs: pl.DataFrame, nodes: Indices) -> None:
         self.nodes = nodes
@@ -34,11 +45,11 @@ class Stays:
         events = (nodes * len(times) + turns[:, self.jobs]).ravel()
         events.sort()
         self.bounds = np.searchsorted(events, np.arange(nodes.max() + 2) * len(times))
-        self.events = by_time[events % len(times)]  # a job's end, or its start if past len(runs)
+        self.events = by_time[events % len(times)]
         self._timetables: dict[int, tuple[Indices, Quantities, Quantities]] = {}
 
     def sizes(self, totals: Quantities) -> Quantities:
-        """`totals` is NaN for a job that does not say."""
+        """Returns the size of each node. `totals` has each job's amount, or NaN if unstated."""
         is_single, is_stated, totals = self.widths == 1, ~np.isnan(totals), np.nan_to_num(totals)
         sizes = self.most(totals * is_single)
         if not totals.any():
@@ -56,49 +67,56 @@ class Stays:
         return self.nodes[self.firsts[job] : self.firsts[job] + self.widths[job]]
 
     def of_node(self, node: int) -> Indices:
-        """Its jobs, in the order in which they start."""
+        """Returns the node's jobs, in the order in which they start."""
         events = self.events[self.bounds[node] : self.bounds[node + 1]]
         return events[events >= len(self.starts)] - len(self.starts)
 
     def most(self, amounts: Quantities) -> Quantities:
+        """Returns, for each node, the largest amount of any one job on it."""
         most = np.zeros(len(self.bounds) - 1)
         np.maximum.at(most, self.nodes, amounts[self.jobs])
         return most
 
     def levels(self, amounts: Quantities) -> Quantities:
-        """What is held on its node after each event."""
+        """Returns the amount that is held after each event, on that event's node."""
         return np.concatenate([-amounts, amounts])[self.events].cumsum()
 
     def peaks(self, levels: Quantities) -> Quantities:
         return np.maximum.reduceat(levels, self.bounds[:-1])
 
     def _fit_each(self, sizes: Quantities, totals: Quantities) -> None:
+        """Enlarges nodes until every job fits its own nodes when it is alone."""
         jobs, batch = np.argsort(-totals / self.widths, kind="stable"), 256
-        while len(jobs := jobs[(np.add.reduceat(sizes[self.nodes], self.firsts) < totals)[jobs]]):
+        while True:
+            lacks_room = np.add.reduceat(sizes[self.nodes], self.firsts) < totals
+            jobs = jobs[lacks_room[jobs]]
+            if not len(jobs):
+                return
             for job in jobs[:batch]:
                 _fill(sizes, self.of_job(job), totals[job])
             jobs, batch = jobs[batch:], batch * 4
 
     def _fit_together(self, sizes: Quantities, totals: Quantities) -> None:
-        """Looks at the moments when even spreads would overfill a node most."""
+        """Enlarges nodes for jobs that overlap, at the moment when each node is fullest."""
         levels = self.levels(totals // self.widths)
-        peaks, looks = self.peaks(levels), np.zeros(len(sizes))
+        peaks, visits = self.peaks(levels), np.zeros(len(sizes))
         for node in np.argsort(sizes - peaks, kind="stable").tolist():
-            if peaks[node] > sizes[node] and looks[node] < _LOOKS:
+            if peaks[node] > sizes[node] and visits[node] < _MOST_VISITS:
                 first, last = self.bounds[node : node + 2]
                 job = self.events[first + levels[first:last].argmax()] % len(totals)
-                nodes, jobs = self._company(node, self.starts[job])
-                looks[nodes] += 1
+                nodes, jobs = self._connected(node, self.starts[job])
+                visits[nodes] += 1
                 _fill(sizes, nodes, totals[jobs].sum())
 
-    def _company(self, node: int, time: float) -> tuple[Indices, Indices]:
-        """The nodes that jobs tie to this one at a time, and all the jobs on them."""
+    def _connected(self, node: int, time: float) -> tuple[Indices, Indices]:
+        """Returns the nodes that running jobs connect to this one, and all the jobs on them."""
         nodes, jobs, pending = {node}, set[int](), [node]
         while pending:
             for job in self._running(pending.pop(), time):
                 if job not in jobs:
                     jobs.add(job)
-                    pending += (others := set(self.of_job(job).tolist()) - nodes)
+                    others = set(self.of_job(job).tolist()) - nodes
+                    pending += others
                     nodes |= others
         return np.fromiter(nodes, np.int64), np.fromiter(jobs, np.int64)
 
@@ -120,8 +138,10 @@ def _fill(sizes: Quantities, nodes: Indices, total: float) -> None:
 
 
 def without_rare_peaks(runs: pl.DataFrame, remarks: list[str], where: str = "") -> pl.DataFrame:
-    """Of these runs as a whole."""
-    for key, words in _RESOURCES.items() if len(runs) and runs["has_waits"][0] else ():
+    """Sets aside the runs that make a rare peak in the total use of GPUs or CPUs."""
+    if runs.is_empty() or not runs["has_waits"][0]:
+        return runs
+    for key, words in _RESOURCES.items():
         use = use_of(runs, pl.col(key))
         if (capacity := use.capacity()) < use.peak:
             what = "nodes" if key == "cpus" and runs["only_nodes"].all() else words
@@ -131,11 +151,15 @@ def without_rare_peaks(runs: pl.DataFrame, remarks: list[str], where: str = "") 
     return runs
 
 
-def without_overfilled_nodes(runs: pl.DataFrame, stays: Stays, remarks: list[str]) -> pl.DataFrame:
-    """Of each named node. These are the same runs if no node has a rare peak."""
+def without_overfilled_nodes(
+    runs: pl.DataFrame, placements: Placements, remarks: list[str]
+) -> pl.DataFrame:
+    """Sets aside the runs that make a rare peak on a node. If none do, returns `runs` itself."""
+    if not runs["has_waits"][0]:
+        return runs
     found: dict[int, list[int]] = {}
-    for key in _RESOURCES if runs["has_waits"][0] else ():
-        for node, jobs in _overfilled(stays, runs[key].to_numpy() // stays.widths):
+    for key in _RESOURCES:
+        for node, jobs in _overfilled(placements, runs[key].to_numpy() // placements.widths):
             found.setdefault(node, []).extend(jobs.tolist())
     if not found:
         return runs
@@ -146,20 +170,21 @@ def without_overfilled_nodes(runs: pl.DataFrame, stays: Stays, remarks: list[str
     return _set_aside(runs, np.concatenate(list(found.values())))
 
 
-def _overfilled(stays: Stays, shares: Quantities) -> Iterator[tuple[int, Indices]]:
-    """Each such node, with the jobs that start above its size.
+def _overfilled(placements: Placements, shares: Quantities) -> Iterator[tuple[int, Indices]]:
+    """Yields each node that has a rare peak, with the jobs that start above its usual level.
 
-    A node may well be seldom full, so its lower level must also be a size that the log shows
-    elsewhere: that of more nodes than have its peak, or the most that any job took of a node.
+    A node may well be seldom full. So the usual level must also be a size that the log shows
+    elsewhere: either more nodes have it than have the peak, or it is the most that any job took of
+    a node.
     """
-    widest, peaks = stays.most(shares), stays.peaks(stays.levels(shares))
+    widest, peaks = placements.most(shares), placements.peaks(placements.levels(shares))
     nodes_with, largest = Counter(np.maximum(widest, peaks).tolist()), widest.max()
     for node in np.flatnonzero(peaks > widest).tolist():
-        jobs = stays.of_node(node)
-        use = RecordedUse(stays.starts[jobs], stays.ends[jobs], shares[jobs])
+        jobs = placements.of_node(node)
+        use = RecordedUse(placements.starts[jobs], placements.ends[jobs], shares[jobs])
         size = use.capacity()
         if size < use.peak and (size == largest > 1 or nodes_with[size] > nodes_with[use.peak]):
-            yield node, jobs[(use.at(stays.starts[jobs]) > size) & (shares[jobs] > 0)]
+            yield node, jobs[(use.at(placements.starts[jobs]) > size) & (shares[jobs] > 0)]
 
 
 def _set_aside(runs: pl.DataFrame, rows: Indices) -> pl.DataFrame:

@@ -1,4 +1,4 @@
-"""When a log's jobs ran, and the most that they held at once."""
+"""The table of runs that inference reads, and the most CPUs and GPUs that they held at once."""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -13,7 +13,8 @@ from peergrid.scenarios.readers.workloads.recorded_use import RecordedUse
 from peergrid.scenarios.spec.hardware import MAX_SHARDS
 
 Indices = NDArray[np.int64]
-ROUNDING = 1.0  # logs keep whole seconds, so one run may seem to outlast the start of the next
+# Logs keep whole seconds, so a run may seem to outlast the start of the next by this much.
+ROUNDING = 1.0
 
 _COLUMNS = {
     **dict.fromkeys(["wait", "eligible", "suspended", "memory", "gpus", "nodes"], pl.Float64()),
@@ -27,10 +28,11 @@ _SHARDS, _SHARE = pl.col("gpu_shards"), pl.col("gpu_share")
 
 
 def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Every column that inference reads, whichever the log has.
+    """Returns a table with every column that inference reads, whichever of them the log has.
 
-    A run that ends at its start counts only by itself. So does one that was suspended, since the
-    log does not say when, and one whose start is unknown among others that are recorded.
+    A run whose times are in doubt is made to end at its start. It must then fit the hardware, but
+    it overlaps no other run. That is done to a run that was suspended, since the log does not say
+    when, and to one whose start is unknown while other starts are recorded.
     """
     jobs = jobs.with_columns(
         pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in jobs
@@ -55,10 +57,10 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
         pl.when(pl.col("memory", "nodes") > 0).then(pl.col("memory", "nodes").cast(float).ceil()),
         # CPUs that a log does not state must not keep its jobs from the GPUs: one comes with each.
         cpus=pl.max_horizontal(pl.col("cpus").cast(float).ceil(), pl.when("only_gpus").then(gpus)),
-        gpus=gpus,  # with those that it shares
+        gpus=gpus,  # This includes the GPUs that the run shares.
         whole_gpus=whole.cast(pl.Float64),
         gpu_share=share,
-        gpu_shards=shards,  # of each GPU
+        gpu_shards=shards,  # This is the number on each GPU.
         gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
         # Set-up drops a number of nodes only if the log shows that the job was placed on several.
         may_spread=((nodes > 1) & pl.col("node_list").is_not_null()) | (nodes == 0),
@@ -79,7 +81,7 @@ def peak(runs: pl.DataFrame, amount: pl.Expr) -> int:
 
 
 def gpus_needed(runs: pl.DataFrame) -> int:
-    """The most in use at once, if each run that shares one joins the fullest that has room."""
+    """Returns the most GPUs in use at once. A run that shares one takes the fullest with room."""
     if not runs["gpu_share"].count():
         return peak(runs, pl.col("gpus"))
     parts = (_SHARE * GPU_PARTS + 1e-3).fill_null(0).cast(pl.Int64)
@@ -91,7 +93,8 @@ def gpus_needed(runs: pl.DataFrame) -> int:
         for edge in ("end", "start")
     )
     most, whole, numbered = max(rows["gpus"]), 0, 0
-    shared: list[tuple[int, int]] = []  # the free parts and the number of each, fullest first
+    # This has the free parts and the number of each shared GPU, with the fullest first.
+    shared: list[tuple[int, int]] = []
     free, held = dict[int, int](), defaultdict[int, list[int]](list)
     for run, count, size, _, is_start in events.sort("time", maintain_order=True).iter_rows():
         if not size:
@@ -99,11 +102,13 @@ def gpus_needed(runs: pl.DataFrame) -> int:
         elif is_start:
             for _ in range(count):
                 if (place := bisect_left(shared, (size, 0))) == len(shared):
-                    shared.append((GPU_PARTS, numbered := numbered + 1))
+                    numbered += 1
+                    shared.append((GPU_PARTS, numbered))
                 left, gpu = shared.pop(place)
                 free[gpu] = left - size
                 held[run].append(gpu)
-            for gpu in held[run]:  # only now, since each is on a node of its own
+            # They are put back only now, since the run needs a different GPU on each node.
+            for gpu in held[run]:
                 insort(shared, (free[gpu], gpu))
         else:
             for gpu in held.pop(run):
@@ -116,7 +121,10 @@ def gpus_needed(runs: pl.DataFrame) -> int:
 
 
 def shards_per_gpu(runs: pl.DataFrame) -> int:
-    """A log does not tell. This is the fewest with which its runs fit on the fewest GPUs."""
+    """Returns the fewest shards for each GPU with which the runs fit on the fewest GPUs.
+
+    A log does not state that number.
+    """
     if not runs["gpu_shards"].count():
         return 0
     most = min(peak(runs, _SHARDS.fill_null(0) * pl.col("gpus")), MAX_SHARDS)

@@ -1,4 +1,4 @@
-"""More or fewer jobs from a log, in the same span of time."""
+"""Changes that a scenario makes to a workload's jobs: their number, and their VOs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,9 +13,11 @@ _DAY = 86_400
 def resample(
     jobs: pl.DataFrame, scale: float, rng: np.random.Generator, begins: float | None = None
 ) -> pl.DataFrame:
-    """Below 1, a random subset. Above, copies of random jobs, moved by whole days if possible.
+    """Returns `scale` times as many jobs, in the same span of time.
 
-    The stragglers from before the span `begins` are not copied, and no copy moves among them.
+    A scale below 1 takes a random subset. A scale above 1 adds copies of random jobs, which are
+    moved by whole days if the log is long enough. Stragglers from before `begins` are not copied,
+    and no copy is moved to before then.
     """
     if scale <= 1:
         return jobs[np.sort(rng.permutation(len(jobs))[: round(len(jobs) * scale)])]
@@ -38,7 +40,10 @@ def resample(
 def with_drawn_vos(
     jobs: pl.DataFrame, weights: Mapping[str, float], rng: np.random.Generator
 ) -> pl.DataFrame:
-    """A name may be a path, such as `atlas/higgs`. A user's jobs all go to the same one."""
+    """Draws a VO for each job, by weight. All the jobs of one user go to the same VO.
+
+    A name may be a path, such as `atlas/higgs`, which gives the group too.
+    """
     draws = (
         jobs["user"].rank("dense") - 1 if "user" in jobs.columns else pl.Series(range(len(jobs)))
     )
@@ -49,7 +54,7 @@ def with_drawn_vos(
 
 
 def with_mapped_vos(jobs: pl.DataFrame, groups: Mapping[str, Sequence[str]]) -> pl.DataFrame:
-    """Raises ValueError with the cause."""
+    """Gives each job without a VO the one that lists its group. Raises ValueError if it cannot."""
     if "group" not in jobs.columns:
         raise ValueError("the file has no group column to map")
     vo_of: dict[str, str] = {}

@@ -1,4 +1,7 @@
-"""Batsim's JSON workloads, where every job has a delay profile."""
+"""Reads Batsim's JSON workloads.
+
+Only profiles of the type "delay" state a run time, so a job with any other profile is refused.
+"""
 
 import json
 from pathlib import Path
@@ -14,10 +17,12 @@ from .log import SCHEMA, Log, Reading
 
 _DELAY_TYPES = ("delay", "DelayProfile")
 _COLUMNS = ("id", "submit", "runtime", "estimate", "cpus", "user")
-_Time = Annotated[float, Meta(ge=-1)]  # which NaN is not
+_Time = Annotated[float, Meta(ge=-1)]  # The bound also refuses NaN.
 
 
 class _BatsimJob(Struct):
+    """A job as Batsim writes it. `res` is its number of CPUs."""
+
     id: int | str
     subtime: _Time
     res: Annotated[int, Meta(ge=0, le=10**9)]
@@ -27,12 +32,16 @@ class _BatsimJob(Struct):
 
 
 class _BatsimProfile(Struct):
+    """What a job does when it runs. `ret` is its exit code."""
+
     type: str
     delay: _Time | None = None
-    ret: int = 0  # its exit code
+    ret: int = 0
 
 
 class _BatsimFile(Struct):
+    """A whole workload. `nb_res` is the machine's number of CPUs."""
+
     jobs: list[_BatsimJob]
     profiles: dict[str, _BatsimProfile]
     nb_res: Annotated[int, Meta(ge=0, le=10**9)] | None = None

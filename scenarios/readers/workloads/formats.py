@@ -1,4 +1,9 @@
-"""Which reader takes which file. Only those that may be needed are imported."""
+"""Picks the reader for a workload file, and applies the rules that all formats share.
+
+SWF, Parquet and JSON are known by their endings. Batch systems' logs have no usual ending, so their
+first lines tell. Most readers are imported only when they may be needed, which keeps the start of a
+command quick.
+"""
 
 import re
 from functools import partial
@@ -21,19 +26,20 @@ from peergrid.scenarios.readers.tables import HEADER_WITHIN
 from .log import Log, Reader, Reading, clean
 from .swf import read_swf
 
-_OPENING = 2**16  # bytes, within which a JSON file shows whose it is
+_OPENING = 2**16  # A JSON file shows its format within this many characters.
 _SWF_LINE = re.compile(r"\s*;\s*(Version|Computer|MaxProcs)\s*:|\s*(-?[\d.]+\s+){17}-?[\d.]+\s*$")
 
 
 def read_log(path: Path, reading: Reading | None = None) -> Log:
+    """Reads a workload file of any format, and returns its usable jobs."""
     reading = reading or Reading()
     if reading.timezone:
-        zone(reading.timezone)  # a wrong name is refused even where no time needs it
+        zone(reading.timezone)  # A wrong name is refused even if no time needs the zone.
     notices = workbook.notices if (workbook := workbook_in(path)) else ()
     try:
         log = clean(_reader(path, reading)(path, reading))
     except InputError as error:
-        if notices:  # the jobs may be on another sheet
+        if notices:  # The jobs may be on another sheet.
             raise InputError(f"{error}. {notices[0]}") from None
         raise
     log.notices += notices
@@ -51,7 +57,6 @@ def _reader(path: Path, reading: Reading) -> Reader:
         from .job_table import read_parquet
 
         return read_parquet
-
     return _reader_of_json(path) if suffix == ".json" else _reader_of_lines(path, suffix, reading)
 
 
@@ -87,6 +92,6 @@ def _reader_of_lines(path: Path, suffix: str, reading: Reading) -> Reader:
         return partial(sacct.read_sacct, layout=layout)
     if suffix not in (".csv", ".tsv") and any(map(_SWF_LINE.match, head)):
         return read_swf
-    if any(re.match(r"\d+[\w.+]*\|", line) for line in head[:1]):
+    if head and re.match(r"\d+[\w.+]*\|", head[0]):
         raise InputError(f"{path}: has no header. If it is from Slurm, run: {sacct.COMMAND}")
     return read_delimited

@@ -1,4 +1,8 @@
-"""Grid Engine's `accounting` file: fields between colons, or from version 9 lines of JSON."""
+"""Reads Grid Engine's `accounting` file.
+
+A record is a line of fields with colons between them, or from version 9 on a line of JSON. What a
+job asked for is in the field `category`, as the options that were given to qsub.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -29,17 +33,33 @@ RECORD = re.compile(
     r'|\s*\{(?=.*"job_number"\s*:)(?=.*"submission_time"\s*:))'
 )
 _PLACES = {
-    **{"qname": 0, "hostname": 1, "group": 2, "owner": 3, "job_number": 5, "account": 6},
-    **{"submission_time": 8, "start_time": 9, "end_time": 10, "failed": 11, "exit_status": 12},
-    **{"project": 31, "department": 32, "granted_pe": 33, "slots": 34, "task_number": 35},
+    "qname": 0,
+    "hostname": 1,
+    "group": 2,
+    "owner": 3,
+    "job_number": 5,
+    "account": 6,
+    "submission_time": 8,
+    "start_time": 9,
+    "end_time": 10,
+    "failed": 11,
+    "exit_status": 12,
+    "project": 31,
+    "department": 32,
+    "granted_pe": 33,
+    "slots": 34,
+    "task_number": 35,
 }
 _HEADER = (*_PLACES, "category", "pe_taskid")
 _SPLITS = {"queue": "qname", "user": "owner"}
-_CATEGORY = 39  # its place. It may hold colons, so the forms of the next three fields end it.
+# The category is at this index. It may hold colons, so its end is found by the forms of the next
+# three fields.
+_CATEGORY = 39
 _TAIL = re.compile(r"(.*?):[\d.]++:(NONE|\d++\.(?!\d+:)[^:]++):[\d.]++(?::|\s*$)")
-_ONE_HOST = r"(?i)^(smp|omp|openmp|p?thread|shm|shared|serial)"  # usual names of such environments
+# These are the usual names of parallel environments that keep a job on one host.
+_ONE_HOST = r"(?i)^(smp|omp|openmp|p?thread|shm|shared|serial)"
 
-REQUEST = pl.Struct(
+_REQUEST = pl.Struct(
     {
         **dict.fromkeys(["estimate", "gpus", "cores_per_slot", "cores_per_host"], pl.Float64),
         **dict.fromkeys(["master_memory", "slave_memory", "master_gpus", "slave_gpus"], pl.Float64),
@@ -57,7 +77,7 @@ _CORES_OR_THREADS = ("C", "E", "T", "CT", "ET")
 def read_grid_engine(path: Path, reading: Reading) -> Log:
     remarks, records = Remarks(path), dict(_records(path))
     sheet = Sheet.of_rows(path, _HEADER, list(records.values()), list(records))
-    asked = sheet.fields("category", request, REQUEST)
+    asked = sheet.fields("category", request, _REQUEST)
     job, task = sheet.text("job_number"), sheet.text("task_number")
     slots = sheet.numbers("slots", cells.count)
     submit, start, end = (
@@ -102,7 +122,7 @@ def read_grid_engine(path: Path, reading: Reading) -> Log:
 
 
 def _over_tasks(asked: pl.DataFrame, name: str, slots: pl.Series) -> pl.Series:
-    """The master task has one slot, and the slave tasks have the rest."""
+    """Adds up a request over a job's slots. The master task has one, and slave tasks the rest."""
     master, slave = (asked[f"{scope}_{name}"].fill_null(0) for scope in ("master", "slave"))
     return (master + slave * (slots - 1)).replace(0, None)
 
@@ -129,10 +149,10 @@ def _records(path: Path) -> Iterator[tuple[int, list[str | None]]]:
 
 
 def _fields(line: str) -> list[str]:
-    """Up to the category. The last is the rest of the line."""
+    """Splits a record as far as its category. The last field returned is the rest of the line."""
     opening = _BEFORE_PRIORITY.match(line)
     names = opening[1].split(":")[:-1] if opening else []
-    # Where both could hold the colons, the name is the likelier.
+    # If either the job's name or its account could hold the extra colons, the name is likelier.
     numbers = [place for place in range(5, len(names) - 1) if names[place].isdecimal()]
     if not (opening and numbers):
         return line.split(":", _CATEGORY)
@@ -142,7 +162,7 @@ def _fields(line: str) -> list[str]:
 
 
 def _seconds(sheet: Sheet, name: str) -> pl.Series:
-    """Univa's versions count milliseconds from 8.2 on, and version 9 counts microseconds."""
+    """Reads a time since 1970. Univa 8.2 counts milliseconds, and version 9 microseconds."""
 
     def parse(text: str) -> float:
         if not (text.isdecimal() and len(text) <= 17):
@@ -153,7 +173,7 @@ def _seconds(sheet: Sheet, name: str) -> pl.Series:
 
 
 def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataFrame:
-    """A parallel job's record names only its first host. Its tasks' records may name the rest."""
+    """Adds the node lists. A parallel job's record names one host, and its tasks' name the rest."""
     runs = runs.with_columns(host=sheet.text("hostname"), is_job=is_job).with_row_index()
     tasks = runs.filter(~is_job).select("id", other="host", began="start")
     others = (
@@ -177,7 +197,7 @@ def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataF
 
 
 def request(category: str) -> dict[str, object]:
-    """From `-U staff -l h_rt=3600,h_vmem=2G -soft -l fast=true -pe smp 4`."""
+    """Reads a category such as `-U staff -l h_rt=3600,h_vmem=2G -soft -l fast=true -pe smp 4`."""
     scopes = _hard_requests(category)
     common = scopes["global"]
     stated = scopes["slave"] | scopes["master"] | common
@@ -198,7 +218,7 @@ def request(category: str) -> dict[str, object]:
 
 
 def _hard_requests(category: str) -> dict[str, dict[str, str]]:
-    """From version 9 on, `-scope` makes the requests after it those of only some tasks."""
+    """Returns the requests that must be met, by scope: the whole job, its master or its slaves."""
     scopes: dict[str, dict[str, str]] = {"global": {}, "master": {}, "slave": {}}
     scope, is_hard = "global", True
     options = r"(?<!\S)-(?:(hard|soft)|scope +(global|master|slave)|l +(\S+))"
@@ -213,16 +233,17 @@ def _hard_requests(category: str) -> dict[str, dict[str, str]]:
 
 
 def _bound_cores(category: str) -> dict[str, float] | None:
-    """None if the job is bound to units whose size the log does not give."""
+    """Returns the cores that the job is bound to, or None if it binds units of unknown size."""
     options = dict(re.findall(r"-(bunit|btype) +(\w+)", category))
-    if amount := re.search(r"-bamount +([1-9]\d{0,8})", category):  # from version 9.1 on
+    # This option exists from version 9.1 on.
+    if amount := re.search(r"-bamount +([1-9]\d{0,8})", category):
         each = "host" if options.get("btype") == "host" else "slot"
         is_known = options.get("bunit", "C").upper() in _CORES_OR_THREADS
         return {f"cores_per_{each}": float(amount[1])} if is_known else None
     if not (binding := _BINDING.search(category)):
         return {}
     cores = float(binding[2])
-    if binding[1].startswith("explicit"):  # it lists each as a socket and a core
+    if binding[1].startswith("explicit"):  # It lists each core as a socket and a number.
         cores = len(re.findall(r"\d+,\d+", category[binding.start() :].partition(" -")[0]))
     return {"cores_per_slot" if "per_task" in binding[1] else "cores_per_host": cores}
 

@@ -1,4 +1,9 @@
-"""Which of a table's headings stands for which of our columns, and in what unit."""
+"""Decides which of a job table's headings stands for which of our columns, and in what unit.
+
+Tables come from many tools, so each column has aliases, and some published traces are known by
+their headings. A table that has our own names submit, runtime and cpus is called classic. Its other
+headings are taken only under our names, except for those of GPUs.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,7 +15,7 @@ from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.tables import heading_key
 from .log import Reading
 
-CLASSIC = ("submit", "runtime", "cpus")  # a table with these has our names, and needs no aliases
+CLASSIC = ("submit", "runtime", "cpus")
 TIMES = ("submit", "eligible", "start", "end", "not_before", "deadline")
 LENGTHS = ("runtime", "estimate", "wait", "every")
 SIZES = ("memory", "disk", "input", "output", "memory_per_node", "memory_per_cpu")
@@ -19,17 +24,32 @@ SHARED_GPUS = ("gpu_share", "gpu_shards", "mps")
 TASKS = ("tasks", "cpus_per_task")
 COUNTS = (*WIDTHS, *SHARED_GPUS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
 TEXTS = ("id", "user", "vo", "group", "queue", "qos", "bag")
-# Other tools use these names too, for other things. Beside CLASSIC they are read if they can be.
+# Other tools use these names too, for other things. So in a classic table, such a column is left
+# out with a notice if it cannot be read.
 COMMON_WORDS = (
-    *("gpus", "nodes", "cpus_per_node", "gpus_per_node", "memory_per_node", "memory_per_cpu"),
-    *("eligible", "start", "end", "gpu_type", "partition", "features", "exclusive"),
-    *("node_list", "state", *TASKS, *SHARED_GPUS),
+    "gpus",
+    "nodes",
+    "cpus_per_node",
+    "gpus_per_node",
+    "memory_per_node",
+    "memory_per_cpu",
+    "eligible",
+    "start",
+    "end",
+    "gpu_type",
+    "partition",
+    "features",
+    "exclusive",
+    "node_list",
+    "state",
+    *TASKS,
+    *SHARED_GPUS,
 )
 _TERMS = ("priority", "times", "budget", "requires", "requirements", "rank", "preemptible", "after")
 COLUMNS = tuple(dict.fromkeys([*TIMES, *LENGTHS, *COUNTS, *SIZES, *TEXTS, *_TERMS, *COMMON_WORDS]))
 _SIZE_UNITS = {u.lower(): u for p in "KMGT" for u in (f"{p}B", f"{p}iB")} | {"bytes": "B"}
 
-# The first that a table has is taken. So what a job got comes before what it asked for.
+# The first alias that a table has is taken, so what a job got comes before what it asked for.
 # Case, spaces and punctuation do not count, and a heading may end in a unit.
 _ALIASES = {
     "id": "job_id id_job job_number cobalt_jobid job",
@@ -76,17 +96,61 @@ _ALIASES = {
     "group": "group_name group_id id_group gid",
     "vo": "account project project_name project_id project_name_genid",
 }
-ALIASES = {name: others.split() for name, others in _ALIASES.items()}
+
+
+@dataclass(frozen=True)
+class _KnownTrace:
+    """A published trace whose headings would mislead, or mean nothing in other tables.
+
+    A table is taken for this trace if it has all the headings in `known_by`. `columns` is as in
+    `workload.columns`. `parts` has patterns that find a value within its cell. `states` names the
+    states that the trace numbers from 0.
+    """
+
+    known_by: str
+    columns: dict[str, str]
+    parts: dict[str, str] = field(default_factory=dict)
+    states: tuple[str, ...] = ()
+
+
+_TRACES = (
+    # In Helios and Acme, `queue` is the wait, and in part of Acme `duration` includes it.
+    _KnownTrace(
+        "gpu_num submit_time start_time end_time duration queue", {"queue": "", "runtime": ""}
+    ),
+    # In lumos, `state` is a code that differs from machine to machine.
+    _KnownTrace("node_num wall_time state new_status", {"state": "new_status"}),
+    # This is PM100.
+    _KnownTrace(
+        "num_nodes_alloc nodes time_limit job_state",
+        {"nodes": "num_nodes_alloc", "node_list": "nodes", "estimate": "time_limit in minutes"},
+    ),
+    # This is F-DATA.
+    _KnownTrace(
+        "jid adt sdt edt elpl cnumat nnuma",
+        {"id": "jid", "submit": "adt", "start": "sdt", "end": "edt", "estimate": "elpl"}
+        | {"cpus": "cnumat", "nodes": "nnuma"},
+    ),
+    # MIT SuperCloud is Slurm's own job table, in which resources go by numbers.
+    _KnownTrace(
+        "id_job time_submit timelimit tres_alloc job_type",
+        {"estimate": "timelimit in minutes", "gpus": "tres_alloc", "memory": "tres_alloc in MiB"},
+        {"gpus": r"\b100[12]=(\d+)", "memory": r"\b2=(\d+)"},
+        ("pending", "running", "suspended", "completed", "cancelled", "failed", "timeout"),
+    ),
+)
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A column of the file, and how its cells are to be read."""
+
     index: int
     text: str
-    unit: str = ""  # of its plain numbers
-    part: str = ""  # a pattern for where in each cell the value is
-    words: tuple[str, ...] = ()  # what the numbers from 0 up stand for
-    is_chosen: bool = False  # by the scenario
+    unit: str = ""  # This is the unit of cells that are plain numbers.
+    part: str = ""  # This pattern finds the value within each cell.
+    words: tuple[str, ...] = ()  # The numbers from 0 up stand for these words.
+    is_chosen: bool = False  # The scenario names this heading in `workload.columns`.
 
     def __str__(self) -> str:
         is_told = not self.unit or _words(self.text)[-1] == self.unit.lower()
@@ -98,7 +162,11 @@ def is_classic(header: Sequence[str]) -> bool:
 
 
 def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
-    """First the scenario's choices, then those for a known trace, our own names, and aliases."""
+    """Returns the heading for each of our columns that the table has.
+
+    The scenario's choices win, then those for a known trace, then our own names, and last the
+    aliases.
+    """
     keys = list(map(heading_key, header))
     # `job_id` has the key `id` too, and gives way to it.
     found = {
@@ -109,11 +177,12 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
         )
         if key in COLUMNS
     }
-    if is_classic(header):  # but a job is never run without its GPUs for want of our name
+    # A job must not be run without its GPUs only because their heading is not ours.
+    if is_classic(header):
         found = {name: own for name, own in by_alias(header).items() if "gpu" in name} | found
     else:
         found = by_alias(header) | found
-        for trace in TRACES:
+        for trace in _TRACES:
             if set(map(_squashed, trace.known_by.split())) <= set(map(_squashed, header)):
                 found = _with_choices(found, header, trace.columns)
                 found |= {name: replace(found[name], part=p) for name, p in trace.parts.items()}
@@ -125,6 +194,7 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
 
 
 def by_alias(header: Sequence[str]) -> dict[str, Heading]:
+    """Matches headings to our columns by their aliases. A heading may end in a unit."""
     candidates: dict[str, list[Heading]] = {}
     for index, text in enumerate(header):
         *stem, last = _words(text)
@@ -132,7 +202,7 @@ def by_alias(header: Sequence[str]) -> dict[str, Heading]:
         candidates.setdefault("".join(stem), []).append(Heading(index, text, last))
     found: dict[str, Heading] = {}
     for name in COLUMNS:
-        for alias in (name, *ALIASES.get(name, ())):
+        for alias in (name, *_ALIASES.get(name, "").split()):
             for heading in candidates.get(alias.replace("_", ""), ()):
                 # Tools differ on what a size without a unit counts.
                 if factor(name, heading.unit) if heading.unit else name not in SIZES:
@@ -145,7 +215,7 @@ def by_alias(header: Sequence[str]) -> dict[str, Heading]:
 
 
 def factor(name: str, unit: str) -> float | None:
-    """None if that column can have no such unit."""
+    """Returns what a number in this unit is multiplied by, or None if the unit does not suit."""
     if name in SIZES and unit.lower() in _SIZE_UNITS:
         return units.size(f"1{_SIZE_UNITS[unit.lower()]}")
     if name in (*TIMES, *LENGTHS):
@@ -154,6 +224,7 @@ def factor(name: str, unit: str) -> float | None:
 
 
 def missing(found: Mapping[str, Heading]) -> list[str]:
+    """Returns those of submit, runtime and cpus that cannot be worked out from these columns."""
     has_length = "runtime" in found or ("end" in found and ("start" in found or "wait" in found))
     needs = {"submit": "submit" in found, "runtime": has_length}
     needs["cpus"] = any(name in found for name in (*WIDTHS, *TASKS, "gpu_shards", "mps"))
@@ -161,6 +232,7 @@ def missing(found: Mapping[str, Heading]) -> list[str]:
 
 
 def require_columns(path: Path, header: Sequence[str], reading: Reading) -> dict[str, Heading]:
+    """Does as `find_columns`, but refuses a table that lacks a needed column or has it twice."""
     found = find_columns(header, reading)
     for name, heading in reading.columns:
         if name not in COLUMNS:
@@ -188,6 +260,7 @@ def require_columns(path: Path, header: Sequence[str], reading: Reading) -> dict
 def _with_choices(
     found: dict[str, Heading], header: Sequence[str], choices: Mapping[str, str]
 ) -> dict[str, Heading]:
+    """Applies choices such as `estimate = "limit in minutes"` over the headings found so far."""
     chosen = {}
     for name, choice in choices.items():
         text, _, unit = choice.rpartition(" in ")
@@ -215,41 +288,3 @@ def _words(text: str) -> list[str]:
 
 def _squashed(text: str) -> str:
     return "".join(_words(text))
-
-
-@dataclass(frozen=True)
-class KnownTrace:
-    """A published trace with headings that would mislead, or that mean nothing elsewhere."""
-
-    known_by: str  # headings, which a table must all have
-    columns: dict[str, str]  # as in `workload.columns`
-    parts: dict[str, str] = field(default_factory=dict)  # where in its cell a value is
-    states: tuple[str, ...] = ()  # in the order of their numbers
-
-
-TRACES = (
-    # Helios and Acme: `queue` is the wait, and in part of Acme `duration` includes it.
-    KnownTrace(
-        "gpu_num submit_time start_time end_time duration queue", {"queue": "", "runtime": ""}
-    ),
-    # lumos: `state` is a code of each machine's own.
-    KnownTrace("node_num wall_time state new_status", {"state": "new_status"}),
-    # PM100
-    KnownTrace(
-        "num_nodes_alloc nodes time_limit job_state",
-        {"nodes": "num_nodes_alloc", "node_list": "nodes", "estimate": "time_limit in minutes"},
-    ),
-    # F-DATA
-    KnownTrace(
-        "jid adt sdt edt elpl cnumat nnuma",
-        {"id": "jid", "submit": "adt", "start": "sdt", "end": "edt", "estimate": "elpl"}
-        | {"cpus": "cnumat", "nodes": "nnuma"},
-    ),
-    # MIT SuperCloud: Slurm's own job table, where resources have numbers.
-    KnownTrace(
-        "id_job time_submit timelimit tres_alloc job_type",
-        {"estimate": "timelimit in minutes", "gpus": "tres_alloc", "memory": "tres_alloc in MiB"},
-        {"gpus": r"\b100[12]=(\d+)", "memory": r"\b2=(\d+)"},
-        ("pending", "running", "suspended", "completed", "cancelled", "failed", "timeout"),
-    ),
-)

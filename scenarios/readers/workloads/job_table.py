@@ -1,4 +1,9 @@
-"""Job tables as delimited text with a header row, as people and spreadsheets save it."""
+"""Reads a table of jobs from delimited text, a workbook or Parquet.
+
+The file first becomes a `Sheet`, and `table_columns` parses its columns under our names. This
+module then works out what follows from them: run times from starts and ends, totals from amounts
+for each node, and jobs that recur or wait for others.
+"""
 
 import re
 from collections import Counter
@@ -66,7 +71,7 @@ def read_delimited(path: Path, reading: Reading) -> Log:
     dialect = Dialect(delimiter, None if has_names_first else _TOTALS, remarks_fill_one_cell=True)
     body = read_body(path, split_rows(text, delimiter)[above + 1 :], header, dialect)
     _check_shifted_rows(body, delimiter)
-    log = job_table_log(body.sheet, reading, delimiter)
+    log = _log_of_sheet(body.sheet, reading, delimiter)
     log.skipped["total_row"] = body.totals
     return log
 
@@ -99,6 +104,7 @@ def _check_shifted_rows(body: Body, delimiter: str) -> None:
 
 
 def read_parquet(path: Path, reading: Reading) -> Log:
+    """Reads a Parquet table. Its cells pass through text, so they mean the same as in a CSV."""
     table = pl.scan_parquet(BytesIO(read_bytes(path)))
     try:
         schema = table.collect_schema()
@@ -110,7 +116,7 @@ def read_parquet(path: Path, reading: Reading) -> Log:
             return table.select(text.replace("", None)).collect().to_series()
 
         sheet = Sheet(path, schema.names(), column, range(1, rows + 1), "row", is_typed=True)
-        return job_table_log(sheet, reading)
+        return _log_of_sheet(sheet, reading)
     except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path}: not a readable Parquet table: {cause}") from None
@@ -126,8 +132,8 @@ def _as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return text.str.strip_suffix(".0") if dtype.is_float() else text
 
 
-def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
-    """`sheet` has the file's own headings."""
+def _log_of_sheet(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
+    """Makes a log from a sheet that has the file's own headings."""
     path, columns = sheet.path, Columns(sheet, reading, delimiter)
     jobs, repaired = pl.DataFrame(columns.values), Counter[str]()
     row_number = pl.int_range(1, pl.len() + 1).cast(pl.String)
@@ -141,23 +147,24 @@ def job_table_log(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
     jobs = _with_totals(_with_states(_with_lengths(jobs, repaired)), repaired)
     jobs = jobs.drop(c for c in _OPTIONAL if c in jobs.columns and not jobs[c].count())
     if "after" in jobs.columns:
-        jobs = with_parents(path, jobs)
+        jobs = _with_parents(path, jobs)
     if "every" in jobs.columns or "times" in jobs.columns:
-        jobs = with_recurrences(path, jobs)
+        jobs = _with_recurrences(path, jobs)
     return Log(path, jobs, dated=columns.is_dated, notices=columns.notices, repaired=repaired)
 
 
 def _stated(jobs: pl.DataFrame, name: str) -> pl.Expr:
+    """Selects a column, or null if the table does not have it."""
     return pl.col(name) if name in jobs.columns else pl.lit(None, pl.Float64)
 
 
 def _count(jobs: pl.DataFrame, rows: pl.Expr) -> int:
-    """Of the jobs that ran."""
+    """Counts the jobs that ran and that `rows` is true of."""
     return int(jobs.select((rows & (pl.col("runtime") > 0)).sum()).item())
 
 
 def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
-    """`wait` and `runtime`, from `start` and `end` where the table does not state them."""
+    """Works out `wait` and `runtime` from `start` and `end`, where the table lacks them."""
     submit = pl.col("submit")
     if "eligible" in jobs.columns:
         jobs = jobs.with_columns(eligible=pl.when(pl.col("eligible") > submit).then("eligible"))
@@ -171,7 +178,7 @@ def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
         runtime=pl.coalesce(runtime, (end - began).round(6)),
     )
     is_brief = (pl.col("runtime") == 0) & start.is_not_null()
-    if "state" in jobs.columns:  # Slurm gives a job that is cancelled in the queue a start too
+    if "state" in jobs.columns:  # Slurm also gives a start to a job that is cancelled in the queue.
         is_brief &= ~pl.col("state").str.contains("^ca(ncel|$)|^pend").fill_null(False)
     repaired["under_a_second"] = jobs.select(is_brief.sum()).item()
     jobs = jobs.with_columns(runtime=pl.when(is_brief).then(UNDER_A_SECOND).otherwise("runtime"))
@@ -179,6 +186,7 @@ def _with_lengths(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
 
 
 def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Uses each job's final state to tell whether its time limit can have stopped it."""
     if "state" not in jobs.columns:
         return jobs
     state = pl.col("state")
@@ -192,7 +200,7 @@ def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
-    """A job shares GPUs if it needs under one on each of its nodes. Any other takes whole ones."""
+    """Adds `gpu_share` for the jobs that need less than one GPU on each of their nodes."""
     gpus, nodes = _stated(jobs, "gpus"), _stated(jobs, "nodes").fill_null(1).clip(1)
     each, part = _stated(jobs, "gpus_per_node"), _stated(jobs, "gpu_share")
     share = pl.coalesce(
@@ -205,7 +213,7 @@ def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
-    """`cpus`, `gpus`, `nodes` and `memory`, each over the whole job."""
+    """Makes `cpus`, `gpus`, `nodes` and `memory` totals for the whole job."""
     jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
     if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
         tasks, cores = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
@@ -256,8 +264,8 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     )
 
 
-def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
-    """Checks `after`, and leaves one id on each of its lines."""
+def _with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Checks the column `after`, and rewrites each cell with one id on each line."""
     ids, repeated = set(jobs["id"]), set(jobs["id"].filter(jobs["id"].is_duplicated()))
     order = TopologicalSorter[str]()
     cells: list[str | None] = []
@@ -280,16 +288,19 @@ def with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(after=pl.Series(cells, dtype=pl.String))
 
 
-def with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
-    """A row for each time. Later times get `@2` and up, and wait for their parents' of the same."""
+def _with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Gives a recurring job one row for each time. From the second on, its id ends like `@2`.
+
+    The nth time of a job waits for the nth time of each parent, or for the parent's last.
+    """
     for column in ("every", "times"):
         if column not in jobs.columns:
             jobs = jobs.with_columns(pl.lit(None, pl.Float64).alias(column))
     recurs = (pl.col("every") > 0).fill_null(False)
     times = pl.col("times").fill_null(1).clip(1).cast(pl.Int64, strict=False)
     is_unclear = (recurs & pl.col("times").is_null()) | (~recurs & (times > 1))
-    for job in jobs.filter(is_unclear)["id"]:
-        raise InputError(f"{path}: job {job}: a recurring job needs both every and times")
+    if len(unclear := jobs.filter(is_unclear)["id"]):
+        raise InputError(f"{path}: job {unclear[0]}: a recurring job needs both every and times")
     if jobs["times"].sum() > MAX_JOBS:
         raise InputError(f"{path}: times: that is over the limit of {MAX_JOBS:,} jobs")
     last = dict(jobs.select("id", times).rows())

@@ -1,4 +1,8 @@
-"""A workload file once it is read, whatever its format."""
+"""The `Log` that every reader returns, and the cleaning that all formats share.
+
+No row is dropped or changed in silence. Each is counted under its reason in the log's `skipped` or
+`repaired`, and the user is shown those counts.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -29,9 +33,10 @@ SCHEMA = pl.Schema(
         "exclusive": pl.Boolean(),
     }
 )
-MOMENTS = ("submit", "eligible", "not_before", "deadline")  # on the scenario's clock
+# These are points in time, and not lengths.
+MOMENTS = ("submit", "eligible", "not_before", "deadline")
 GPU_COUNTS = {"gpus", "gpu_shards", "mps"}
-NO_ID = "-1"  # as SWF has it
+NO_ID = "-1"  # SWF writes this for an unknown id.
 RUNNING, REQUEUED = "running", "requeued"
 _LIMITS = {
     **dict.fromkeys([*MOMENTS, "runtime", "estimate"], MAX_SECONDS),
@@ -41,48 +46,55 @@ _LIMITS = {
 
 RECORDED_END = pl.sum_horizontal("^(submit|wait|runtime|suspended)$")
 
-_DUMP_LEAD, _STRAY_LEAD = 6 * 3600, 86_400  # the least time by which stragglers come early
-_STRAY_JOBS, _STRAY_TIME = 0.05, 0.1  # as shares of the log
+_DUMP_LEAD, _STRAY_LEAD = 6 * 3600, 86_400  # Stragglers come at least this much early.
+_STRAY_JOBS, _STRAY_TIME = 0.05, 0.1  # These are shares of the log's jobs and of its span.
 
-MPS_PER_GPU = 100  # where nothing else is known, MPS counts in percent
-NODES = column_or("nodes", 1).clip(1)  # a job that shares GPUs has a part of one on each
+MPS_PER_GPU = 100  # Where nothing else is known, MPS counts in percent.
+NODES = column_or("nodes", 1).clip(1)  # A job that shares GPUs has a part of one on each node.
 _GPUS = column_or("gpus", 0)
-# A fraction in `gpus` alone is the default of a scenario, which no reader has seen.
+# A scenario's default may put a fraction in `gpus` after the reader has set `gpu_share`.
 GPU_SHARE = pl.coalesce("^gpu_share$", pl.when(_GPUS > 0, _GPUS < 1).then(_GPUS / NODES))
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What the scenario says of how a file is to be read."""
+    """What the scenario says about how a file is to be read."""
 
     split: str | None = None
     timezone: str | None = None
-    columns: tuple[tuple[str, str], ...] = ()  # each of our names, with the file's heading
-    is_sized: bool = False  # its site's size is stated, so it is one site unless it is split
+    columns: tuple[tuple[str, str], ...] = ()  # Each pair is our name and the file's heading.
+    # The site's size is stated, so the log is one site unless `split` is set.
+    is_sized: bool = False
 
 
 @dataclass
 class Log:
-    """Its jobs have some columns of SCHEMA, and these if the file tells them.
+    """A workload file once it is read.
 
-    `wait`: from submit to start. `node_list`: the names of the nodes that it ran on.
-    `may_overrun`: the file says that its time limit did not stop it.
-    `only_nodes`: it has whole nodes, and `cpus` is their number.
-    `only_gpus`: it states GPUs and no CPUs, and `cpus` is one for each node.
-    `gpu_share`: the fraction that it needs of one GPU on each node. `gpus` is their sum.
-    `all_memory`: it asked for all of each node's. `omits_memory`: it asked for no memory.
-    `tasks`: how many share its CPUs.
-    `component_of`: the id of a heterogeneous job. `part`: its site, if the log is split.
-    `gpu_type_used`: of the GPUs that it was given. `suspended`: for how many seconds.
-    `state`, which only `clean` reads: RUNNING or REQUEUED, if the record is not the job's last.
+    `jobs` has some of the columns of SCHEMA. It also has these, if the file tells them:
+
+    - `wait` is the time from submit to start.
+    - `suspended` is the time for which the job was suspended.
+    - `node_list` has the names of the nodes that the job ran on.
+    - `may_overrun` is true if the file says that the job's time limit did not stop it.
+    - `only_nodes` is true if the job states only whole nodes. `cpus` is then their number.
+    - `only_gpus` is true if the job states GPUs and no CPUs. `cpus` is then one for each node.
+    - `gpu_share` is the fraction of one GPU that it needs on each node. `gpus` is their sum.
+    - `gpu_type_used` is the type of the GPUs that the job was given.
+    - `all_memory` is true if the job asked for all the memory of each node.
+    - `omits_memory` is true if the job asked for no memory.
+    - `tasks` is the number of tasks that share the job's CPUs.
+    - `component_of` is the id of the heterogeneous job that this one belongs to.
+    - `part` is the job's site, if the log is split into several.
+    - `state` is RUNNING or REQUEUED if the record is not the job's last. `clean` removes it.
     """
 
     path: Path
     jobs: pl.DataFrame
-    cpus: int | None = None  # of the machine, if the file says
-    dated: bool = False  # submit times are seconds since 1970
-    begins: float | None = None  # the jobs from before then are stragglers
-    allocate: str = "nodes"  # as its batch system does
+    cpus: int | None = None  # This is the machine's size, if the file states it.
+    dated: bool = False  # Submit times are seconds since 1970.
+    begins: float | None = None  # Jobs that were submitted before this are stragglers.
+    allocate: str = "nodes"  # Its batch system gives jobs whole "nodes", or single "cpus".
     part_names: dict[str, str] = field(default_factory=dict)
     part_cpus: dict[str, int] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
@@ -94,7 +106,7 @@ Reader = Callable[[Path, Reading], Log]
 
 
 def clean(log: Log) -> Log:
-    """Apply the rules that every format shares, and count each row that they touch."""
+    """Applies the rules that every format shares, and counts each row that they touch."""
     jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
     _check_limits(log)
     if ids_repeat := jobs["id"].n_unique() < len(jobs):
@@ -135,7 +147,7 @@ def clean(log: Log) -> Log:
 
 
 def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Dumps that overlap list a run twice. Its latest record takes the place of its first."""
+    """Keeps only the latest record of a run that overlapping dumps list more than once."""
     if "wait" not in jobs.columns:
         return jobs
     run: list[str] = [name for name in ("id", "submit", "wait", "part") if name in jobs.columns]
@@ -161,7 +173,7 @@ def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
-    """The size of machine that a log implies, and how it was found."""
+    """Returns the size of machine that a log implies, and words that say how it was found."""
     if jobs.is_empty():
         return 0, "it has no jobs"
     use = use_of_cpus(jobs)
@@ -174,20 +186,24 @@ def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
 
 def _check_limits(log: Log) -> None:
     for column, limit in _LIMITS.items():
-        if column in log.jobs.columns:
-            for job, value in log.jobs.filter(pl.col(column) > limit).select("id", column).rows():
-                raise InputError(
-                    f"{log.path}: job {job} has {column} {value:g}, over the limit of {limit:g}: "
-                    "times are seconds, and sizes are bytes"
-                )
+        if column in log.jobs.columns and len(over := log.jobs.filter(pl.col(column) > limit)):
+            job, value = over["id", column].row(0)
+            raise InputError(
+                f"{log.path}: job {job} has {column} {value:g}, over the limit of {limit:g}: "
+                "times are seconds, and sizes are bytes"
+            )
 
 
 def span_begins(jobs: pl.DataFrame) -> float | None:
-    """The moment at which the rate of submissions most likely steps up, if it plainly does.
+    """Finds where the log's work begins, after any stragglers that were submitted long before.
 
-    A dump of a span has only those older jobs that lasted into it, so its step comes no later than
-    its first end. Other logs may open with a few stray jobs that ended long before the rest came.
-    Since those could be an ordinary quiet spell, it takes a much larger step to set them apart.
+    That is the moment at which the rate of submissions most likely steps up. The result is None if
+    there is no clear step.
+
+    A dump of a period has only those older jobs that lasted into it, so its step comes no later
+    than its first end. Other logs may open with a few stray jobs that ended long before the rest
+    came. Since those could be an ordinary quiet spell, it takes a much larger step to set them
+    apart.
     """
     if len(jobs) < 3:
         return None
@@ -198,7 +214,8 @@ def span_begins(jobs: pl.DataFrame) -> float | None:
     older = np.searchsorted(submits, moments)
     lead, span = moments - submits[0], max(submits[-1], first_end) - moments
     newer = len(submits) - older
-    expected = newer * lead / np.maximum(span, 1)  # older jobs, had the rate been the same
+    # So many older jobs would have come if the rate had always been the same.
+    expected = newer * lead / np.maximum(span, 1)
     is_dump = (moments <= first_end) & (lead >= _DUMP_LEAD) & (expected >= 20 + 3 * older)
     are_strays = (lead >= np.maximum(_STRAY_LEAD, _STRAY_TIME * span)) & (
         expected >= 20 + 10 * older

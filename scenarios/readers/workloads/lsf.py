@@ -1,4 +1,8 @@
-"""LSF's `lsb.acct`. Each JOB_FINISH record is a job."""
+"""Reads LSF's `lsb.acct`, in which each JOB_FINISH record is one run of a job.
+
+A record's fields have no names, and lists of any length lie among them, so they are taken in order.
+What a job asked for is in its resource requirement string, which is parsed at the end of this file.
+"""
 
 import csv
 import re
@@ -26,7 +30,8 @@ from .runs import (
 )
 
 RECORD = re.compile(r'\s*"([A-Z_0-9]+)" +"\d+\.[\d.]+" +\d+ ')
-# A record's fields, between its lists. Each version has added more at the end.
+# These name the runs of fields between a record's lists, with `_` for a field that is not used.
+# Each version of LSF has added more at the end.
 _OPENING = (
     "_ version end id _ options processors submit begin _ start user queue request" + " _" * 8
 )
@@ -36,15 +41,37 @@ _LIMITS = "limit more_options _ effective" + " _" * 6
 _USAGE_FIELDS = 19
 _USAGE = re.compile(rf"(?:-?\d[\d.e+]*+\n){{{_USAGE_FIELDS}}}")
 _HEADER = (
-    *("version", "id", "index", "user", "queue", "project", "options"),
-    *("processors", "most_processors", "slots", "allocated", "hosts"),
-    *("submit", "begin", "start", "end", "limit", "more_options", "ran", "held"),
-    *("status", "reason", "reservation", "request", "effective"),
+    "version",
+    "id",
+    "index",
+    "user",
+    "queue",
+    "project",
+    "options",
+    "processors",
+    "most_processors",
+    "slots",
+    "allocated",
+    "hosts",
+    "submit",
+    "begin",
+    "start",
+    "end",
+    "limit",
+    "more_options",
+    "ran",
+    "held",
+    "status",
+    "reason",
+    "reservation",
+    "request",
+    "effective",
 )
-_FIRST_WITH_LIMITS = 9  # the version
-_EXCLUSIVE, _DONE, _AT_RUN_LIMIT = 0x40, 64, 5  # an option, a status and a reason
+_FIRST_WITH_LIMITS = 9  # Records have a run limit from this version of LSF on.
+# These are a bit of `options`, a value of `status`, and a value of `reason`.
+_EXCLUSIVE, _DONE, _AT_RUN_LIMIT = 0x40, 64, 5
 
-REQUEST = pl.Struct(
+_REQUEST = pl.Struct(
     {
         **dict.fromkeys(["memory", "gpus", "cores", "hosts", "tasks_per_host"], pl.Float64),
         **dict.fromkeys(["memory_for", "gpus_for"], pl.String),
@@ -66,7 +93,8 @@ def read_lsf(path: Path, reading: Reading) -> Log:
         if not (record := RECORD.match(line)):
             if line.lstrip().startswith('"JOB'):
                 raise cut_off(path, number)
-            remarks.skipped["not_a_record"] += bool(line.strip())
+            if line.strip():
+                remarks.skipped["not_a_record"] += 1
         elif record[1] != "JOB_FINISH":
             remarks.skipped["not_an_end_record"] += 1
         else:
@@ -92,7 +120,7 @@ def read_lsf(path: Path, reading: Reading) -> Log:
 
 
 def _whole_records(path: Path) -> Iterator[tuple[int, str]]:
-    """A line break in a job's name or command goes on within its quotes."""
+    """Yields each record as one line, though a quoted name or command may hold line breaks."""
     begun: list[str] = []
     began = 0
     for number, line in numbered_lines(path):
@@ -115,6 +143,8 @@ def _whole_records(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _named(fields: deque[str]) -> dict[str, str]:
+    """Names a record's fields. Raises EOFError if it lacks some that every version writes."""
+
     def take(count: int) -> list[str]:
         if len(fields) < count:
             raise EOFError
@@ -135,14 +165,14 @@ def _named(fields: deque[str]) -> dict[str, str]:
         return len(fields) > ahead and fields[ahead].isdecimal()
 
     def hosts() -> tuple[str, str]:
-        """The number of slots and the names, from `a` once for each slot, or from `16*a`."""
+        """Takes a list of hosts, such as `a a` or `2*a`. Returns its slots and its names."""
         slots = [host.rpartition("*") for host in take(length())]
         names = dict.fromkeys(host for _, _, host in slots)
         return str(sum(int(count or 1) for count, _, _ in slots)), " ".join(names)
 
     known: dict[str, str] = {}
     name(_OPENING)
-    take(length())  # hosts that it asked for
+    take(length())  # Skip the hosts that the job asked for.
     known["slots"], known["hosts"] = hosts()
     name("status _ _ _")
     # A stray quote splits the name or the command. The figures of usage show where they end.
@@ -154,16 +184,16 @@ def _named(fields: deque[str]) -> dict[str, str]:
     # differ in whether a number or a text comes next.
     with suppress(EOFError, ValueError):
         name(_REASON)
-        take(0 if is_number(1) else 3)  # its last resizing, and its description
-        take(2 * length())  # pairs for LSF's own use
-        for _ in range(length()):  # what it used on each host
+        take(0 if is_number(1) else 3)  # Skip its last resizing and its description.
+        take(2 * length())  # Skip the pairs that are for LSF's own use.
+        for _ in range(length()):  # Skip what the job used on each host.
             take(5)
             take(2 * length())
         name(_LIMITS)
         take(3 if is_number() else 1)
         name("ran _")
-        take(2 * length())  # networks
-        take(0 if is_number() else 6)  # affinity and energy
+        take(2 * length())  # Skip its networks.
+        take(0 if is_number() else 6)  # Skip its affinity and energy.
         known["allocated"], _ = hosts()
         name("held")
     return known
@@ -197,7 +227,7 @@ def _times(sheet: Sheet) -> pl.DataFrame:
 
 def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     # The effective request has what the queue adds to the user's.
-    effective, own = (sheet.fields(name, request, REQUEST) for name in ("effective", "request"))
+    effective, own = (sheet.fields(name, request, _REQUEST) for name in ("effective", "request"))
     asked = pl.select(pl.coalesce(effective[name], own[name]) for name in own.columns)
     held = _tasks_and_hosts(sheet, asked, remarks)
 
@@ -236,7 +266,10 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
 
 
 def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    """A list of hosts that contradicts the job's size would show nodes that do not exist."""
+    """Returns each job's tasks and nodes. A list of hosts that contradicts its size is dropped.
+
+    Such a list would make inference find nodes that do not exist.
+    """
     slots, least, most = (
         sheet.numbers(name, cells.number) for name in ("slots", "processors", "most_processors")
     )
@@ -259,7 +292,7 @@ def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.
 
 
 def request(text: str) -> dict[str, Any]:
-    """A compound request, such as `1*{...} + 15*{...}`, gives the mean over its tasks."""
+    """Reads a requirement. A compound one, like `1*{...} + 15*{...}`, gives its tasks' mean."""
     parts = [(int(tasks), _simple(part)) for tasks, part in _PART.findall(text)]
     whole = _simple(text)
     if len(parts) < 2:
@@ -273,7 +306,7 @@ def request(text: str) -> dict[str, Any]:
 
 
 def _simple(text: str) -> dict[str, Any]:
-    """From `select[type==any] rusage[mem=4096] span[hosts=1] affinity[core(8)]`."""
+    """Reads a requirement such as `select[type==any] rusage[mem=4096] span[hosts=1]`."""
     asked: dict[str, Any] = {}
     others = set()
     for section in re.findall(r"rusage *\[([^\]|]*)", text):

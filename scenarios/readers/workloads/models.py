@@ -1,4 +1,8 @@
-"""A bag of equal jobs, submitted together."""
+"""Workloads that are made up: a bag of equal jobs, and the model of Lublin and Feitelson (2003).
+
+The model's constants are the paper's, which are for a machine of 128 nodes. The users, the urgent
+jobs and the inflated estimates are peergrid's additions.
+"""
 
 import math
 from collections.abc import Callable
@@ -14,12 +18,13 @@ from peergrid.scenarios.spec.workload import Bag, Lublin
 Floats = NDArray[np.float64]
 _DAY, _HALF_HOUR = 86_400, 1_800
 _SERIAL, _POWER_OF_TWO = 0.244, 0.576
-_MOST_INFLATED = 5  # ours: inflated estimates are 1 to 5 times the run time
+_MOST_INFLATED = 5  # An inflated estimate is from 1 to 5 times the run time.
 _SAMPLE = 512
-URGENT = 10.0  # a priority
+URGENT = 10.0  # This is the priority of an urgent job.
 
 
 def draw_bag(spec: Bag, scale: float) -> pl.DataFrame:
+    """Makes equal jobs that are all submitted at one time. `scale` multiplies their number."""
     each = {
         "submit": spec.at,
         "runtime": spec.runtime,
@@ -45,9 +50,10 @@ def draw_lublin(
     rng: np.random.Generator,
     time_of_day: float = 0,
 ) -> pl.DataFrame:
-    """Jobs in whole nodes. `scale` multiplies their number, and leaves the span alone.
+    """Draws jobs of whole nodes. `scale` multiplies their number, and leaves the span alone.
 
-    `time_of_day` is how many seconds after midnight the span begins.
+    `cycle` says whether arrivals follow the daily cycle. `time_of_day` is how many seconds after
+    midnight the span begins.
     """
     capacity = nodes * cpus_per_node
     if spec.jobs is not None:
@@ -82,7 +88,7 @@ def draw_lublin(
 
 
 def expected_jobs(spec: Lublin, nodes: int, cpus_per_node: int) -> float:
-    """Roughly, before any is drawn. `nodes` is 0 if the site's size is not known yet."""
+    """Estimates the number of jobs before any is drawn. `nodes` is 0 if it is not known yet."""
     if spec.jobs is not None:
         return spec.jobs
     if not (spec.load and nodes):
@@ -98,7 +104,7 @@ def _mean_node_seconds(nodes: int) -> float:
 
 
 def _with_users(jobs: pl.DataFrame, spec: Lublin, rng: np.random.Generator) -> pl.DataFrame:
-    """Ours, and not the model's: the nth user submits in proportion to 1 / n."""
+    """Adds users and urgent jobs. The nth user submits in proportion to 1 / n."""
     if spec.users:
         activity = 1 / np.arange(1, spec.users + 1)
         users = rng.choice(spec.users, len(jobs), p=activity / activity.sum()) + 1
@@ -121,7 +127,7 @@ def _check_time(seconds: float, what: str, fix: str) -> None:
 
 
 def _shapes(rng: np.random.Generator, nodes: int, count: int) -> tuple[Floats, Floats]:
-    """Widths in nodes, and run times."""
+    """Draws the jobs' widths in nodes, and their run times."""
     top = math.log2(nodes)
     low = min(0.8, top)
     middle = max(low, top - 2.5)
@@ -140,7 +146,7 @@ def _shapes(rng: np.random.Generator, nodes: int, count: int) -> tuple[Floats, F
 
 
 def _until_work(rng: np.random.Generator, nodes: int, work: float) -> tuple[Floats, Floats]:
-    """As many jobs as come nearest to that many node-seconds, and at least one."""
+    """Draws as many jobs as come nearest to `work` node-seconds, and at least one."""
     width, runtime = _shapes(rng, nodes, _SAMPLE)
     while (drawn := float((width * runtime).sum())) < work:
         more = _shapes(rng, nodes, _checked(np.floor(len(width) * (work / drawn - 1))) + _SAMPLE)
@@ -177,7 +183,7 @@ def _arrivals(
     cycle: bool,
     since: float,
 ) -> Floats:
-    """Gaps pass on a clock of activity, which the daily cycle runs faster by day."""
+    """Draws submit times. The gaps pass on a clock of activity, which runs faster by day."""
     clock = np.arange(49.0) * _HALF_HOUR
     activity = _daily_activity() if cycle else clock
 
@@ -187,7 +193,8 @@ def _arrivals(
 
     if not count:
         return np.zeros(0)
-    elapsed = _gaps(rng, count + 1).cumsum() / max(scale, 1e-100)  # one gap follows the last job
+    # One more gap is drawn than there are jobs, so that the last job comes before the span's end.
+    elapsed = _gaps(rng, count + 1).cumsum() / max(scale, 1e-100)
     passed = convert(np.array([since]), clock, activity)
     if span is not None:
         elapsed *= (convert(np.array([since + span]), clock, activity) - passed) / elapsed[-1]
@@ -196,7 +203,7 @@ def _arrivals(
 
 @cache
 def _daily_activity() -> Floats:
-    """How much of a day's activity has passed at each half hour from midnight, in seconds."""
+    """Returns how many seconds of activity have passed at each half hour from midnight."""
     weights = np.zeros(48)
     for i in range(11, 59):
         points = np.linspace(i - 0.5, i + 0.5, 101)
@@ -205,5 +212,5 @@ def _daily_activity() -> Floats:
 
 
 def _gamma_density(x: Floats, shape: float, scale: float) -> Floats:
-    """Up to a constant factor."""
+    """Returns the density of the gamma distribution, up to a constant factor."""
     return np.asarray(x ** (shape - 1) * np.exp(-x / scale))

@@ -1,4 +1,8 @@
-"""Accounting logs of PBS Professional, OpenPBS and Torque. Each end or rerun record is a job."""
+"""Reads the accounting logs of PBS Professional, OpenPBS and Torque.
+
+A line is `date;kind;job;key=value ...`. Each record of an end (E) or of a rerun (R) is one run. A
+record of a start (S) is used only where the rerun's own record is empty.
+"""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +26,7 @@ from .runs import (
 )
 
 RECORD = re.compile(r"\s*(\d\d/\d\d/\d{4} \d\d:\d\d:\d\d)(?:\.\d+)?;(\w);([^;]*);(.*)")
-# A quote that no word ends with is part of a name, and so are the spaces in an account.
+# A quote ends a value only at the end of a word. An account may hold spaces without quotes.
 _PAIR = re.compile(
     r"""(?<!\S)([^\s=]++)=("[^"]*+"(?!\S)|'[^']*+'(?!\S)"""
     r"|(?<=account=)\S*+(?: ++[^\s=]++(?!=))*+|\S*+)"
@@ -33,14 +37,28 @@ _LABELS = {"user": "user", "group": "group", "queue": "queue", "vo": "account"}
 _TIMES = ("ctime", "qtime", "etime", "start", "end")
 _ASKED = "resource_list."
 _REQUESTS = (
-    *("ncpus", "procs", "nodes", "select", "nodect", "walltime", "mem", "pmem", "ngpus", "gpus"),
-    *("place", "naccesspolicy", "mppwidth", "mppdepth", "mppnppn"),
+    "ncpus",
+    "procs",
+    "nodes",
+    "select",
+    "nodect",
+    "walltime",
+    "mem",
+    "pmem",
+    "ngpus",
+    "gpus",
+    "place",
+    "naccesspolicy",
+    "mppwidth",
+    "mppdepth",
+    "mppnppn",
 )
 _USED = "resources_used.walltime"
 _KEYS = ("id", *_LABELS.values(), *_TIMES, "exec_host", "exit_status", _USED)
-_FIRST_SIGNAL = 128  # among exit statuses; those that PBS itself gives are negative
+# An exit status from this one up is a signal. Those that PBS itself gives are negative.
+_FIRST_SIGNAL = 128
 
-CHUNKS = pl.Struct(
+_CHUNKS = pl.Struct(
     {
         **dict.fromkeys(["count", "cpus", "memory", "gpus"], pl.Float64),
         **dict.fromkeys(["gpu_type", "features"], pl.String),
@@ -48,10 +66,18 @@ CHUNKS = pl.Struct(
         "others": pl.List(pl.String),
     }
 )
-HOSTS = pl.Struct({"cpus": pl.Float64, "names": pl.List(pl.String)})
-_GPU_TYPES = ("gpu_type", "gpu_model", "gputype")  # each site chooses its own name
+_HOSTS = pl.Struct({"cpus": pl.Float64, "names": pl.List(pl.String)})
+_GPU_TYPES = ("gpu_type", "gpu_model", "gputype")  # Each site chooses its own name for this.
 _KNOWN = {
-    *("ncpus", "ppn", "cpp", "mem", "ngpus", "gpus", "mpiprocs", "ompthreads", "vmem"),
+    "ncpus",
+    "ppn",
+    "cpp",
+    "mem",
+    "ngpus",
+    "gpus",
+    "mpiprocs",
+    "ompthreads",
+    "vmem",
     *_GPU_TYPES,
 }
 _GPU_MODES = {"default", "shared", "exclusive", "exclusive_thread", "exclusive_process", "reseterr"}
@@ -72,13 +98,15 @@ def read_pbs(path: Path, reading: Reading) -> Log:
 
 
 def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yields the line number and the keys of each run, and counts the records that are skipped."""
     starts: dict[str, re.Match[str]] = {}
     has_records = False
     for number, line in numbered_lines(path):
         if not (record := RECORD.match(line)):
             if has_records and re.match(r"\s*\d+(/|$)", line):
                 raise cut_off(path, number)
-            remarks.skipped["not_a_record"] += bool(line.strip())
+            if line.strip():
+                remarks.skipped["not_a_record"] += 1
             continue
         _, kind, name, text = record.groups()
         if kind == "S":
@@ -89,7 +117,7 @@ def _runs(path: Path, remarks: Remarks) -> Iterator[tuple[int, dict[str, str]]]:
             pairs = _interrupted(start, record) if start else {}
         if kind != "E" and not pairs:
             remarks.skipped["not_an_end_record"] += 1
-        elif "[]" in name:  # its members have their own records
+        elif "[]" in name:  # The members of an array have their own records.
             remarks.skipped["array_parent"] += 1
         elif "start" in pairs and len(pairs.get("end", "")) < len(pairs["start"]):
             raise cut_off(path, number)
@@ -104,7 +132,7 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
-    """Torque's rerun records are empty, so the start record tells of the run."""
+    """Rebuilds a run from its start record, since Torque's rerun records are empty."""
     pairs = _pairs(start[4])
     try:
         began, ended = (datetime.strptime(r[1], "%m/%d/%Y %H:%M:%S") for r in (start, rerun))
@@ -116,7 +144,7 @@ def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
 def _times(sheet: Sheet) -> pl.DataFrame:
     ctime, qtime, etime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
     start = start.replace(0, None)
-    # It leaves out time suspended. A job that a restarted PBS has lost track of shows 0.
+    # The walltime used leaves out time suspended. It is 0 for a job that a restarted PBS lost.
     used = sheet.parsed(_USED, walltime).replace(0, None).fill_null(end - start)
     status = sheet.text("exit_status").cast(pl.Int64, strict=False)
     return pl.DataFrame(
@@ -140,11 +168,11 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     def number(name: str) -> pl.Series:
         return sheet.numbers(_ASKED + name, cells.count).replace(0, None)
 
-    select, nodes = (sheet.fields(_ASKED + name, chunks, CHUNKS) for name in ("select", "nodes"))
+    select, nodes = (sheet.fields(_ASKED + name, chunks, _CHUNKS) for name in ("select", "nodes"))
     # PBS Professional turns a request for nodes into chunks, and lists both.
     has_select = sheet.text(_ASKED + "select").is_not_null()
     asked = pl.DataFrame([select[name].zip_with(has_select, nodes[name]) for name in nodes.columns])
-    given = sheet.fields("exec_host", hosts, HOSTS)
+    given = sheet.fields("exec_host", hosts, _HOSTS)
     remarks.about(asked["unlike"], "unlike chunks are evened out over the job's nodes")
     remarks.not_modelled(asked["others"])
     # Torque keeps a default ncpus of 1 beside a larger request for nodes.
@@ -173,7 +201,11 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
 
 
 def chunks(request: str) -> dict[str, object]:
-    """`2:ncpus=8:mem=4gb+1:ngpus=1`, or Torque's `2:ppn=8:gpus=1:fast+host:ppn=4#excl`."""
+    """Adds up a request for chunks or for nodes.
+
+    PBS Professional writes `2:ncpus=8:mem=4gb+1:ngpus=1`, and Torque writes
+    `2:ppn=8:gpus=1:fast+host:ppn=4#excl`.
+    """
     counts, sizes, properties, types, others = [], [], [], set(), set[str]()
     for chunk in request.partition("#")[0].split("+"):
         lead, *terms = chunk.split(":")
@@ -212,7 +244,7 @@ def chunks(request: str) -> dict[str, object]:
 
 
 def hosts(text: str) -> dict[str, object]:
-    """`a/0*8+b/0*8`, `a/0+a/1` or `a/0-3,7`."""
+    """Reads the CPUs and names in exec_host, such as `a/0*8+b/0*8`, `a/0+a/1` or `a/0-3,7`."""
     spans = re.findall(r"[/,](\d+)(?:-(\d+))?(?:\*(\d+))?", text)
     cpus = sum((float(last or at) - float(at) + 1) * float(n or 1) for at, last, n in spans)
     names = (re.split("[/:]", host)[0] for host in text.split("+"))

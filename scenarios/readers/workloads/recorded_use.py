@@ -11,14 +11,19 @@ from numpy.typing import NDArray
 
 Quantities = NDArray[np.float64]
 
-RARE_TIME, RARE_STARTS = 0.02, 0.1  # the most that lies above the level, as shares of the log
-MARGIN = 1.1  # a peak this near the level is only a machine that is seldom quite full
-_OFTEN = 10  # a peak that is reached so many times is itself where use stops
+# A peak is rare if at most these shares of the time and of the starts lie above the usual level.
+RARE_TIME, RARE_STARTS = 0.02, 0.1
+# A peak within this factor of the level only shows a machine that is seldom quite full.
+MARGIN = 1.1
+_OFTEN = 10  # A peak that is reached this many times is the machine's real size.
 _EARLY_STARTS = 0.05
 
 
 class RecordedUse:
-    """Of one resource, by at least one run. A run that ends at its start counts only by itself."""
+    """The amount of one resource that runs held over time. There must be at least one run.
+
+    A run that ends at its start adds to no level, but the peak is never less than its amount.
+    """
 
     def __init__(self, starts: Quantities, ends: Quantities, amounts: Quantities) -> None:
         times = np.concatenate([ends, starts])
@@ -29,11 +34,11 @@ class RecordedUse:
         self.peak = int(max(self._levels.max(), self.widest))
 
     def at(self, moments: Quantities) -> Quantities:
-        """What is held once all the runs that start or end at each moment have done so."""
+        """Returns the amount held at each moment, after all the starts and ends at that moment."""
         return np.append(0, self._levels)[self._times.searchsorted(moments, "right")]
 
     def capacity(self) -> int:
-        """The peak, unless it is rare."""
+        """Returns the peak, or the level at which use usually stops if the peak is rare."""
         # Stragglers may run alone for weeks, which would make all the real work seem rare.
         since, until = np.quantile(self._starts, [_EARLY_STARTS, 1])
         lengths = np.diff(self._times.clip(since, until), append=until) * (self._levels > 0)
@@ -48,6 +53,7 @@ class RecordedUse:
 
 
 def contradiction(peak: int, capacity: int, what: str) -> str:
+    """Words the notice for a peak that was left out."""
     return (
         f"its log seems to contradict itself: records overlap to hold up to {peak:,} {what}, yet "
         f"use stays within {capacity:,} for {1 - RARE_TIME:.0%} of the time, so that peak is "
@@ -56,7 +62,10 @@ def contradiction(peak: int, capacity: int, what: str) -> str:
 
 
 def use_of_cpus(jobs: pl.DataFrame) -> RecordedUse:
-    """A job whose start is unknown counts only by itself, unless all are: they start at once."""
+    """Returns the use of CPUs. If the log records no waits, each job starts at its submit time.
+
+    If it records some, a job whose start is unknown is taken to end at its start.
+    """
     start = jobs.select(pl.sum_horizontal("^(submit|wait)$")).to_series().to_numpy()
     lengths = jobs["runtime"].to_numpy()
     if "wait" in jobs.columns and jobs["wait"].count():

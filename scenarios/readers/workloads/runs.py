@@ -1,4 +1,8 @@
-"""What the logs of all batch systems have in common: each row is one recorded run."""
+"""What the readers of Slurm, PBS, LSF and Grid Engine share.
+
+Each of them makes a table with one row for each recorded run of a job. `log_of_runs` turns that
+table into a `Log`.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,15 +15,16 @@ from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.tables import Sheet
 from .log import NO_ID, Log
 
-UNDER_A_SECOND = 0.5  # the run time of a job whose log counts only whole seconds, and says 0
+# A log that counts whole seconds says 0 for a very short job, which gets this run time.
+UNDER_A_SECOND = 0.5
 _ALWAYS = ("id", "submit", "wait", "runtime", "cpus", "estimate", "memory")
 _LABELS = ("user", "group", "vo", "queue", "part")
-_BRIEF_PAUSE = 60  # seconds that starting and clearing up may take
+_BRIEF_PAUSE = 60  # Starting a job and clearing up after it may take this many seconds.
 
 
 @dataclass
 class Remarks:
-    """What a reader has to say besides the jobs."""
+    """Collects a reader's notices, and its counts of the rows that it skipped or repaired."""
 
     path: Path
     skipped: Counter[str] = field(default_factory=Counter)
@@ -27,21 +32,22 @@ class Remarks:
     notices: list[str] = field(default_factory=list)
 
     def about(self, jobs: pl.Series, what: str) -> None:
-        """A notice, if it is true of any job."""
+        """Adds a notice with the number of jobs that are marked true, unless there are none."""
         if count := int(jobs.sum()):
             self.notices.append(f"{self.path.name}: for {count:,} of its jobs, {what}")
 
     def not_modelled(self, names: pl.Series) -> None:
-        """From a list for each job of what it asked for in vain."""
+        """Adds a notice of the requests that are ignored. `names` has a list for each job."""
         listed = some(names.explode().drop_nulls().unique().sort())
         self.about(names.list.len() > 0, f"these requests are not modelled: {listed}")
 
 
 def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
-    """Besides a log's own columns, runs have these.
+    """Makes a log of the runs, which have these columns besides those of a log's jobs.
 
-    `start` and `end`, if they are known. `placed`: it was given nodes, however briefly.
-    `unstopped`: its time limit is not what ended it.
+    - `start` and `end` are null where they are not known.
+    - `placed` is true if the job was given nodes, however briefly.
+    - `unstopped` is true if something other than its time limit ended the job.
     """
     runtime, submit, start = pl.col("runtime"), pl.col("submit"), pl.col("start")
     is_brief = (runtime == 0) & pl.col("placed")
@@ -71,7 +77,7 @@ def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
 
 
 def with_reruns_held(runs: pl.DataFrame) -> pl.DataFrame:
-    """Where a rerun keeps its first submit time, it is eligible when the run before it ends."""
+    """Makes a rerun that keeps its first submit time eligible only when the run before it ends."""
     if runs["id"].n_unique() == len(runs):
         return runs
     job = ("id", "submit")
@@ -87,6 +93,7 @@ def with_reruns_held(runs: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_parts(runs: pl.DataFrame, sheet: Sheet, split: str | None) -> pl.DataFrame:
+    """Adds the column `part`, which names each run's site, if the scenario splits the log."""
     return runs.with_columns(part=sheet.parts(split)) if split else runs
 
 

@@ -1,4 +1,9 @@
-"""The Standard Workload Format of the Parallel Workloads Archive."""
+"""Reads the Standard Workload Format (SWF) of the Parallel Workloads Archive.
+
+A row is 18 numbers, and -1 means unknown. The code names the fields by their numbers in the
+standard, which count from 1. Comments begin with `;`, and some of them describe the machine. Logs
+can be very long, so the rows are parsed a block at a time.
+"""
 
 import json
 import math
@@ -25,21 +30,28 @@ from .log import Log, Reading
 _FIELDS = 18
 _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
-_LINKS = {11: "status", 17: "after", 18: "think"}  # few logs need them, and some put words there
-_OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100  # of a log's jobs, for a rule and not an exception
-_TOGETHER = 86_400  # seconds; logs with no more than this between them are of one period
+# Few logs use these fields, and some put words in them.
+_LINKS = {11: "status", 17: "after", 18: "think"}
+# Overruns are the rule in a log if they reach both this share of its jobs and this number.
+_OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100
+_TOGETHER = 86_400  # Logs with at most this many seconds between them are of one period.
 
-CONTINUED, LAST_PARTS = 2, (3, 4)  # statuses
+_CONTINUED, _LAST_PARTS = 2, (3, 4)  # These are values of the status field.
 
 
 @dataclass
 class SwfLog(Log):
-    epoch: float | None = None  # its time zero, in seconds since 1970
+    """A log whose times count from its own start, which its header may date."""
+
+    epoch: float | None = None  # This is the log's time zero, in seconds since 1970.
     zone: tzinfo | None = None
 
 
 def on_one_calendar(logs: Sequence[Log]) -> list[Log]:
-    """Dates the SWF logs if all that can be dated are of one period. Else each starts at zero."""
+    """Gives the SWF logs their real dates, if all the logs that have dates are of one period.
+
+    Otherwise they are returned as they are, and each starts at time zero.
+    """
     epochs = [log.epoch if isinstance(log, SwfLog) else 0 if log.dated else None for log in logs]
     spans = {
         log.path: log.jobs.select(
@@ -68,7 +80,7 @@ def read_swf(path: Path, reading: Reading) -> Log:
     used = [*_USED, *([_SPLITS[split]] if split else [])]
     comments: list[str] = []
     blocks, width, lines_read = [], 0, 0
-    # Only comments can hold envelopes, so their encoding does not matter.
+    # Only comments can hold text, so a byte that is not UTF-8 does no harm.
     for block in text_blocks(path):
         lines = lines_of(block)
         if ";" in block:
@@ -84,9 +96,9 @@ def read_swf(path: Path, reading: Reading) -> Log:
     header = "".join(comments)
     log = SwfLog(path, pl.concat(blocks or [_jobs(nothing, split)], how="diagonal", rechunk=True))
     if "status" in log.jobs.columns:
-        log.jobs = with_parts_joined(log.jobs, log.skipped).drop("status")
+        log.jobs = _with_parts_joined(log.jobs, log.skipped).drop("status")
     if "after" in log.jobs.columns:
-        log.jobs = with_preceding_jobs(log.jobs, log.repaired)
+        log.jobs = _with_preceding_jobs(log.jobs, log.repaired)
     if _limits_were_not_enforced(log.jobs):
         log.jobs = log.jobs.with_columns(may_overrun=True)
         log.notices.append(
@@ -109,7 +121,7 @@ def read_swf(path: Path, reading: Reading) -> Log:
 
 
 def _limits_were_not_enforced(jobs: pl.DataFrame) -> bool:
-    """Clearing up after a job that was stopped takes a while, but not as long again."""
+    """Tells whether many jobs ran for twice their estimate, which clearing up cannot explain."""
     estimate = pl.col("estimate")
     far_past = len(jobs.filter(estimate > 0, pl.col("runtime") > 2 * estimate))
     return far_past >= max(_OFTEN_SHARE * len(jobs), _OFTEN_JOBS)
@@ -120,7 +132,7 @@ def _fields(line: str) -> list[str]:
 
 
 def _numbers(lines: list[str], width: int, used: list[int], is_ascii: bool) -> pl.DataFrame:
-    """The fields that are used, named by their numbers. The others are only counted."""
+    """Parses the fields that are used, and names them by number. The others are only counted."""
 
     def read_as(kind: str) -> NDArray[Any]:
         kinds = dict.fromkeys(_LINKS, "S20") | dict.fromkeys(used, kind)
@@ -134,8 +146,10 @@ def _numbers(lines: list[str], width: int, used: list[int], is_ascii: bool) -> p
     except ValueError:
         rows = read_as("f8")
     fields = {str(number): np.asarray_chkfinite(rows[str(number)], float) for number in used}
-    has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (CONTINUED, *LAST_PARTS)])
-    links = [11] * bool(has_parts.any()) + [17, 18] * bool((rows["17"] != b"-1").any())
+    has_parts = np.isin(rows["11"].astype("S1"), [b"%d" % n for n in (_CONTINUED, *_LAST_PARTS)])
+    links = [11] if has_parts.any() else []
+    if (rows["17"] != b"-1").any():
+        links += [17, 18]
     # numpy keeps text in fields of bytes as Latin-1.
     texts = (pl.Series(str(n), np.char.decode(rows[str(n)], "latin-1")) for n in links)
     return pl.DataFrame(fields).with_columns(text.cast(pl.Float64, strict=False) for text in texts)
@@ -151,7 +165,7 @@ def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
     cpus = pl.when(pl.col("8") > 0).then("8").otherwise("5").ceil()
     links = {
         11: field(11).cast(pl.Int64, strict=False),
-        17: pl.when(pl.col("17") > 0).then(label(17)),  # jobs count from 1
+        17: pl.when(pl.col("17") > 0).then(label(17)),  # Jobs are numbered from 1.
         18: pl.when(pl.col("18") <= MAX_SECONDS).then(field(18)),
     }
     return rows.select(
@@ -171,6 +185,7 @@ def _jobs(rows: pl.DataFrame, split: str | None) -> pl.DataFrame:
 
 
 def _first_fault(lines: list[str], lines_before: int, width: int) -> str:
+    """Describes the first bad line of a block that numpy could not parse."""
     for number, line in enumerate(lines, lines_before + 1):
         if "\0" in line:
             return f"line {number}: not plain text: unpack it, or save it as UTF-8"
@@ -194,7 +209,7 @@ def _stated(header: str, key: str) -> int | None:
 
 
 def _zone(header: str) -> tzinfo | None:
-    """`TimeZone`, in seconds east of UTC, is the older key, and knows no summer time."""
+    """Returns the zone that the header names, or else the fixed offset in its older `TimeZone`."""
     if name := re.search(r"(?im)^\s*;\s*TimeZoneString\s*:[ \t]*([\w/+-]{1,60})", header):
         with suppress(InputError):
             return zone(name[1])
@@ -203,29 +218,32 @@ def _zone(header: str) -> tzinfo | None:
 
 
 def _names(header: str, column: str) -> dict[str, str]:
-    """From lines such as `; Partition: 3 grid.example.org`."""
+    """Reads the names of numbers from comments such as `; Partition: 3 grid.example.org`."""
     names = dict(re.findall(rf"(?im)^\s*;\s*{column}\s*:\s*(\d+)[ \t]+(\S+)", header))
     uses = Counter(names.values())
     return {n: name if uses[name] == 1 else f"{name}-{n}" for n, name in names.items()}
 
 
 def _exported_names(header: str) -> dict[str, dict[str, str]]:
-    """From the lines that `peergrid export` writes, such as `; Name: user 3 "ann"`."""
+    """Reads the names that `peergrid export` writes, such as `; Name: user 3 "ann"`."""
     names: dict[str, dict[str, str]] = {}
     line = r'(?m)^; Name: (id|user|group|queue|partition) (\d+) (".*")$'
     for column, number, name in re.findall(line, header):
-        with suppress(ValueError):  # then it is a comment like any other
+        with suppress(ValueError):  # Then it is a comment like any other.
             names.setdefault(column, {})[number] = json.loads(name)
     return names
 
 
-def with_parts_joined(jobs: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
-    """A job that was swapped out has a row for each part, and should have one for the whole."""
+def _with_parts_joined(jobs: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
+    """Leaves one row for a job that was swapped out, and so has a row for each of its parts.
+
+    That is the log's own row for the whole job if it has a run time, or else the sum of the parts.
+    """
     status, runtime = pl.col("status"), pl.col("runtime")
-    is_part = status.is_in([CONTINUED, *LAST_PARTS]).fill_null(False) & (pl.col("id") != "-1")
+    is_part = status.is_in([_CONTINUED, *_LAST_PARTS]).fill_null(False) & (pl.col("id") != "-1")
     is_first = pl.int_range(pl.len()).over("id", "run") == 0
     # In logs that were joined, an id may come again after its last part.
-    run = status.is_in(LAST_PARTS).shift(fill_value=False).cum_sum().over("id")
+    run = status.is_in(_LAST_PARTS).shift(fill_value=False).cum_sum().over("id")
     rows = jobs.with_row_index("row")
     parts, wholes = rows.filter(is_part).with_columns(run=run), rows.filter(~is_part)
     joined = parts.with_columns(runtime.sum().over("id", "run")).filter(is_first).drop("run")
@@ -236,8 +254,8 @@ def with_parts_joined(jobs: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame
     return pl.concat([wholes, joined]).sort("row").drop("row")
 
 
-def with_preceding_jobs(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
-    """Keeps `after` where it names one earlier row. `think` is then 0 or more."""
+def _with_preceding_jobs(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
+    """Keeps `after` only where it names exactly one earlier row. `think` is the delay after it."""
     rows = jobs.with_row_index("row")
     named = rows.filter(pl.col("id").is_unique()).select(after="id", parent="row")
     rows = rows.join(named, on="after", how="left", maintain_order="left")

@@ -1,4 +1,8 @@
-"""A job table's columns as values, each under our name for it."""
+"""Parses the columns of a job table into values, each under our name for it.
+
+Where a heading leaves the meaning open, the values decide: whether times are dates, and whether a
+time limit is in seconds or minutes. A notice tells the user how other tools' headings were read.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -36,19 +40,25 @@ _LIMITS = dict.fromkeys(TIMES, MAX_SECONDS) | dict.fromkeys(SIZES, MAX_BYTES)
 _ESSENTIAL = ("start", "end", *WIDTHS)
 _FRACTIONAL = ("gpus", "gpus_per_node", "gpu_share")
 _NO_VALUE = ["nan", "NaN", "NaT", "<NA>", "(null)", "\\N", "None assigned"]
-_EPOCH = (5e8, 4.1e9)  # from 1985 to 2099
-_TEN_YEARS = 3653  # days
-_NO_LIMIT = (2**32 - 2, 2**32 - 1)  # in Slurm's database
+_EPOCH = (5e8, 4.1e9)  # These seconds since 1970 span the years from 1985 to 2099.
+_TEN_YEARS = 3653  # This is in days.
+_NO_LIMIT = (2**32 - 2, 2**32 - 1)  # Slurm's database has these for no limit.
 
 
 @dataclass
 class Columns:
-    sheet: Sheet  # under the file's own headings
+    """The parsed columns of one table. Making one does all the work.
+
+    `sheet` has the file's own headings. `found` and `values` are keyed by our names. `is_local`
+    marks, in each column of dates, those that state no zone.
+    """
+
+    sheet: Sheet
     reading: Reading
     delimiter: str
     found: dict[str, Heading] = field(init=False)
     values: dict[str, pl.Series] = field(default_factory=dict)
-    is_local: dict[str, pl.Series] = field(default_factory=dict)  # of each date: it has no zone
+    is_local: dict[str, pl.Series] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -59,7 +69,7 @@ class Columns:
             self._read(name)
         self._settle_time_limit()
         self._to_true_times()
-        self.notices[:0] = self._account()
+        self.notices[:0] = self._notices_of_headings()
 
     @cached_property
     def has_dates(self) -> bool:
@@ -71,15 +81,16 @@ class Columns:
         return dates.day_first_in([self._texts(n) for n in TIMES if n in self.found])
 
     def _counts_days(self, submits: pl.Series) -> bool:
-        """Whether submit times are a spreadsheet's numbers for dates. Doubt is an error."""
+        """Tells whether submit times are a spreadsheet's dates. If in doubt, it refuses them."""
         heading, days = self.found["submit"], dates.numbers(submits).drop_nulls()
-        if not dates.may_count_days(days := days.filter(days >= 0)):
+        days = days.filter(days >= 0)
+        if not dates.may_count_days(days):
             return False
         if heading.unit:
             return headings.factor("submit", heading.unit) == 86400
         if "date" in heading.text.lower() or dates.are_whole_seconds_in_days(submits):
             return True
-        if self.sheet.is_typed:  # dates would have had a type of their own
+        if self.sheet.is_typed:  # Dates would have had a type of their own.
             return False
         is_odd = (days % 1 > 0) | (days.is_between(40_000, 50_000) & (days % 10 > 0))
         if is_odd.any() and (days - days.min() < _TEN_YEARS).all():
@@ -92,7 +103,7 @@ class Columns:
 
     @cached_property
     def epoch_unit(self) -> str | None:
-        """If submit times are numbers that count from 1970."""
+        """The unit of submit times, "s" or "ms", if they are numbers that count from 1970."""
         submits = self._texts("submit").cast(pl.Float64, strict=False)
         known = submits.filter(submits >= 0)
         for unit, each in (("s", 1), ("ms", 1e-3)):
@@ -113,10 +124,12 @@ class Columns:
             texts = texts.replace({str(n): word for n, word in enumerate(heading.words)})
         return texts.str.extract(heading.part) if heading.part else texts
 
-    def _is_own(self, name: str) -> bool:
+    def _has_our_name(self, name: str) -> bool:
+        """Tells whether the file calls this column by our name, and not by an alias."""
         return heading_key(self.found[name].text) == name
 
     def _settle_by_values(self) -> None:
+        """Notes times that count milliseconds, and a column `nodes` that holds their names."""
         found = self.found
         if self.epoch_unit == "ms":
             found |= {name: replace(found[name], unit="ms") for name in TIMES if name in found}
@@ -126,11 +139,11 @@ class Columns:
                 found["node_list"] = found.pop("nodes")
 
     def _read(self, name: str) -> None:
-        """A column that we only guessed at may be left out, but one that is needed may not."""
+        """Parses one column. If it fails and was only a guess, it is left out with a notice."""
         try:
             self.values[name] = self._parsed(name).alias(name)
         except InputError as error:
-            is_guess = self.is_classic or not (self._is_own(name) or name in _ESSENTIAL)
+            is_guess = self.is_classic or not (self._has_our_name(name) or name in _ESSENTIAL)
             if self.found[name].is_chosen or name not in COMMON_WORDS or not is_guess:
                 raise
             where = str(error).removeprefix(f"{self.sheet.path}, ")
@@ -138,11 +151,12 @@ class Columns:
 
     def _parsed(self, name: str) -> pl.Series:
         heading, texts = self.found[name], self._texts(name)
-        label = name if self._is_own(name) else heading.text
+        label = name if self._has_our_name(name) else heading.text
         one = self.sheet.of_one(label, texts)
         if name in (*TEXTS, "after") and texts.str.contains(r"^\d+\.0$").all():
             # pandas makes floats of whole numbers with gaps.
-            one = one.of_one(label, texts := texts.str.strip_suffix(".0"))
+            texts = texts.str.strip_suffix(".0")
+            one = one.of_one(label, texts)
         if name in TEXTS:
             return texts
         if name in _PARSERS:
@@ -152,7 +166,7 @@ class Columns:
             seconds, self.is_local[name] = dates.moments(one, label, self.day_first)
             return seconds
         parse = _NUMBERS[name]
-        if name in COUNTS and (heading.unit or name in _FRACTIONAL or not self._is_own(name)):
+        if name in COUNTS and (heading.unit or name in _FRACTIONAL or not self._has_our_name(name)):
             parse = cells.amount
         # Beside a decimal comma, as in a file with semicolons, a point may group thousands.
         has_commas = texts.str.contains(r"^[\d.]+,\d\d?$").any()
@@ -171,17 +185,17 @@ class Columns:
         return values
 
     def _in_units(self, name: str, values: pl.Series, unit: str) -> pl.Series:
-        """A cell's own unit wins over its heading's."""
+        """Applies the heading's unit to plain numbers. A cell that has its own unit keeps it."""
         if not unit:
             return values
         is_plain = self._texts(name).str.contains(r"^[\d\s.,'+]+([eE][-+]?\d+)?$").fill_null(False)
-        digits = 2 if unit == "days" else 6  # a spreadsheet rounds its fractions of a day
+        digits = 2 if unit == "days" else 6  # A spreadsheet rounds its fractions of a day.
         return (values * headings.factor(name, unit)).round(digits).zip_with(is_plain, values)
 
     def _settle_time_limit(self) -> None:
-        """Slurm counts a limit in minutes, and others in seconds. The run times tell which."""
+        """Tells by the run times whether limits are in seconds, or in minutes as Slurm has them."""
         values = self.values
-        if "estimate" not in values or self._is_own("estimate"):
+        if "estimate" not in values or self._has_our_name("estimate"):
             return
         if (heading := self.found["estimate"]).unit or heading.is_chosen:
             return
@@ -201,9 +215,11 @@ class Columns:
 
     def _to_true_times(self) -> None:
         values = self.values
+        earliest = 2 * 86400 if self.is_dated else 0
         for name in ("eligible", "start", "end"):
-            if name in values:  # what never happened is often written as -1, or as 1970
-                values[name] = values[name].set(values[name] < 2 * 86400 * self.is_dated, None)
+            # An event that never happened is often written as -1, or as a day in 1970.
+            if name in values:
+                values[name] = values[name].set(values[name] < earliest, None)
         if self.has_dates:
             times = {name: values[name] for name in TIMES if name in values}
             true, notices = local_time.to_epoch(
@@ -216,14 +232,16 @@ class Columns:
             values |= true
             self.notices += notices
 
-    def _account(self) -> list[str]:
-        """Which headings were taken for what, and which were not used."""
+    def _notices_of_headings(self) -> list[str]:
+        """Returns notices of which headings were taken for what, and which were not used."""
         file, header, found = self.sheet.path.name, self.sheet.header, self.found
         notices = []
         taken = [
             f"{own} as {name}"
             for name, own in sorted(found.items(), key=lambda column: column[1].index)
-            if name in self.values and not own.is_chosen and (own.unit or not self._is_own(name))
+            if name in self.values
+            and not own.is_chosen
+            and (own.unit or not self._has_our_name(name))
         ]
         if taken:
             notices.append(f"{file}: read {', '.join(taken)}. workload.columns can change that")

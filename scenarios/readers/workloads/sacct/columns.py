@@ -1,4 +1,4 @@
-"""The columns of sacct that are read, and the values in them."""
+"""The columns of sacct that are read, and parsers for the values in them."""
 
 import re
 from collections.abc import Callable, Collection
@@ -17,31 +17,43 @@ COMMAND = (
 IDS = ("jobid", "jobidraw")
 WIDTHS = ("alloccpus", "ncpus", "alloctres", "reqcpus", "reqtres")
 LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition", "qos": "qos"}
-NAMES = ("user", "group", "account", "cluster", "qos", "reservation")  # which size no job
+# These only label a job, so it can run without them.
+NAMES = ("user", "group", "account", "cluster", "qos", "reservation")
 _LENGTHS = ("elapsedraw", "elapsed", "end")
 ESSENTIAL = (*IDS, *WIDTHS, *_LENGTHS, "submit", "start", "timelimit", "timelimitraw")
 USED = (
     *ESSENTIAL,
     *NAMES,
-    *("partition", "state", "eligible", "suspended", "nnodes", "allocnodes", "reqnodes"),
-    *("nodelist", "reqmem", "reqgres", "allocgres", "constraints"),
+    "partition",
+    "state",
+    "eligible",
+    "suspended",
+    "nnodes",
+    "allocnodes",
+    "reqnodes",
+    "nodelist",
+    "reqmem",
+    "reqgres",
+    "allocgres",
+    "constraints",
 )
 _NO_TIME = ("unlimited", "partition_limit", "invalid", "infinite", "not_set")
 
 
 def key(heading: str) -> str:
+    """Normalizes a heading, so that `JobID` and `Job ID` are both `jobid`."""
     return re.sub(r"""[\s_"#-]+""", "", heading).lower()
 
 
 def missing_from(header: Collection[str]) -> str | None:
-    """A column without which there are no jobs."""
+    """Names a column that the header lacks and that every job needs, if there is one."""
     lengths = _LENGTHS if "start" in header else _LENGTHS[:2]
     needs = {"Submit": ("submit",), "Elapsed": lengths, "NCPUS": WIDTHS}
     return next((need for need, names in needs.items() if set(names).isdisjoint(header)), None)
 
 
 def first(sheet: Sheet, **parsers: Callable[[str], float | None]) -> pl.Series:
-    """The first value that these columns give for each row."""
+    """Returns, for each row, the value in the first of these columns that has one."""
     values = pl.repeat(None, len(sheet.places), dtype=pl.Float64, eager=True)
     for name, parse in parsers.items():
         if name in sheet.header and values.has_nulls():
@@ -54,14 +66,14 @@ def duration(text: str) -> float | None:
 
 
 def clock_time(text: str) -> float | None:
-    """sacct writes these with colons, so a fraction is a spreadsheet's part of a day."""
+    """Reads a duration that sacct writes with colons. A bare fraction is a spreadsheet's days."""
     if re.fullmatch(r"0[.,]\d+|\d[.,]\d+[eE]-\d+", text):
         return dates.seconds_in(float(text.replace(",", ".")))
     return duration(text)
 
 
 def count(text: str) -> float | None:
-    """Without --noconvert, sacct writes 2,048 as 2K."""
+    """Reads a count. Without --noconvert, sacct writes 2,048 as 2K."""
     if re.fullmatch(r"\d{1,12}(\.\d+)?[KM]", text):
         return round(units.size(text, units.SLURM_COUNT))
     return cells.count(text) or None

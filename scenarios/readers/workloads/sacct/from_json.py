@@ -1,4 +1,8 @@
-"""`sacct --json`, from Slurm 21.08 on. Each job becomes the row that sacct's text would have."""
+"""Reads `sacct --json`, from Slurm 21.08 on.
+
+Each job becomes the row that sacct's text would have, so both forms give the same log. The structs
+below mirror only the parts of the JSON that are used.
+"""
 
 import json
 import re
@@ -16,26 +20,47 @@ from peergrid.scenarios.readers.workloads.runs import Remarks
 from .jobs import sacct_log
 
 _MARK = re.compile(r'"(submission|allocation_nodes|derived_exit_code|data_parser|Slurm)"\s*:')
-_UNSET = 0xFFFFFFFE  # and the next number, which is for no limit
+_UNSET = 0xFFFFFFFE  # Slurm writes this for no value, and the next number for no limit.
 _HEADER = (
-    *("jobid", "user", "group", "account", "partition", "cluster", "qos", "reservation", "state"),
-    *("submit", "eligible", "start", "end", "elapsedraw", "suspended", "timelimitraw"),
-    *("reqcpus", "nnodes", "alloctres", "reqtres", "nodelist", "constraints"),
+    "jobid",
+    "user",
+    "group",
+    "account",
+    "partition",
+    "cluster",
+    "qos",
+    "reservation",
+    "state",
+    "submit",
+    "eligible",
+    "start",
+    "end",
+    "elapsedraw",
+    "suspended",
+    "timelimitraw",
+    "reqcpus",
+    "nnodes",
+    "alloctres",
+    "reqtres",
+    "nodelist",
+    "constraints",
 )
 
 
-class _Boxed(Struct):
-    """From 23.02 on, a number that may be unset."""
+class _OptionalNumber(Struct):
+    """A number that may be unset, as Slurm writes it from 23.02 on."""
 
     number: int = 0
     set: bool = True
     infinite: bool = False
 
 
-_JsonNumber = int | _Boxed | None
+_JsonNumber = int | _OptionalNumber | None
 
 
 class _Times(Struct):
+    """A job's times. `limit` is in minutes, and the others are in seconds."""
+
     submission: _JsonNumber
     elapsed: _JsonNumber = None
     eligible: _JsonNumber = None
@@ -46,17 +71,21 @@ class _Times(Struct):
 
 
 class _Amount(Struct):
+    """One trackable resource (TRES), such as the type `gres` with the name `gpu`."""
+
     type: str
     name: str | None = None
     count: _JsonNumber = None
 
 
 class _Tres(Struct):
+    """The resources that a job was given, and those that it asked for."""
+
     allocated: list[_Amount] | None = None
     requested: list[_Amount] | None = None
 
 
-class _Whole(Struct):
+class _Parent(Struct):
     """The array or the heterogeneous job that a job belongs to."""
 
     job_id: _JsonNumber = None
@@ -65,24 +94,32 @@ class _Whole(Struct):
 
 
 class _JsonState(Struct):
+    """A job's state. Newer versions of Slurm write a list, which includes flags."""
+
     current: str | list[str] | None = None
 
 
 class _Required(Struct):
+    """What a job asked for, apart from its TRES."""
+
     cpus: _JsonNumber = field(default=None, name="CPUs")
 
 
 class _JsonReservation(Struct):
+    """The reservation that a job ran in."""
+
     name: str | int | None = None
 
 
 class _JsonJob(Struct):
+    """One job of the dump."""
+
     job_id: int
     time: _Times
     state: _JsonState = field(default_factory=_JsonState)
     tres: _Tres = field(default_factory=_Tres)
-    array: _Whole = field(default_factory=_Whole)
-    het: _Whole = field(default_factory=_Whole)
+    array: _Parent = field(default_factory=_Parent)
+    het: _Parent = field(default_factory=_Parent)
     required: _Required = field(default_factory=_Required)
     reservation: _JsonReservation = field(default_factory=_JsonReservation)
     allocation_nodes: _JsonNumber = None
@@ -97,6 +134,8 @@ class _JsonJob(Struct):
 
 
 class _Dump(Struct):
+    """The output of one call of sacct."""
+
     jobs: list[_JsonJob]
 
 
@@ -116,7 +155,7 @@ def read_sacct_json(path: Path, reading: Reading) -> Log:
 
 
 def _dumps(text: str) -> Iterator[_Dump]:
-    """One, unless several were joined."""
+    """Yields each dump in the text. There are several if files were joined."""
     # Steps are most of a dump, so each job drops them as soon as it is read.
     decoder = json.JSONDecoder(object_hook=_without_steps, parse_int=lambda text: int(text[:30]))
     end = 0
@@ -135,34 +174,49 @@ def _row(job: _JsonJob) -> list[str | None]:
     start, end, elapsed = _number(time.start), _number(time.end), _number(time.elapsed)
     suspended = _number(time.suspended) or 0
     if end and elapsed is not None and start == _number(time.eligible):
-        start = end - elapsed - suspended  # before 23.02, the eligible time stands in its place
+        # Before Slurm 23.02, the field `start` holds the eligible time.
+        start = end - elapsed - suspended
     numbers = (
         *(moment or None for moment in (_number(time.submission), _number(time.eligible))),
-        *(start or None, end or None, elapsed, f"0:{suspended}", _number(time.limit)),
-        *(_number(job.required.cpus), _number(job.allocation_nodes)),
+        start or None,
+        end or None,
+        elapsed,
+        f"0:{suspended}",
+        _number(time.limit),
+        _number(job.required.cpus),
+        _number(job.allocation_nodes),
     )
     return [
-        *(_id(job), job.user, job.group, job.account, job.partition, job.cluster, job.qos),
+        _id(job),
+        job.user,
+        job.group,
+        job.account,
+        job.partition,
+        job.cluster,
+        job.qos,
         str(job.reservation.name or ""),
         states if isinstance(states, str) else " ".join(states),
         *(None if number is None else str(number) for number in numbers),
-        *(_tres(job.tres.allocated), _tres(job.tres.requested), job.nodes, job.constraints),
+        _tres(job.tres.allocated),
+        _tres(job.tres.requested),
+        job.nodes,
+        job.constraints,
     ]
 
 
 def _number(value: _JsonNumber) -> int | None:
-    if isinstance(value, _Boxed):
+    if isinstance(value, _OptionalNumber):
         return value.number if value.set and not value.infinite else None
     return None if value in (_UNSET, _UNSET + 1) else value
 
 
 def _id(job: _JsonJob) -> str:
-    for whole, mark, place in (
+    for parent, mark, place in (
         (job.het, "+", job.het.job_offset),
         (job.array, "_", job.array.task_id),
     ):
-        if _number(whole.job_id) and _number(place) is not None:
-            return f"{_number(whole.job_id)}{mark}{_number(place)}"
+        if _number(parent.job_id) and _number(place) is not None:
+            return f"{_number(parent.job_id)}{mark}{_number(place)}"
     return str(job.job_id)
 
 

@@ -1,4 +1,10 @@
-"""sacct's text, with its header or with the fixed columns that XDMoD asks for."""
+"""Reads sacct's text into rows, and leaves out the rows of job steps.
+
+By default sacct pads its columns to fixed widths, and ends a value that is too long with `+`. With
+--parsable2 it writes delimiters but escapes nothing, so a `|` or a line break may be a user's.
+Those can stand only in columns of free text, and the forms of the other columns then tell which
+pieces belong where.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,14 +29,26 @@ from .jobs import sacct_log
 from .layout import TextLayout, pieces_of
 
 _RULE = re.compile(r"[- ]+")
-_NO_LOSS = ("state", *NAMES)  # their first letters are enough
+_NO_LOSS = ("state", *NAMES)  # These may be cut short, since their first letters are enough.
 
 _FREE_TEXT = {
-    *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),
-    *("workdir", "wckey", "extra", "container", "licenses", "stdin", "stdout", "stderr"),
+    "jobname",
+    "comment",
+    "admincomment",
+    "systemcomment",
+    "constraints",
+    "submitline",
+    "workdir",
+    "wckey",
+    "extra",
+    "container",
+    "licenses",
+    "stdin",
+    "stdout",
+    "stderr",
 }
-_NAMES = {"account", "reservation", "qos"}  # which seldom hold a delimiter
-_LISTS = {"nodelist", "partition", "reqgres", "allocgres", "flags"}  # with commas
+_NAMES = {"account", "reservation", "qos"}  # These may hold a delimiter, but seldom do.
+_LISTS = {"nodelist", "partition", "reqgres", "allocgres", "flags"}  # These are lists with commas.
 _DURATION = r"(\d+-)?\d+(:\d\d)+(\.\d+)?|invalid"
 _FORMS = {
     name: re.compile(form, re.IGNORECASE)
@@ -50,8 +68,9 @@ _FORMS = {
     }.items()
     for name in names.split()
 }
-_SIDES = ((-1, -1), (1, 0))  # a neighbouring column, and its piece that is furthest away
-_START_OF_A_ROW = 3  # fields in the right forms; fewer may be chance
+# Each pair is the step to a neighbouring column, and the index of its piece that is furthest away.
+_SIDES = ((-1, -1), (1, 0))
+_START_OF_A_ROW = 3  # So many fields in the right forms begin a row. Fewer may be chance.
 
 _ONLY_OF_JOBS = ("user", "group", "partition", "timelimit", "timelimitraw", "qos", "reqtres")
 
@@ -64,7 +83,7 @@ def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
         raise InputError(f"{path}: split: {unknown('column', split, header)}")
     remarks = Remarks(path)
     used = {name: header.index(name) for name in (*USED, split) if name and name in header}
-    steps, pick = Steps(used), itemgetter(*used.values())
+    steps, pick = _StepDetector(used), itemgetter(*used.values())
     lines, rows = [], []
     for line, whole in _rows(path, layout, remarks):
         if steps.is_step(whole):
@@ -83,9 +102,10 @@ def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
     if remarks.skipped["job_step"] and not rows:
         remarks.notices.append(f"{path.name}: every JobID has a '.', so every row is a job step")
     sheet = Sheet.of_rows(path, list(used), rows, lines).stripped()
-    for name in NAMES if layout.is_padded else ():
-        is_cut = sheet.optional(name).str.ends_with("+")
-        remarks.about(is_cut, f"the {name} is cut off, so several may count as one")
+    if layout.is_padded:
+        for name in NAMES:
+            is_cut = sheet.optional(name).str.ends_with("+")
+            remarks.about(is_cut, f"the {name} is cut off, so several may count as one")
     return sacct_log(sheet, reading, remarks)
 
 
@@ -93,16 +113,17 @@ def _rows(
     path: Path, layout: TextLayout, remarks: Remarks
 ) -> Iterator[tuple[int, list[str | None]]]:
     if layout.is_padded:
-        yield from padded_rows(path, numbered_lines(path), layout)
+        yield from _padded_rows(path, numbered_lines(path), layout)
     else:
-        splitter = Splitter(path, layout.header, layout.delimiter)
-        yield from splitter.rows(pieces_of(numbered_lines(path), layout))
-        remarks.repaired["line_break"] = splitter.continued_lines
+        builder = _RowBuilder(path, layout.header, layout.delimiter)
+        yield from builder.rows(pieces_of(numbered_lines(path), layout))
+        remarks.repaired["line_break"] = builder.continued_lines
 
 
-def padded_rows(
+def _padded_rows(
     path: Path, lines: Iterable[tuple[int, str]], layout: TextLayout
 ) -> Iterator[tuple[int, list[str | None]]]:
+    """Cuts each line at the widths that the dashes under the headings show."""
     header = layout.header
     needed = [n for n, name in enumerate(header) if name in USED and name not in _NO_LOSS]
     identity = header.index("jobid" if "jobid" in header else "jobidraw")
@@ -113,14 +134,16 @@ def padded_rows(
         if _RULE.fullmatch(line):
             spans = [dashes.span() for dashes in re.finditer("-+", line)]
             continue
-        if key(words[0]) == header[0] and list(map(key, words)) == header:  # of a joined file
+        # The header comes again in files that were joined.
+        if key(words[0]) == header[0] and list(map(key, words)) == header:
             continue
         if len(spans) != len(header) or not (row := _cells(line, spans)):
             raise InputError(
                 f"{path}, line {number}: it does not line up with the dashes under the headings. "
                 f"Use --parsable2: {COMMAND}"
             )
-        for column in needed if "." not in row[identity] else ():
+        is_step = "." in row[identity]  # A step is dropped later, so its values may be cut off.
+        for column in () if is_step else needed:
             if header[column].startswith("timelimit") and row[column].startswith("Partition"):
                 row[column] = ""
             elif row[column].endswith("+"):
@@ -132,7 +155,7 @@ def padded_rows(
 
 
 def _cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
-    """sacct counts widths in bytes, and an editor in letters."""
+    """Cuts a line by bytes, as sacct counts widths, or else by letters, as an editor does."""
     for encoding in ("utf-8", "ascii"):
         data = line.encode(encoding, "replace").rstrip()
         if len(data) <= spans[-1][1] and not any(data[end : end + 1].strip() for _, end in spans):
@@ -140,7 +163,9 @@ def _cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
     return None
 
 
-class Splitter:
+class _RowBuilder:
+    """Puts the pieces of delimited lines together into rows that have one cell for each column."""
+
     def __init__(self, path: Path, header: Sequence[str], delimiter: str) -> None:
         self.path, self.header, self.delimiter = path, header, delimiter
         self.continued_lines = 0
@@ -153,8 +178,8 @@ class Splitter:
     def rows(
         self, lines: Iterable[tuple[int, list[str]]]
     ) -> Iterator[tuple[int, list[str | None]]]:
-        """A cell is None if more than one piece of its row could be it."""
-        begun: list[str] = []  # a row that a line break has interrupted
+        """Yields each row with its line. A cell is None if more than one piece could be it."""
+        begun: list[str] = []  # This is the start of a row that a line break has interrupted.
         began = rows = 0
         for number, pieces in lines:
             row: Sequence[str | None] | None = None
@@ -188,7 +213,7 @@ class Splitter:
             self._end_of_last_row(began, begun, rows)
 
     def _end_of_last_row(self, number: int, pieces: list[str], rows: int) -> None:
-        """Text that is no row can only go on from the last column of the row before."""
+        """Accepts text that is no row as the rest of the last row's last cell, or refuses it."""
         has_anchor = any(self._forms[: len(pieces)])
         is_row = len(pieces) >= _START_OF_A_ROW and has_anchor and bool(self._reach(pieces)[-1])
         if is_row or len(pieces) >= len(self.header) or not (rows and self._is_text[-1]):
@@ -199,10 +224,11 @@ class Splitter:
         self.continued_lines += 1
 
     def _breaks_off(self, pieces: list[str]) -> bool:
-        """Whether the pieces are the start of a row, up to the middle of some free text."""
+        """Tells whether the pieces are the start of a row that stops within some free text."""
         return any(self._is_text[column] for column in self._reach(pieces)[-1])
 
     def _aligned(self, pieces: list[str], is_free: Sequence[bool] = ()) -> list[str | None] | None:
+        """Assigns the pieces to columns, or returns None if they cannot make a whole row."""
         is_free = is_free or self._is_free
         if len(pieces) < len(self.header):
             return None
@@ -229,7 +255,7 @@ class Splitter:
         return row
 
     def _reach(self, pieces: list[str], is_free: Sequence[bool] = ()) -> list[set[int]]:
-        """For each piece, the columns that it can be in, given those before it."""
+        """Returns, for each piece, the columns that it can be in, given the pieces before it."""
         is_free = is_free or self._is_free
         reach, columns = [], {0}
         for piece in pieces:
@@ -243,14 +269,19 @@ class Splitter:
         return bool(form.fullmatch(piece.strip())) if form else True
 
 
-class Steps:
-    """It must see every row in turn, as sacct lists a job before its steps."""
+class _StepDetector:
+    """Tells the rows of job steps from those of jobs.
+
+    A step's id has a point, but a spreadsheet takes ids for numbers. It may save job `101` as
+    `101.0`, or step `101.0` as `101`. So this must see every row in turn, since sacct lists a job
+    before its steps.
+    """
 
     def __init__(self, places: Mapping[str, int]) -> None:
         self._id = next(places[name] for name in IDS if name in places)
         self._only_of_jobs = [places[name] for name in _ONLY_OF_JOBS if name in places]
         self._submit, self._start = places["submit"], places.get("start")
-        self._spellings: dict[str, str] = {}  # of each job's id
+        self._spellings: dict[str, str] = {}  # This holds each job's id as its own row wrote it.
         self._has_labels = False
 
     def is_step(self, row: Sequence[str | None]) -> bool:
@@ -265,7 +296,7 @@ class Steps:
             return True
         if self._has_labels:
             is_step = not has_labels and bool(point or known)
-        else:  # a step is submitted when it starts
+        else:  # A step is submitted at the moment when it starts.
             is_prompt = self._start is not None and row[self._start] == row[self._submit]
             is_step = bool(point and known and is_prompt)
         if not is_step:

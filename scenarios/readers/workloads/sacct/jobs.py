@@ -1,4 +1,4 @@
-"""The jobs in sacct's rows: who ran them, when, and how they ended."""
+"""Makes a log from sacct's rows: who ran each job, when it ran, and how it ended."""
 
 import polars as pl
 
@@ -20,9 +20,10 @@ _HOUR, _DAY = 3600, 86400
 def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
     split, timezone = reading.split and key(reading.split), reading.timezone
     if not (split or reading.is_sized) and sheet.optional("cluster").drop_nulls().n_unique() > 1:
-        split = "cluster"  # as one site, they would be sharing before the run began
+        # As one site, the clusters would share their jobs even under the policy `local`.
+        split = "cluster"
     ids = sheet.text(next(name for name in IDS if name in sheet.header))
-    ids = ids.str.replace(r"[.,]0+$", "")  # as a spreadsheet may have saved them
+    ids = ids.str.replace(r"[.,]0+$", "")  # A spreadsheet may have saved 101 as 101.0.
     state = sheet.optional("state").str.to_uppercase()
     runs = pl.DataFrame(
         {
@@ -54,7 +55,10 @@ def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
 def _times(
     sheet: Sheet, ids: pl.Series, timezone: str | None, remarks: Remarks
 ) -> dict[str, pl.Series]:
-    """Elapsed leaves out the time suspended, and clock changes do not touch it."""
+    """Returns the jobs' times. The run time is Elapsed if the dump has it.
+
+    Elapsed leaves out the time suspended, and a change of the clocks does not affect it.
+    """
     elapsed = first(sheet, elapsedraw=cells.number, elapsed=clock_time)
     suspended = first(sheet, suspended=clock_time).fill_null(0)
     names = [name for name in _MOMENTS if name in sheet.header]
@@ -72,7 +76,8 @@ def _times(
     runtime = elapsed.fill_null(times["end"] - times["start"] - suspended)
     if "start" in sheet.header:
         runtime = runtime.set(times["start"].is_null(), None)
-    if notices:  # its ends may be an hour out, which is no pause
+    # The clock jumped, so an end may be an hour out, which must not look like a suspension.
+    if notices:
         times["end"] = (times["start"] + runtime + suspended).set(times["end"].is_null(), None)
     elif "end" not in sheet.header:
         times["end"] = times["start"] + runtime + suspended
@@ -89,7 +94,7 @@ def _moments(sheet: Sheet, names: list[str]) -> dict[str, pl.DataFrame]:
 
 
 def _without_runaways(runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    """When Slurm's database misses a job's end, its Elapsed grows for ever."""
+    """Drops jobs whose end Slurm's database has missed, since their Elapsed grows for ever."""
     limit = pl.col("estimate")
     is_open = (pl.col("state") == RUNNING) & (limit > 0)
     is_runaway = is_open & (pl.col("runtime") > limit + limit.clip(_HOUR, _DAY))

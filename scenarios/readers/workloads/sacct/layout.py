@@ -1,4 +1,8 @@
-"""Tells sacct's text from other files, and cuts each of its lines into pieces."""
+"""Tells sacct's text from other files, and cuts each of its lines at the delimiter.
+
+The results are called pieces, because sacct escapes nothing and so one field may become several.
+`from_text` puts the pieces together into rows.
+"""
 
 import csv
 import re
@@ -15,7 +19,8 @@ _XDMOD = (
 )
 _XDMOD_LAYOUTS = (
     _XDMOD.format("qos", "reqtres alloctres").split(),
-    _XDMOD.format("", "reqgres reqtres").split(),  # of its earlier versions
+    # Earlier versions of XDMoD ask for these columns.
+    _XDMOD.format("", "reqgres reqtres").split(),
 )
 _ONLY_IN_TABLES = {
     "runtime",
@@ -39,20 +44,22 @@ _SPACE_CELL = re.compile(r"(CANCELLED by \d+|None assigned|[^ ]*) ")
 
 @dataclass(frozen=True)
 class TextLayout:
+    """How a dump of sacct is laid out. A dump for XDMoD has no header, so it gets a known one."""
+
     header: list[str]
     delimiter: str = "|"
-    above: int = 0  # lines before the first row
-    is_padded: bool = False  # to fixed widths, as sacct does by default
+    above: int = 0  # This many lines come before the first row.
+    is_padded: bool = False  # The columns have fixed widths, as they do by default.
 
     def is_mapped_by(self, reading: Reading) -> bool:
-        """Whether the scenario names these very headings, as those of a job table."""
+        """Tells whether `workload.columns` names these headings as those of a job table."""
         mapped = {key(heading) for _, heading in reading.columns}
         is_foreign = not mapped <= {*USED} or bool(missing_from(self.header))
         return bool(mapped) and mapped <= {*self.header} and is_foreign
 
 
 def layout_of(head: Sequence[str]) -> TextLayout | None:
-    """None unless these first lines of a file are sacct's."""
+    """Returns the layout that a file's first lines show, or None if they are not sacct's."""
     for number, line in enumerate(head):
         if "id" in line.lower() and (layout := _headed(line, head[number + 1 :], number + 1)):
             return layout
@@ -68,6 +75,7 @@ def layout_of(head: Sequence[str]) -> TextLayout | None:
 def pieces_of(
     lines: Iterable[tuple[int, str]], layout: TextLayout
 ) -> Iterator[tuple[int, list[str]]]:
+    """Yields the number and the pieces of each line, without headers and empty lines."""
     header, delimiter = layout.header, layout.delimiter
     blank, recut = f" \t{delimiter}", _cutter(layout)
     for number, line in lines:
@@ -80,7 +88,8 @@ def pieces_of(
         elif recut and len(pieces) > len(header):
             pieces = recut(line)
         is_heading = not pieces[0].isdecimal() and key(pieces[0]) == header[0]
-        if not (is_heading and list(map(key, pieces)) == header):  # of a joined file
+        # The header comes again in files that were joined.
+        if not (is_heading and list(map(key, pieces)) == header):
             yield number, pieces
 
 
@@ -89,6 +98,7 @@ def _is_moment(text: str) -> bool:
 
 
 def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
+    """Returns the layout if this line is a header of sacct, under any delimiter."""
     line = line.strip(" ")
     gaps = set(re.findall(r"\W+", line))
     own = [gaps.pop().strip(" ") or " "] if len(gaps) == 1 else []
@@ -99,7 +109,8 @@ def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
         header = list(map(key, headings))
         if set(IDS).isdisjoint(header) or _ONLY_IN_TABLES & set(header):
             continue
-        # With too few columns it is still sacct's if it looks so, and its user is told the command.
+        # A dump that lacks a needed column still counts as sacct's, so that its user is told the
+        # command.
         looks_so = delimiter in ("|", " ") and "_" not in line and set(USED) & set(header) - {*IDS}
         if looks_so or not missing_from(header):
             return TextLayout(header, delimiter, above, is_padded and delimiter == " ")
@@ -111,12 +122,12 @@ def _unquoted(line: str, layout: TextLayout) -> list[str] | None:
         return None
     try:
         return next(csv.reader([line], delimiter=layout.delimiter[0], strict=True))
-    except csv.Error:  # then the quote is a user's
+    except csv.Error:  # Then the quote is part of a user's text.
         return None
 
 
 def _cutter(layout: TextLayout) -> Callable[[str], list[str]] | None:
-    """For a delimiter that sacct also writes within its own values."""
+    """Returns a way to cut lines at a delimiter that sacct also writes within its own values."""
     if layout.delimiter == ",":
         return _cut_at_commas
     if layout.delimiter == " ":
@@ -128,7 +139,10 @@ def _cutter(layout: TextLayout) -> Callable[[str], list[str]] | None:
 
 
 def _cut_at_commas(line: str) -> list[str]:
-    """Brackets stay whole. A list of TRES goes on until one of them comes again."""
+    """Cuts at commas, but not within brackets or a list of TRES.
+
+    A list of TRES goes on until a resource is named for the second time.
+    """
     pieces: list[str] = []
     listed: set[str] = set()
     for cell in _COMMA_CELL.findall(f"{line},"):
@@ -143,7 +157,7 @@ def _cut_at_commas(line: str) -> list[str]:
 
 
 def _with_colons(name: str) -> str:
-    """The form of a column's value, as far as it holds colons."""
+    """Returns a pattern for the part of this column's values that may hold colons."""
     if _CLOCKS.fullmatch(name):
         return f"(?:{_CLOCK})?"
     if name.endswith("exitcode"):

@@ -1,4 +1,8 @@
-"""What each of sacct's jobs held: CPUs, nodes, memory, GPUs and features."""
+"""Works out what each of sacct's jobs held: CPUs, nodes, memory, GPUs and features.
+
+Several columns may tell the same thing, and what a job was given wins over what it asked for. Slurm
+lists resources as TRES, and before version 20.11 it had columns of GRES too.
+"""
 
 import re
 from collections.abc import Iterator
@@ -14,8 +18,9 @@ from .columns import count, first
 _REQUEST = pl.Struct({"amount": pl.Float64, "each": pl.String})
 _NO_NODES = re.compile(r"(?i)none assigned|\((null|unknown)\)")
 
-COUNTS = {"gpu": "gpus", "shard": "gpu_shards", "mps": "mps"}  # our columns, by Slurm's names
-# Several types are joined by commas.
+# This maps Slurm's names to our columns.
+COUNTS = {"gpu": "gpus", "shard": "gpu_shards", "mps": "mps"}
+# If a job has several types of GPU, `gpu_type` has commas between them.
 _GPUS = {**dict.fromkeys(COUNTS.values(), pl.Float64), "gpu_type": pl.String}
 TRES = pl.Struct(
     {
@@ -77,11 +82,12 @@ def _coalesce(*choices: pl.Series) -> pl.Series:
 
 
 def _least(text: str) -> float | None:
-    """A job in the queue may ask for a range."""
+    """Reads a number of nodes. A job in the queue may ask for a range, and its low end is taken."""
     return count(text.partition("-")[0] or text)
 
 
 def _hosts(text: str) -> dict[str, list[str]] | None:
+    """Expands a NodeList. The list of names is empty if the text cannot be read."""
     if _NO_NODES.fullmatch(text):
         return None
     try:
@@ -93,6 +99,7 @@ def _hosts(text: str) -> dict[str, list[str]] | None:
 def _memory(
     sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, runs: pl.DataFrame, remarks: Remarks
 ) -> dict[str, pl.Series]:
+    """Returns the column `memory`, and the marks of jobs that asked for all of it or for none."""
     amount, each = sheet.fields("reqmem", _request, _REQUEST)
     nodes = _coalesce(runs["nodes"], asked["nodes"])
     times = pl.when(each == "c").then(runs["cpus"]).when(each == "n").then(nodes.fill_null(1))
@@ -135,8 +142,8 @@ def _bytes(text: str) -> float | None:
 
 
 def _shared_nodes(runs: pl.DataFrame, chosen: pl.Series) -> bool | None:
-    """Whether those jobs often shared a node with another. None if the log does not say."""
-    stays = (
+    """Tells whether the chosen jobs often shared a node. Returns None without node lists."""
+    placements = (
         runs.select(
             "id", "node_list", "start", end=pl.col("start") + pl.col("runtime"), whole=chosen
         )
@@ -145,16 +152,16 @@ def _shared_nodes(runs: pl.DataFrame, chosen: pl.Series) -> bool | None:
         .unique(["id", "node_list", "start"])
         .sort("start", "end")
     )
-    if stays.is_empty():
+    if placements.is_empty():
         return None
     overlaps = pl.col("start").shift(-1).over("node_list") < pl.col("end") - 1
-    return len(stays.filter(overlaps, "whole")) * 10 > stays["whole"].sum()
+    return len(placements.filter(overlaps, "whole")) * 10 > placements["whole"].sum()
 
 
 def _gpus(
     sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, held: pl.DataFrame, remarks: Remarks
 ) -> dict[str, pl.Series]:
-    """ReqGRES is for each node, but AllocGRES and TRES are totals."""
+    """Returns the columns of GPUs. ReqGRES is for each node, but AllocGRES and TRES are totals."""
     old_given, old_asked = (sheet.fields(name, gres, GRES) for name in ("allocgres", "reqgres"))
     nodes = held["nodes"].fill_null(1).set(old_asked["is_total"].fill_null(False), 1)
     counts = {}
@@ -178,7 +185,7 @@ def _gpus(
 
 
 def tres(text: str) -> dict[str, object]:
-    """`cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=4G,node=1`, in which the 2 GPUs are listed twice."""
+    """Reads a list such as `cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=4G`, which has 2 GPUs in all."""
     amounts = dict(item.strip().partition("=")[::2] for item in text.split(","))
 
     def number(name: str) -> float | None:
@@ -206,7 +213,7 @@ def tres(text: str) -> dict[str, object]:
 
 
 def gres(text: str) -> dict[str, object]:
-    """`gpu`, `gpu:2`, `gpu:a100:2,mic:1`, `shard:2` or `PER_JOB:gpu:4`."""
+    """Reads a list such as `gpu`, `gpu:2`, `gpu:a100:2,mic:1`, `shard:2` or `PER_JOB:gpu:4`."""
     items = re.sub(r"\([^()]*\)", "", text.lower()).split(",")
     gpus = [stated for item in items if (stated := _GPU.fullmatch(item.strip()))]
     typed: dict[str, dict[str, float]] = {resource: {} for resource in COUNTS}
@@ -225,6 +232,7 @@ def _types(typed: dict[str, dict[str, float]]) -> str | None:
 
 
 def features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.Series:
+    """Turns each job's `--constraint` into alternatives. Each of its nodes must meet one."""
     if not constraints.count():
         return constraints
     asked = pl.DataFrame({"text": constraints, "nodes": nodes.fill_null(1)})
@@ -240,6 +248,7 @@ def features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.S
 
 
 def _features(text: str, nodes: float) -> tuple[str | None, str | None]:
+    """Returns the alternatives of one constraint, and a remark if it was loosened or dropped."""
     tokens = _TOKEN.findall(text.strip("\"'"))
     if tokens in ([], ["(", "null", ")"]):
         return None, None
@@ -256,7 +265,10 @@ def _features(text: str, nodes: float) -> tuple[str | None, str | None]:
 
 
 def _choices(tokens: Iterator[str], closer: str | None, counts_cover: bool) -> _Choices:
-    """Slurm reads from left to right: `&` binds no tighter than `|`."""
+    """Parses tokens up to `closer`. In Slurm, `&` binds no tighter than `|`.
+
+    `counts_cover` says whether counts such as `a*2` add up to all of the job's nodes.
+    """
     choices: _Choices = [()]
     operator: str | None = "&"
     while operator != closer:
@@ -269,9 +281,9 @@ def _choices(tokens: Iterator[str], closer: str | None, counts_cover: bool) -> _
         following = next(tokens, None)
         if following and following[0] == "*" and following[1:]:
             following = next(tokens, None)
-            if not counts_cover:  # some of its nodes need not have it
+            if not counts_cover:  # Some of the job's nodes need not have this feature.
                 term = [()]
-            elif closer == "]" and choices != [()]:  # each count is of other nodes
+            elif closer == "]" and choices != [()]:  # Each count is of different nodes.
                 operator = "|"
         if operator == "|":
             choices = [*choices, *term]
