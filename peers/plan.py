@@ -35,6 +35,7 @@ class Submissions:
 
     def jobs(self, home: int, speed: float) -> Iterator[Job]:
         """Makes the jobs one at a time, for a home with this number and speed."""
+        # `map` makes each job from its columns with no Python call of its own, which is quick.
         ids, submit, cpus, estimate, memory, disk, *files, user, kinds, terms = (
             self.columns.get(name, repeat(0)) for name in (*COLUMNS, "kind", "terms")
         )

@@ -53,9 +53,11 @@ class CopyStore(ABC):
 
     def claim(self, term: Term) -> CopyState | None:
         """Promises to obey this term alone. Returns None if there is no copy, or a later claim."""
-        if not (state := self.copy_state()) or state.promised > term:
+        state = self.copy_state()
+        if not state or state.promised > term:
             return None
-        self.save(claimed := structs.replace(state, promised=term), None)
+        claimed = structs.replace(state, promised=term)
+        self.save(claimed, None)
         return claimed
 
     def write(
@@ -67,7 +69,7 @@ class CopyStore(ABC):
         """
         if not (state := self._claimed_by(writer)):
             return False
-        if state.position == after != at:
+        if state.position == after and at != after:
             self.save(structs.replace(state, position=at, voters=voters), change)
         return state.position in (after, at)  # The same call may come twice.
 
@@ -164,11 +166,12 @@ class Writer:
     def __init__(self, name: str, own: CopyStore, keepers: Keepers, replicas: int) -> None:
         """`name` names this incarnation, and no other may ever have the same name."""
         self._name, self._own, self._keepers, self._replicas = name, own, keepers, replicas
-        self.members: list[Hashable] = []  # the other nodes that have a member
+        self.members: list[Hashable] = []  # the nodes of the other members
         self._tried = 0  # the number of the last term that it tried to begin
         self._position: Position = (0, 0)
         self._voters: tuple[Members, ...] = ()
-        self._has_taken_over = self._is_saved = False
+        self._has_taken_over = False
+        self._is_saved = False  # True while every member has every write
         self.has_broken_tie = False
 
     def write(self, change: Any) -> None:
@@ -207,7 +210,8 @@ class Writer:
         Writes that only other copies have are given up. The term must be above any that they have
         had.
         """
-        found = self._ask([_OWN, *self._keepers.nodes()], "claim", claim := (term, self._name))
+        claim = term, self._name
+        found = self._ask([_OWN, *self._keepers.nodes()], "claim", claim)
         if claimed := {node: one for node, one in found.items() if one}:
             source = self._furthest(claimed)
             if (snapshot := self._ask([source], "export_snapshot", claim).get(source)) is None:
@@ -230,7 +234,8 @@ class Writer:
         # Step 1: claim the copies.
         found = self._ask([_OWN, *self._keepers.nodes()], "copy_state")
         term, claimed = self._claim({node: one for node, one in found.items() if one})
-        best = claimed[source := self._furthest(claimed)]
+        source = self._furthest(claimed)
+        best = claimed[source]
         # Step 2: choose the new members, preferring up-to-date copies, and fill those behind.
         others = [node for node in found if node not in (_OWN, self._keepers.here)]
         others.sort(key=lambda node: node not in claimed or claimed[node].position < best.position)

@@ -129,7 +129,8 @@ class JournalFile:
         use = self.one("SELECT state FROM host WHERE id = ?", 1 + peer)
         rows += [row for row in self.rows if row[2] == peer]
         state = self.one("SELECT state FROM host WHERE id = ?", -1 - first)
-        use, state = use and msgpack.decode(use, type=PastUse), self.states.get(-1 - first, state)
+        state = self.states.get(-1 - first, state)
+        use = use and msgpack.decode(use, type=PastUse)
         return Saved(rows, {job.id: job for job in jobs}, use, state)
 
     def history(self) -> bytes:
@@ -174,9 +175,10 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
-    return (
-        [(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)] if rows else []
-    )
+    if not rows:
+        return []
+    marks = ", ".join("?" * len(rows[0]))
+    return [(f"REPLACE INTO {table} VALUES ({marks})", rows)]
 
 
 def apply(database: sqlite3.Connection, change: Change) -> None:
@@ -309,7 +311,8 @@ def copy_state_in(path: Path) -> CopyState | None:
     if not path.exists():
         return None
     try:
-        with closing((file := JournalFile(path, to_write=False)).database):
+        file = JournalFile(path, to_write=False)
+        with closing(file.database):
             packed = file.one("SELECT state FROM host WHERE id = ?", _KEY)
         return packed and msgpack.decode(packed, type=CopyState)
     except (EmptyJournal, DecodeError):

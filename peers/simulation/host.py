@@ -85,12 +85,13 @@ class Host:
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         """Schedules a message from another host, or counts it as malformed."""
-        if envelope and envelope[3] in self.transport.receivers and 0 <= envelope[1] < self._peers:
+        if envelope:
             arrival, sender, number, receiver, message = envelope
-            deliver = self.transport.receivers[receiver]
-            self.events.add(arrival, MESSAGE, sender, number, deliver, message)
-        else:
-            self.counters.malformed += 1
+            deliver = self.transport.receivers.get(receiver)
+            if deliver and 0 <= sender < self._peers:
+                self.events.add(arrival, MESSAGE, sender, number, deliver, message)
+                return
+        self.counters.malformed += 1
 
 
 def start_host(plan: Plan, index: int) -> Host | IsolatedHost:

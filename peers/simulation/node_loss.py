@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -43,14 +43,13 @@ from peergrid.policies.scheduler.use import Use
 from .journal import MemoryJournal
 from .runtime import SimulatedRuntime
 
-Moment = tuple[list[Fault], list[Fault]]  # the faults that begin at one time, and those that end
-
 
 class MemoryCopyStore(CopyStore):
     """A copy in memory. A change is either more to save, or the set of jobs to keep."""
 
     def __init__(self) -> None:
         self._state: CopyState | None = None
+        # The state, the content and the number of rows before the last write are kept for `tear`.
         self._before: tuple[CopyState, Saved, int] | None = None
         self.saved = Saved()
 
@@ -82,7 +81,8 @@ class MemoryCopyStore(CopyStore):
     def tear(self) -> None:
         """Undoes the last write, as a disk may that had already confirmed it."""
         if self._before and self._state:
-            (state, self.saved, rows), self._before = self._before, None
+            state, self.saved, rows = self._before
+            self._before = None
             self._state = structs.replace(state, promised=self._state.promised)
             self.saved.rows = self.saved.rows[:rows]
 
@@ -195,6 +195,13 @@ def _own_copy(saved: Saved) -> Saved:
     return Saved(list(saved.rows), dict(saved.jobs), saved.use, saved.state)
 
 
+class Moment(NamedTuple):
+    """The faults that begin at one time, and those that end then."""
+
+    beginning: list[Fault]
+    ending: list[Fault]
+
+
 class Relocation:
     """Moves one site from node to node as faults come and go. Its runtime restarts the peer."""
 
@@ -212,10 +219,10 @@ class Relocation:
         self._lease, sites = plan.grid.settings.lease, len(plan.grid.sites)
         nodes = [(runtime.id + step) % sites for step in range(plan.nodes_per_journal)]
         self._nodes = SimulatedNodes(nodes, plan.grid.settings.replicas, history.read())
-        self._moments = defaultdict[int, Moment](lambda: ([], []))
+        self._moments = defaultdict[int, Moment](lambda: Moment([], []))
         for fault in faults:
-            self._moments[fault.start][0].append(fault)
-            self._moments[fault.end][1].append(fault)
+            self._moments[fault.start].beginning.append(fault)
+            self._moments[fault.end].ending.append(fault)
         self._moments.pop(NEVER, None)
         self._node = runtime.id
         self._journal: CopiedJournal | None = None
@@ -261,12 +268,13 @@ class Relocation:
         """The true end of an unseen attempt reaches only the incarnation that started it."""
         if (ended.job, ended.attempt) not in self._unseen:
             _tell(self._runtime, now, ended)
-        elif old := self._cut_off.get(self._runtime.id):
-            old[1].append(ended)
+        elif self._runtime.id in self._cut_off:
+            _, missed = self._cut_off[self._runtime.id]
+            missed.append(ended)
 
     def _on_moment(self, now: int, sender: int, moment: Moment) -> None:
         runtime, backend = self._runtime, self._runtime.backend
-        deaths = {fault.peers[0] for fault in moment[0] if fault.kind != NODE_PARTITION}
+        deaths = {fault.peers[0] for fault in moment.beginning if fault.kind != NODE_PARTITION}
         self._change_nodes(moment)
         for node in [n for n in self._cut_off if n in deaths or not self._nodes.away[n]]:
             old, missed = self._cut_off.pop(node)
@@ -286,13 +294,13 @@ class Relocation:
                 self._come_back(now, sender)
 
     def _change_nodes(self, moment: Moment) -> None:
-        for fault in moment[0]:
+        for fault in moment.beginning:
             self._nodes.strike(fault)
-        self._nodes.away.subtract(fault.peers[0] for fault in moment[1])
+        self._nodes.away.subtract(fault.peers[0] for fault in moment.ending)
 
     def _can_stay(self, moment: Moment) -> bool:
         """Whether this incarnation still has its node and a quorum, and no reason to move."""
-        is_hit = any(fault.peers[0] == self._node for fault in moment[0])
+        is_hit = any(fault.peers[0] == self._node for fault in moment.beginning)
         is_home_again = self.is_displaced and not self._nodes.away[self._runtime.id]
         if self._journal and not is_hit:
             with suppress(NoQuorum):

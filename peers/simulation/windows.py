@@ -59,6 +59,8 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
         earliest, earliest_host = queue[0]
         if earliest >= limit or earliest == NEVER:
             break
+        # The second earliest host bounds the earliest one's window, and the earliest bounds the
+        # windows of all the others.
         steps = [(earliest_host, min(limit, queue[1][0] + latency), inboxes[earliest_host])]
         until = min(limit, earliest + latency)
         while queue[len(steps)][0] < until:
@@ -66,6 +68,7 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
             steps.append((host, until, inboxes[host]))
         del queue[: len(steps)]
         reports = hosts.step(steps)
+        # Each host that has run goes back into the queue, and its report is added to the totals.
         for (host, _, _), report in zip(steps, reports, strict=True):
             inboxes[host], next_times[host] = [], report.next_time
             insort(queue, (report.next_time, host))
@@ -82,6 +85,7 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
                 done += report.outcomes - outcomes[host]
                 outcomes[host] = report.outcomes
                 progress(done)
+        # A message may bring its receiver's next event forward.
         for report in reports:
             for host, arrival, batch in report.batches:
                 inboxes[host].append(batch)

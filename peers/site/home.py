@@ -73,82 +73,24 @@ class Home:
         full_wait = handoff.full_wait(grid.settings.lease)
         self._renewals = Renewals(self.out, full_wait, self._on_silence)
 
+    # A job is accepted, and the protocol places it.
+
     def accept(self, job: Job) -> None:
         """Takes ownership of a submitted job."""
         allowed = job.terms.max_replans if job.terms else None
         self._record(r.Accepted(job.id, 0 if allowed is None else allowed + 1), job)
         self._admit(job)
 
-    def on_cancel(self, sender: int, request: r.CancelRequested) -> None:
-        """Cancels a job, at once if it cannot be running.
+    def _admit(self, job: Job) -> None:
+        if job.terms:
+            self.dependencies.enter(job)
+        else:
+            self._place(job, None)
 
-        Otherwise the outcome waits until the job is known to have stopped, and a result may come
-        first.
-        """
-        owned = self.owned.get(request.job)
-        if not owned or owned.is_cancelled:
-            return
-        self._record(request)
-        if owned.stage is UNPLACED:
-            is_with_protocol = self._is_with_protocol(request.job)
-            self._conclude(owned, State.CANCELLED)
-            if is_with_protocol:
-                self._withdraw(owned.job)
-            return
-        is_stopped_at_once = owned.runner == NOBODY or not self._is_granted(owned)
-        self._resend((request.job, owned.attempt, 1))
-        if is_stopped_at_once:
-            self._take_back(owned, Cause.RECALLED)
-
-    def on_revised(self, sender: int, revised: Revised) -> None:
-        """Applies a user's change to a job.
-
-        A job that has started runs on as it was. A hold on it takes effect only if that attempt is
-        replaced.
-        """
-        job, owned = revised.job, self.owned.get(revised.job.id)
-        if not owned or owned.is_cancelled:
-            return
-        self.revise(job)
-        is_held = (job.terms or PLAIN).is_held
-        if is_held:
-            self.out.save(r.HoldRequested(job.id))
-        if owned.stage is UNPLACED:
-            if self._is_with_protocol(job.id):
-                self._withdraw(job)
-            self.dependencies.enter_again(job)
-        elif is_held and owned.runner != NOBODY:
-            is_stopped_at_once = not self._is_granted(owned)
-            self.recall(job.id)
-            if is_stopped_at_once:
-                self._take_back(owned, Cause.RECALLED, avoid=False)
-
-    def on_woke(self) -> None:
-        self._renewals.woke = self.out.now
-
-    def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
-        """Picks up home's work after a restart.
-
-        The journal does not say when each lease was last renewed, so home waits for each in full
-        again.
-        """
-        for owned in self.owned.values():
-            if leases_end and self._is_granted(owned):
-                for attempt in owned.awards:
-                    self._renewals.not_before[owned.job.id, attempt] = leases_end
-        split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
-        for owned in list(self.owned.values()):
-            if owned.runner not in (NOBODY, self.out.peer):
-                self._renewals.wait_for((owned.job.id, owned.attempt))
-            self._resend((owned.job.id, owned.attempt, 1))
-        for job in unplaced:
-            self._admit(job)
-        # Nor does the journal say which parts of a split job had finished, so it begins again.
-        for owned in split:
-            for attempt, award in owned.awards.items():
-                self._renewals.wait_for((owned.job.id, attempt))
-                award.ending = Ending.LOST if award.runner == self.out.peer else None
-            self._take_back(owned, Cause.SILENT)
+    def _release(self, job: Job) -> None:
+        """Places a job that has become eligible."""
+        if job.id not in self._withdrawn:
+            self._place(job, None)
 
     def award(
         self, job: Job, site: int, max_wait: int | None = None, bids: Sequence[tuple[int, int]] = ()
@@ -171,26 +113,6 @@ class Home:
             owned.sends = 0
             self._hand_over(job.id)
 
-    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
-        if self._ignores_answer(job) or (owned := self.owned.get(job.id)) is None:
-            return
-        first, owned.max_wait, owned.sends = owned.attempt + 1, None, 0
-        for attempt, (site, part) in enumerate(parts.items(), first):
-            self._record(r.Awarded(job.id, attempt, site))
-            self._record(r.PartAwarded(job.id, attempt, first, part.request.cpus))
-            owned.awards[attempt].job = part
-        self._hand_over(job.id)
-        self._grant_parts_if_ready(owned)
-
-    def revise(self, job: Job) -> None:
-        if job.id in self.owned:
-            self.owned[job.id].job = job
-            self.out.jobs.append(job)
-
-    def recall(self, job: int, even_if_running: bool = False) -> None:
-        owned = self.owned[job]
-        self._recall(owned.runner, handoff.Recall(job, owned.attempt, even_if_running))
-
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
         if not self._ignores_answer(job) and job.id in self.owned:
             for deadline, budget in offers:
@@ -203,6 +125,35 @@ class Home:
 
     def note_overdue(self, job: Job) -> None:
         self.out.save(r.Overdue(job.id))
+
+    def revise(self, job: Job) -> None:
+        if job.id in self.owned:
+            self.owned[job.id].job = job
+            self.out.jobs.append(job)
+
+    def recall(self, job: int, even_if_running: bool = False) -> None:
+        owned = self.owned[job]
+        self._recall(owned.runner, handoff.Recall(job, owned.attempt, even_if_running))
+
+    # The hand-off of one attempt.
+
+    def _hand_over(self, job: int) -> None:
+        """Sends the award to each runner that has not answered, or gives up after too many."""
+        owned, out = self.owned[job], self.out
+        silent = {n: award for n, award in self._remote_awards(owned).items() if not award.request}
+        if silent and owned.sends == AWARD_SENDS:
+            self._take_back(owned, Cause.UNANSWERED)
+        elif silent:
+            owned.sends += 1
+            for attempt, award in silent.items():
+                out.send(
+                    award.runner, handoff.Handover(award.job or owned.job, attempt, owned.max_wait)
+                )
+            runners = [award.runner for award in silent.values()]
+            timeout = self.grid.timeout(out.now, out.peer, *runners)
+            if self.grid.settings.has_slow_peers:
+                timeout <<= min(owned.bounces, MAX_DOUBLINGS)
+            out.wake(out.now + timeout, self._hand_over, job)
 
     def on_refusal(self, runner: int, refusal: handoff.Refusal) -> None:
         job = refusal.job
@@ -274,42 +225,18 @@ class Home:
         else:
             self._take_back(owned, Cause.UNANSWERED)
 
-    def _admit(self, job: Job) -> None:
-        if job.terms:
-            self.dependencies.enter(job)
-        else:
-            self._place(job, None)
-
-    def _release(self, job: Job) -> None:
-        if job.id not in self._withdrawn:
-            self._place(job, None)
-
-    def _is_with_protocol(self, job: int) -> bool:
-        """Whether the protocol is still seeking a site for this unplaced job."""
-        return job in self._withdrawn or job not in self.dependencies.waiting
-
-    def _withdraw(self, job: Job) -> None:
-        """Takes a job away from the protocol, or else remembers to ignore its answer."""
-        if self._protocol.withdraw(job):
-            self._withdrawn.discard(job.id)
-        else:
-            self._withdrawn.add(job.id)
-
-    def _ignores_answer(self, job: Job) -> bool:
-        """Whether the protocol's answer is about a job that was withdrawn.
-
-        If so, a timer places the job again if need be, once the protocol's own call has returned.
-        """
-        is_withdrawn = job.id in self._withdrawn
-        if is_withdrawn:
-            self.out.wake(self.out.now, self._place_again, job.id)
-        return is_withdrawn
-
-    def _place_again(self, job: int) -> None:
-        if job in self._withdrawn:
-            self._withdrawn.remove(job)
-            if job in self.owned and job not in self.dependencies.waiting:
-                self._place(self.owned[job].job, None)
+    def _on_silence(self, key: handoff.AttemptKey) -> None:
+        """Gives up an attempt whose lease was not renewed, unless a cluster may still run it."""
+        job, attempt = key
+        owned = self.owned[job]
+        award = owned.awards[attempt]
+        if owned.stage is GRANTED and not award.is_part:
+            more = self.grid.time_past_lease(award.runner, owned.job)
+            if more and self._renewals.waits_on(key, more):
+                self.out.send(award.runner, handoff.Inquiry(*key))
+                return
+        award.ending = Ending.EXPIRED
+        self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
 
     def _current(self, runner: int, job: int, attempt: int) -> Award | None:
         """The award, if this is a current attempt and this is its runner.
@@ -327,90 +254,7 @@ class Home:
     def _remote_awards(self, owned: OwnJob) -> dict[int, Award]:
         return {n: award for n, award in owned.awards.items() if award.runner != self.out.peer}
 
-    def _hand_over(self, job: int) -> None:
-        """Sends the award to each runner that has not answered, or gives up after too many."""
-        owned, out = self.owned[job], self.out
-        silent = {n: award for n, award in self._remote_awards(owned).items() if not award.request}
-        if silent and owned.sends == AWARD_SENDS:
-            self._take_back(owned, Cause.UNANSWERED)
-        elif silent:
-            owned.sends += 1
-            for attempt, award in silent.items():
-                out.send(
-                    award.runner, handoff.Handover(award.job or owned.job, attempt, owned.max_wait)
-                )
-            runners = [award.runner for award in silent.values()]
-            timeout = self.grid.timeout(out.now, out.peer, *runners)
-            if self.grid.settings.has_slow_peers:
-                timeout <<= min(owned.bounces, MAX_DOUBLINGS)
-            out.wake(out.now + timeout, self._hand_over, job)
-
-    def _resend(self, about: tuple[int, int, int]) -> None:
-        """Repeats a cancel, or an award from before a restart, until it has had its effect."""
-        (job, attempt, tries), out = about, self.out
-        owned = self.owned.get(job)
-        if not owned or owned.attempt != attempt or (runner := owned.runner) == NOBODY:
-            return
-        if owned.is_cancelled:
-            self._recall(runner, handoff.Recall(job, attempt, is_cancelled=True))
-        elif self._is_granted(owned):
-            return
-        else:
-            out.send(runner, handoff.Handover(owned.job, attempt, None))
-        if runner != out.peer:
-            again = out.now + retry_after(self.grid, out.peer, runner, tries)
-            out.wake(again, self._resend, (job, attempt, tries + 1))
-
-    def _on_request_for_part(
-        self, runner: int, job: int, attempt: int, request: handoff.GrantRequest
-    ) -> None:
-        if (award := self._current(runner, job, attempt)) is None or award.ending:
-            return
-        if (owned := self.owned[job]).cause:
-            self._recall(runner, handoff.Recall(job, attempt))
-            return
-        award.request = request
-        self._renewals.wait_for((job, attempt))
-        if owned.stage is GRANTED:
-            self._grant_part(job, attempt, award)
-        else:
-            self._grant_parts_if_ready(owned)
-
-    def _grant_parts_if_ready(self, owned: OwnJob) -> None:
-        """Grants all the parts of a job together, once every runner has asked and is ready."""
-        job, remote = owned.job.id, self._remote_awards(owned)
-        if not all(award.request and job not in award.request.unready for award in remote.values()):
-            return
-        self.out.wake(None, self._hand_over, job)
-        for part in [
-            award.job for n, award in owned.awards.items() if award.job and n not in remote
-        ]:
-            self._runner.admit_own(part)
-        # If home's own part has just lost its nodes, the other parts have been replaced.
-        if remote.keys() <= owned.awards.keys():
-            for attempt, award in remote.items():
-                self._record(r.Granted(job, attempt, award.runner))
-                self._grant_part(job, attempt, award)
-
-    def _grant_part(self, job: int, attempt: int, award: Award) -> None:
-        request = award.request
-        assert request
-        self.out.send(
-            award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
-        )
-
-    def _on_silence(self, key: handoff.AttemptKey) -> None:
-        """Gives up an attempt whose lease was not renewed, unless a cluster may still run it."""
-        job, attempt = key
-        owned = self.owned[job]
-        award = owned.awards[attempt]
-        if owned.stage is GRANTED and not award.is_part:
-            more = self.grid.time_past_lease(award.runner, owned.job)
-            if more and self._renewals.waits_on(key, more):
-                self.out.send(award.runner, handoff.Inquiry(*key))
-                return
-        award.ending = Ending.EXPIRED
-        self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
+    # A job is planned again, or gets its outcome.
 
     def _take_back(self, owned: OwnJob, cause: Cause, avoid: bool = True) -> None:
         """Replaces the job's attempts that cannot be running, and asks its other parts to stop.
@@ -419,7 +263,10 @@ class Home:
         avoid the runner that the job had.
         """
         job, runner, is_first_cause = owned.job.id, owned.runner, owned.cause is None
-        owned.cause = cause = owned.cause or (Cause.UNANSWERED if owned.stage is SPLIT else cause)
+        if owned.cause is None:
+            # No part of a SPLIT job has been granted, so it has lost no work.
+            owned.cause = Cause.UNANSWERED if owned.stage is SPLIT else cause
+        cause = owned.cause
         to_stop = {n: a for n, a in owned.awards.items() if a.is_part and not a.ending}
         self._cancel_timers(owned, but=to_stop if owned.stage is GRANTED else ())
         for attempt, award in list(owned.awards.items()):
@@ -469,3 +316,173 @@ class Home:
             self._runner.on_recall(runner, recall)
         else:
             self.out.send(runner, recall)
+
+    # Jobs in several parts.
+
+    def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
+        if self._ignores_answer(job) or (owned := self.owned.get(job.id)) is None:
+            return
+        first = owned.attempt + 1
+        owned.max_wait, owned.sends = None, 0
+        for attempt, (site, part) in enumerate(parts.items(), first):
+            self._record(r.Awarded(job.id, attempt, site))
+            self._record(r.PartAwarded(job.id, attempt, first, part.request.cpus))
+            owned.awards[attempt].job = part
+        self._hand_over(job.id)
+        self._grant_parts_if_ready(owned)
+
+    def _on_request_for_part(
+        self, runner: int, job: int, attempt: int, request: handoff.GrantRequest
+    ) -> None:
+        if (award := self._current(runner, job, attempt)) is None or award.ending:
+            return
+        if (owned := self.owned[job]).cause:
+            self._recall(runner, handoff.Recall(job, attempt))
+            return
+        award.request = request
+        self._renewals.wait_for((job, attempt))
+        if owned.stage is GRANTED:
+            self._grant_part(job, attempt, award)
+        else:
+            self._grant_parts_if_ready(owned)
+
+    def _grant_parts_if_ready(self, owned: OwnJob) -> None:
+        """Grants all the parts of a job together, once every runner has asked and is ready."""
+        job, remote = owned.job.id, self._remote_awards(owned)
+        if not all(award.request and job not in award.request.unready for award in remote.values()):
+            return
+        self.out.wake(None, self._hand_over, job)
+        own = [award.job for n, award in owned.awards.items() if award.job and n not in remote]
+        for part in own:
+            self._runner.admit_own(part)
+        # If home's own part has just lost its nodes, the other parts have been replaced.
+        if remote.keys() <= owned.awards.keys():
+            for attempt, award in remote.items():
+                self._record(r.Granted(job, attempt, award.runner))
+                self._grant_part(job, attempt, award)
+
+    def _grant_part(self, job: int, attempt: int, award: Award) -> None:
+        request = award.request
+        assert request
+        self.out.send(
+            award.runner, handoff.Grant(request.incarnation, request.sent, ((job, attempt),), ())
+        )
+
+    # Users cancel, hold and change jobs.
+
+    def on_cancel(self, sender: int, request: r.CancelRequested) -> None:
+        """Cancels a job, at once if it cannot be running.
+
+        Otherwise the outcome waits until the job is known to have stopped, and a result may come
+        first.
+        """
+        owned = self.owned.get(request.job)
+        if not owned or owned.is_cancelled:
+            return
+        self._record(request)
+        if owned.stage is UNPLACED:
+            is_with_protocol = self._is_with_protocol(request.job)
+            self._conclude(owned, State.CANCELLED)
+            if is_with_protocol:
+                self._withdraw(owned.job)
+            return
+        is_stopped_at_once = owned.runner == NOBODY or not self._is_granted(owned)
+        self._resend((request.job, owned.attempt, 1))
+        if is_stopped_at_once:
+            self._take_back(owned, Cause.RECALLED)
+
+    def on_revised(self, sender: int, revised: Revised) -> None:
+        """Applies a user's change to a job.
+
+        A job that has started runs on as it was. A hold on it takes effect only if that attempt is
+        replaced.
+        """
+        job, owned = revised.job, self.owned.get(revised.job.id)
+        if not owned or owned.is_cancelled:
+            return
+        self.revise(job)
+        is_held = (job.terms or PLAIN).is_held
+        if is_held:
+            self.out.save(r.HoldRequested(job.id))
+        if owned.stage is UNPLACED:
+            if self._is_with_protocol(job.id):
+                self._withdraw(job)
+            self.dependencies.enter_again(job)
+        elif is_held and owned.runner != NOBODY:
+            is_stopped_at_once = not self._is_granted(owned)
+            self.recall(job.id)
+            if is_stopped_at_once:
+                self._take_back(owned, Cause.RECALLED, avoid=False)
+
+    def _is_with_protocol(self, job: int) -> bool:
+        """Whether the protocol is still seeking a site for this unplaced job."""
+        return job in self._withdrawn or job not in self.dependencies.waiting
+
+    def _withdraw(self, job: Job) -> None:
+        """Takes a job away from the protocol, or else remembers to ignore its answer."""
+        if self._protocol.withdraw(job):
+            self._withdrawn.discard(job.id)
+        else:
+            self._withdrawn.add(job.id)
+
+    def _ignores_answer(self, job: Job) -> bool:
+        """Whether the protocol's answer is about a job that was withdrawn.
+
+        If so, a timer places the job again if need be, once the protocol's own call has returned.
+        """
+        is_withdrawn = job.id in self._withdrawn
+        if is_withdrawn:
+            self.out.wake(self.out.now, self._place_again, job.id)
+        return is_withdrawn
+
+    def _place_again(self, job: int) -> None:
+        if job in self._withdrawn:
+            self._withdrawn.remove(job)
+            if job in self.owned and job not in self.dependencies.waiting:
+                self._place(self.owned[job].job, None)
+
+    # Home comes back from a restart or a sleep.
+
+    def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
+        """Picks up home's work after a restart.
+
+        The journal does not say when each lease was last renewed, so home waits for each in full
+        again.
+        """
+        for owned in self.owned.values():
+            if leases_end and self._is_granted(owned):
+                for attempt in owned.awards:
+                    self._renewals.not_before[owned.job.id, attempt] = leases_end
+        split = [owned for owned in self.owned.values() if owned.awards and owned.runner == NOBODY]
+        for owned in list(self.owned.values()):
+            if owned.runner not in (NOBODY, self.out.peer):
+                self._renewals.wait_for((owned.job.id, owned.attempt))
+            self._resend((owned.job.id, owned.attempt, 1))
+        for job in unplaced:
+            self._admit(job)
+        # Nor does the journal say which parts of a split job had finished, so it begins again.
+        for owned in split:
+            for attempt, award in owned.awards.items():
+                self._renewals.wait_for((owned.job.id, attempt))
+                award.ending = Ending.LOST if award.runner == self.out.peer else None
+            self._take_back(owned, Cause.SILENT)
+
+    def _resend(self, about: tuple[int, int, int]) -> None:
+        """Repeats a cancel, or an award from before a restart, until it has had its effect."""
+        (job, attempt, tries), out = about, self.out
+        owned = self.owned.get(job)
+        if not owned or owned.attempt != attempt or (runner := owned.runner) == NOBODY:
+            return
+        if owned.is_cancelled:
+            self._recall(runner, handoff.Recall(job, attempt, is_cancelled=True))
+        elif self._is_granted(owned):
+            return
+        else:
+            out.send(runner, handoff.Handover(owned.job, attempt, None))
+        if runner != out.peer:
+            again = out.now + retry_after(self.grid, out.peer, runner, tries)
+            out.wake(again, self._resend, (job, attempt, tries + 1))
+
+    def on_woke(self) -> None:
+        """Home has been away, so every runner gets a full wait from now."""
+        self._renewals.woke = self.out.now

@@ -78,7 +78,10 @@ class Leases:
         home, key = attempt.job.home, (attempt.job.id, attempt.number)
         from_home = self._by_home[home]
         del from_home.all[key]
-        del (from_home.single if key in from_home.single else from_home.sharing)[key]
+        if key in from_home.single:
+            del from_home.single[key]
+        else:
+            del from_home.sharing[key]
         if not from_home.all:
             del self._by_home[home]
             self.out.wake(None, self._request, home)

@@ -30,6 +30,12 @@ class Placeholders:
         self._unasked: set[int] = set()  # These come from `keep_place`, not from the protocol.
 
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
+        """Queues a placeholder for a job, or renews the one that it has.
+
+        It is removed at `expires` if it is still waiting. `is_counted` says whether later bids
+        allow for it. `inward` is how long the job's input would take to arrive, and `hold` is any
+        further time for which it keeps its nodes.
+        """
         out, scheduler = self.out, self.scheduler
         entry, was_unasked = self.entries.get(job.id), job.id in self._unasked
         self._unasked.discard(job.id)

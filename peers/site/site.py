@@ -170,19 +170,18 @@ class Site(Peer):
             for attempt in self.state.attempts.values()
             if attempt.stage is RUNNING
         )
-        load = machine.memory_use(running), tuple(self.runner.transfers.flows.items())
-        profile = tuple(free.times), tuple(free.free)
-        by_node = nodes.packed() if nodes else b"", scheduler.down
         return Status(
-            self.id,
-            self.now,
-            machine,
-            scheduler.slots,
-            *profile,
-            *load,
-            scheduler.pace,
-            (),
-            *by_node,
+            site=self.id,
+            as_of=self.now,
+            machine=machine,
+            slots=scheduler.slots,
+            times=tuple(free.times),
+            free=tuple(free.free),
+            memory_use=machine.memory_use(running),
+            flows=tuple(self.runner.transfers.flows.items()),
+            pace=scheduler.pace,
+            nodes=nodes.packed() if nodes else b"",
+            down=scheduler.down,
         )
 
     def demand(self) -> tuple[Demand, ...]:
