@@ -142,6 +142,8 @@ class Backfill:
         plan, group = self._plan, entry.group
         if self._is_lazy and place > self._last_hope[group]:
             return False
+        if entry.booking is not None:  # Jobs ahead may be waiting for it to keep its promise.
+            entry.looked_at = self._passes
         is_closed = self._blocked[group] > 0 and not (self._overtakes and self._is_seen(entry))
         is_shut_out = is_closed or entry.over_share > self._first_over[group]
         if self._keeps_settled and self._promises.is_settled(entry):

@@ -246,10 +246,11 @@ class ReferenceScheduler:
         passed, seen, started, evicted, has_preempted = Counter(), None, [], [], False
         for place in range(len(queue)):
             entry, not_before = queue[place], now
+            is_seen = entry in reserved or not seen or entry in seen
             if entry in reserved:
                 not_before = reserved[entry].start
                 plan.bookings.remove(reserved.pop(entry))
-            may_start = not passed[entry.group] or (rules.backfill != "none" and entry in seen)
+            may_start = not passed[entry.group] or (rules.backfill != "none" and is_seen)
             booking = may_start and not_before == now and plan.booking_at(entry, now)
             for victim in self.victims(plan, entry) if may_start and not booking else ():
                 plan.bookings.remove(self.running.pop(victim))
@@ -267,7 +268,7 @@ class ReferenceScheduler:
                 started.append(entry)
             elif not plan.is_at_limit(entry, now, now + 1):
                 seen = seen or self.looked_at(plan, queue[place:])
-                if passed[entry.group] < depth and entry in seen:
+                if passed[entry.group] < depth and is_seen:
                     booking = plan.earliest(entry, not_before)
                     if booking.start < now + (rules.window or inf):
                         reserved[entry] = booking

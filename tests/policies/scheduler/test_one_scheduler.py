@@ -89,3 +89,13 @@ def test_a_bid_counts_on_preempting():
     assert [scheduler.wait_of(scheduler.offer(one, 1), 1) for one in (usual, urgent)] == [99, 0]
     entry = scheduler.admit(urgent, 1)
     assert scheduler.start_jobs(1) == [entry]
+
+
+def test_a_job_past_the_lookahead_keeps_the_reservation_that_others_wait_behind():
+    scheduler = LocalScheduler(Machine(1), Rules("sjf", "conservative", lookahead=1))
+    running = scheduler.admit(Job(0, 0, 0, Request(1), 10), 0)
+    promised = scheduler.admit(Job(1, 0, 0, Request(1), 50), 0)
+    assert scheduler.start_jobs(0) == [running]
+    scheduler.admit(Job(2, 0, 10, Request(1), 20), 10)
+    scheduler.release(running, 10)
+    assert scheduler.start_jobs(10) == [promised]
