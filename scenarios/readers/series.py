@@ -16,7 +16,6 @@ import polars as pl
 
 from peergrid.policies.model import units
 from peergrid.policies.model.meter import Reals
-from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.spec.energy import MAX_RATE, SeriesFile
 from peergrid.scenarios.spec.fields import MAX_SECONDS
@@ -97,82 +96,6 @@ def read_series(source: SeriesFile, key: str, usual_zone: str | None) -> SeriesR
     return SeriesRows(starts, ordered, starts[-1] + last, is_dated, where, notices)
 
 
-def _parsed(
-    path: Path, lines: list[int], texts: list[str], parse: Callable[[str], float | None]
-) -> list[float | None]:
-    values = []
-    for line, text in zip(lines, texts, strict=True):
-        try:
-            values.append(parse(text))
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return values
-
-
-def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
-    """Returns the zone that the scenario names for the file, or the heading's, or the usual one."""
-    stated = re.search(r"(?<![a-z])(utc|gmt|cet)(?![a-z+-])", heading.lower())
-    name = source.timezone or (stated[1].upper() if stated else usual)
-    try:
-        return zone(name) if name else UTC
-    except InputError as error:
-        raise InputError(str(error).replace("workload.", f"{source.file}: ", 1)) from None
-
-
-def _scale(key: str, heading: str, notices: list[str]) -> float:
-    """Returns the factor from the unit in the heading to grams a kWh. A price is not converted."""
-    if key == "price" and "wh" in heading.lower():
-        notices.append(
-            f"its heading is {heading!r}, but a price is of a CPU-second: "
-            "to convert it, put a scale beside the file's name"
-        )
-    if key == "price" or not (unit := _UNIT.search(heading.lower())):
-        return 1
-    scale = _GRAMS[unit[1][0]] / (1000 if unit[2] == "m" else 1)
-    if scale != 1:
-        notices.append(f"{heading!r} is multiplied by {scale:g}, to give grams a kWh")
-    return scale
-
-
-def _value_parser(key: str, delimiter: str, scale: float) -> Callable[[str], float | None]:
-    number = cells.with_local_digits(cells.number, delimiter)
-    least = -MAX_RATE if key == "price" else 0  # Prices of electricity can be negative.
-
-    def parse(text: str) -> float | None:
-        if text.lower() in _MISSING:
-            return None
-        value = (number(re.sub(r"\s*[$€£]\s*", "", text)) or 0) * scale
-        if not least <= value <= MAX_RATE:
-            raise ValueError(f"a {key} of {value:g} is not from {least:,.0f} to {MAX_RATE:,.0f}")
-        return value
-
-    return parse
-
-
-def _by_time(
-    source: SeriesFile, found: _Cells, moments: list[float], values: list[float | None]
-) -> dict[float, float]:
-    by_time: dict[float, float] = {}
-    for line, text, moment, value in zip(found.lines, found.times, moments, values, strict=True):
-        if value is not None and by_time.setdefault(moment, value) != value:
-            advice = "keep one region's rows"
-            if dates.is_date(text):
-                advice += ", or if clocks went back then, put a timezone beside the file's name"
-            raise InputError(f"{source.file}, line {line}: a second value for {text!r}: {advice}")
-    if not by_time:
-        raise InputError(f"{source.file}: the column {found.value_heading!r} has no values")
-    return by_time
-
-
-def _gaps(steps: Reals) -> list[str]:
-    usual = float(np.median(steps))
-    gaps = steps[steps > 1.5 * usual]
-    if not len(gaps) or (steps == usual).mean() < _REGULAR:
-        return []
-    missing = show_duration(float((gaps - usual).sum()))
-    return [f"it has no rows for {missing} in all, during which the value before holds on"]
-
-
 def _find_cells(path: Path, key: str, column: str | None) -> _Cells:
     """Finds the times and the values among the titles, notes and other columns of a download."""
     text = read_text(path)
@@ -219,20 +142,23 @@ def _top(path: Path, rows: pl.DataFrame) -> tuple[_Rows, tuple[int, list[str]]]:
 def _without_footnotes(sheet: Sheet) -> _Rows:
     columns = (sheet.column(index).fill_null("") for index in range(len(sheet.header)))
     rows = list(zip(sheet.places, map(list, zip(*columns, strict=True)), strict=True))
-    while (
-        len(rows) > 1
-        and sum(map(bool, rows[-1][1])) == 1
-        and not _NUMERIC.match("".join(rows[-1][1]))
-    ):
+    while len(rows) > 1 and _is_footnote(rows[-1][1]):
         rows.pop()
     return rows
 
 
+def _is_footnote(row: list[str]) -> bool:
+    filled = [cell for cell in row if cell]
+    return len(filled) == 1 and not _NUMERIC.match(filled[0])
+
+
 def _is_data(row: list[str]) -> bool:
+    """Tells whether a row has two numbers or dates, which could be a time and a value."""
     return sum(bool(_NUMERIC.match(cell)) or dates.is_date(cell) for cell in row) >= 2
 
 
 def _has_values(row: list[str]) -> bool:
+    """Tells whether a row that is not whole data still holds a time or a value."""
     is_table_row = len(row) > 1 and not row[0].startswith(("#", "```"))
     return is_table_row and any(
         dates.is_date(cell) or re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell) for cell in row
@@ -240,7 +166,11 @@ def _has_values(row: list[str]) -> bool:
 
 
 def _header(above: _Rows, first: list[str]) -> list[str]:
-    """Picks the last row that names a time, or else the last of all. Units may lie below it."""
+    """Picks the header among the rows above the data, or returns [] if there is none.
+
+    It is the last row that names a time, since a row of units may lie below it. Failing that, it is
+    the last row that has several words.
+    """
     wide = [
         row for _, row in above if sum(map(bool, row)) > 1 and not any(map(_NUMERIC.match, row))
     ]
@@ -265,11 +195,13 @@ def _time_columns(header: list[str], first: list[str]) -> list[int]:
 def _value_column(
     path: Path, key: str, column: str | None, header: list[str], when: list[int], rows: _Rows
 ) -> int:
+    """Returns the index of the column that the user names, or else of the one that suits `key`."""
     others = [n for n in range(len(header)) if n not in when]
     if column:
         wanted = column.lower()
         found = [n for n in others if header[n].lower() == wanted]
-        if not (found := found or [n for n in others if wanted in header[n].lower()]):
+        found = found or [n for n in others if wanted in header[n].lower()]
+        if not found:
             raise InputError(f"{path}: {unknown('column', column, filter(None, header))}")
     else:
         numeric = [
@@ -288,6 +220,16 @@ def _value_column(
         f"{path}: the {key} could be in any of {some(repr(header[n]) for n in found)}: "
         f'write {key} = {{ file = "{path.name}", column = "{header[found[0]]}" }}'
     )
+
+
+def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
+    """Returns the zone that the scenario names for the file, or the heading's, or the usual one."""
+    stated = re.search(r"(?<![a-z])(utc|gmt|cet)(?![a-z+-])", heading.lower())
+    name = source.timezone or (stated[1].upper() if stated else usual)
+    try:
+        return zone(name) if name else UTC
+    except InputError as error:
+        raise InputError(str(error).replace("workload.", f"{source.file}: ", 1)) from None
 
 
 def _read_times(source: SeriesFile, found: _Cells, where: tzinfo) -> tuple[list[float], bool]:
@@ -356,3 +298,71 @@ def _in_zone(seconds: pl.Series, is_local: pl.Series, where: tzinfo) -> list[flo
         found.append(max(time, moment.replace(fold=1).timestamp()) if time in seen else time)
         seen.add(time)
     return found if is_rising else found[::-1]
+
+
+def _parsed(
+    path: Path, lines: list[int], texts: list[str], parse: Callable[[str], float | None]
+) -> list[float | None]:
+    values = []
+    for line, text in zip(lines, texts, strict=True):
+        try:
+            values.append(parse(text))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+    return values
+
+
+def _scale(key: str, heading: str, notices: list[str]) -> float:
+    """Returns the factor from the unit in the heading to grams a kWh. A price is not converted."""
+    if key == "price" and "wh" in heading.lower():
+        notices.append(
+            f"its heading is {heading!r}, but a price is of a CPU-second: "
+            "to convert it, put a scale beside the file's name"
+        )
+    if key == "price" or not (unit := _UNIT.search(heading.lower())):
+        return 1
+    scale = _GRAMS[unit[1][0]] / (1000 if unit[2] == "m" else 1)
+    if scale != 1:
+        notices.append(f"{heading!r} is multiplied by {scale:g}, to give grams a kWh")
+    return scale
+
+
+def _value_parser(key: str, delimiter: str, scale: float) -> Callable[[str], float | None]:
+    number = cells.with_local_digits(cells.number, delimiter)
+    least = -MAX_RATE if key == "price" else 0  # Prices of electricity can be negative.
+
+    def parse(text: str) -> float | None:
+        if text.lower() in _MISSING:
+            return None
+        value = (number(re.sub(r"\s*[$€£]\s*", "", text)) or 0) * scale
+        if not least <= value <= MAX_RATE:
+            raise ValueError(f"a {key} of {value:g} is not from {least:,.0f} to {MAX_RATE:,.0f}")
+        return value
+
+    return parse
+
+
+def _by_time(
+    source: SeriesFile, found: _Cells, moments: list[float], values: list[float | None]
+) -> dict[float, float]:
+    """Maps each time to its value. A repeated row is harmless, but two values are refused."""
+    by_time: dict[float, float] = {}
+    for line, text, moment, value in zip(found.lines, found.times, moments, values, strict=True):
+        if value is not None and by_time.setdefault(moment, value) != value:
+            advice = "keep one region's rows"
+            if dates.is_date(text):
+                advice += ", or if clocks went back then, put a timezone beside the file's name"
+            raise InputError(f"{source.file}, line {line}: a second value for {text!r}: {advice}")
+    if not by_time:
+        raise InputError(f"{source.file}: the column {found.value_heading!r} has no values")
+    return by_time
+
+
+def _gaps(steps: Reals) -> list[str]:
+    """Returns a notice if a series with regular steps lacks some of them."""
+    usual = float(np.median(steps))
+    gaps = steps[steps > 1.5 * usual]
+    if not len(gaps) or (steps == usual).mean() < _REGULAR:
+        return []
+    missing = units.show_duration(float((gaps - usual).sum()))
+    return [f"it has no rows for {missing} in all, during which the value before holds on"]

@@ -136,11 +136,15 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Body:
-    """The rows below the header of a delimited file."""
+    """The rows below the header of a delimited file.
+
+    `widths` has the number of cells that each row was written with. `totals` counts the rows of
+    totals that were left out.
+    """
 
     sheet: Sheet
-    widths: pl.Series  # This is how many cells each row was written with.
-    totals: int  # This is how many rows of totals were left out.
+    widths: pl.Series
+    totals: int
 
 
 def split_rows(text: str, delimiter: str) -> pl.DataFrame:
@@ -150,7 +154,9 @@ def split_rows(text: str, delimiter: str) -> pl.DataFrame:
     that people save have titles, spaces before quotes, and quotes within cells such as `5" disk`.
     """
     mark = pl.escape_regex(delimiter)
-    cell, text = pl.col("cell"), text if text.endswith("\n") else text + "\n"
+    cell = pl.col("cell")
+    if not text.endswith("\n"):
+        text += "\n"
     # Each match ends with the delimiter or the line break that follows its cell.
     matches = pl.Series("cell", [text]).str.extract_all(rf"(?:{_QUOTED})?[^{mark}\n]*[{mark}\n]?")
     cells = matches.explode().to_frame()
@@ -203,13 +209,13 @@ def _without_header(rows: pl.DataFrame, header: Sequence[str]) -> pl.DataFrame:
     place = max(range(len(header)), key=lambda place: len(header[place]))
     cell = pl.col("cells").list.get(place, null_on_oob=True)
     likely = rows.filter(cell.str.slice(-1).str.to_lowercase() == header[place][-1:].lower())
-    lines = [
-        line for line, row in likely["line", "cells"].rows() if list(map(heading_key, row)) == keys
-    ]
+    numbered = likely["line", "cells"].rows()
+    lines = [line for line, row in numbered if list(map(heading_key, row)) == keys]
     return rows.filter(~pl.col("line").is_in(lines)) if lines else rows
 
 
 def _check_lengths(path: Path, rows: pl.DataFrame) -> None:
+    """Refuses a very long cell, which most often comes from a quote that was not closed."""
     is_long = pl.element().str.len_chars() > MAX_CELL_CHARACTERS
     if len(long := rows.filter(pl.col("cells").list.eval(is_long).list.any())):
         begins, ends = long["first_line", "line"].row(0)
@@ -220,6 +226,7 @@ def _check_lengths(path: Path, rows: pl.DataFrame) -> None:
 
 
 def _check_widths(path: Path, rows: pl.DataFrame, width: int, delimiter: str) -> None:
+    """Refuses a row with more cells than the header, or with a cell that holds a whole row."""
     cells, cell = pl.col("cells"), pl.element()
     spills = cells.list.slice(width).list.eval(cell != "").list.any()
     holds_a_row = cell.str.contains("\n", literal=True) & (

@@ -1,7 +1,7 @@
 """The `Log` that every reader returns, and the cleaning that all formats share.
 
-No row is dropped or changed in silence. Each is counted under its reason in the log's `skipped` or
-`repaired`, and the user is shown those counts.
+A row that is dropped or changed is counted under its reason in the log's `skipped` or `repaired`,
+so that the user can be told.
 """
 
 from collections import Counter
