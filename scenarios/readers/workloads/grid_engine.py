@@ -77,7 +77,7 @@ _CORES_OR_THREADS = ("C", "E", "T", "CT", "ET")
 def read_grid_engine(path: Path, reading: Reading) -> Log:
     remarks, records = Remarks(path), dict(_records(path))
     sheet = Sheet.of_rows(path, _HEADER, list(records.values()), list(records))
-    asked = sheet.fields("category", request, _REQUEST)
+    asked = sheet.fields("category", _request, _REQUEST)
     job, task = sheet.text("job_number"), sheet.text("task_number")
     slots = sheet.numbers("slots", cells.count)
     submit, start, end = (
@@ -196,7 +196,7 @@ def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataF
     return runs.drop("index", "host", "other", "is_job")
 
 
-def request(category: str) -> dict[str, object]:
+def _request(category: str) -> dict[str, object]:
     """Reads a category such as `-U staff -l h_rt=3600,h_vmem=2G -soft -l fast=true -pe smp 4`."""
     scopes = _hard_requests(category)
     common = scopes["global"]

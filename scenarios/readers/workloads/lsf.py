@@ -227,7 +227,7 @@ def _times(sheet: Sheet) -> pl.DataFrame:
 
 def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     # The effective request has what the queue adds to the user's.
-    effective, own = (sheet.fields(name, request, _REQUEST) for name in ("effective", "request"))
+    effective, own = (sheet.fields(name, _request, _REQUEST) for name in ("effective", "request"))
     asked = pl.select(pl.coalesce(effective[name], own[name]) for name in own.columns)
     held = _tasks_and_hosts(sheet, asked, remarks)
 
@@ -291,7 +291,7 @@ def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.
     )
 
 
-def request(text: str) -> dict[str, Any]:
+def _request(text: str) -> dict[str, Any]:
     """Reads a requirement. A compound one, like `1*{...} + 15*{...}`, gives its tasks' mean."""
     parts = [(int(tasks), _simple(part)) for tasks, part in _PART.findall(text)]
     whole = _simple(text)

@@ -145,7 +145,7 @@ def _times(sheet: Sheet) -> pl.DataFrame:
     ctime, qtime, etime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
     start = start.replace(0, None)
     # The walltime used leaves out time suspended. It is 0 for a job that a restarted PBS lost.
-    used = sheet.parsed(_USED, walltime).replace(0, None).fill_null(end - start)
+    used = sheet.parsed(_USED, _walltime).replace(0, None).fill_null(end - start)
     status = sheet.text("exit_status").cast(pl.Int64, strict=False)
     return pl.DataFrame(
         {
@@ -155,7 +155,7 @@ def _times(sheet: Sheet) -> pl.DataFrame:
             "start": start,
             "end": end,
             "runtime": (end - start).zip_with((end - start < used) | start.is_null(), used),
-            "estimate": sheet.parsed(_ASKED + "walltime", walltime),
+            "estimate": sheet.parsed(_ASKED + "walltime", _walltime),
             "placed": start.is_not_null(),
             "unstopped": status.is_between(0, _FIRST_SIGNAL, "left"),
             **{column: sheet.text(key) for column, key in _LABELS.items()},
@@ -168,11 +168,11 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     def number(name: str) -> pl.Series:
         return sheet.numbers(_ASKED + name, cells.count).replace(0, None)
 
-    select, nodes = (sheet.fields(_ASKED + name, chunks, _CHUNKS) for name in ("select", "nodes"))
+    select, nodes = (sheet.fields(_ASKED + name, _chunks, _CHUNKS) for name in ("select", "nodes"))
     # PBS Professional turns a request for nodes into chunks, and lists both.
     has_select = sheet.text(_ASKED + "select").is_not_null()
     asked = pl.DataFrame([select[name].zip_with(has_select, nodes[name]) for name in nodes.columns])
-    given = sheet.fields("exec_host", hosts, _HOSTS)
+    given = sheet.fields("exec_host", _hosts, _HOSTS)
     remarks.about(asked["unlike"], "unlike chunks are evened out over the job's nodes")
     remarks.not_modelled(asked["others"])
     # Torque keeps a default ncpus of 1 beside a larger request for nodes.
@@ -182,7 +182,7 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     is_cray, ranks = number("mppwidth").is_not_null(), number("mppwidth")
     node_list = pl.when(~is_cray).then(given["names"])
     cpus = pl.max_horizontal(processes, given["cpus"], ranks * number("mppdepth").fill_null(1))
-    memory, each = (sheet.parsed(_ASKED + name, size).replace(0, None) for name in ("mem", "pmem"))
+    memory, each = (sheet.parsed(_ASKED + name, _size).replace(0, None) for name in ("mem", "pmem"))
     place, policy = (sheet.text(_ASKED + name) for name in ("place", "naccesspolicy"))
     is_whole = place.str.contains(r"\bexcl") | (policy.str.to_lowercase() == "singlejob")
     is_whole |= sheet.text(_ASKED + "nodes").str.contains("#excl")
@@ -200,7 +200,7 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
     )
 
 
-def chunks(request: str) -> dict[str, object]:
+def _chunks(request: str) -> dict[str, object]:
     """Adds up a request for chunks or for nodes.
 
     PBS Professional writes `2:ncpus=8:mem=4gb+1:ngpus=1`, and Torque writes
@@ -219,7 +219,7 @@ def chunks(request: str) -> dict[str, object]:
         sizes.append(
             (
                 cells.count(stated.get("ppn", "1")) * cells.count(cores_per_process),
-                size(stated.get("mem", "0")),
+                _size(stated.get("mem", "0")),
                 cells.count(stated.get("ngpus", stated.get("gpus", "0"))),
             )
         )
@@ -243,7 +243,7 @@ def chunks(request: str) -> dict[str, object]:
     }
 
 
-def hosts(text: str) -> dict[str, object]:
+def _hosts(text: str) -> dict[str, object]:
     """Reads the CPUs and names in exec_host, such as `a/0*8+b/0*8`, `a/0+a/1` or `a/0-3,7`."""
     spans = re.findall(r"[/,](\d+)(?:-(\d+))?(?:\*(\d+))?", text)
     cpus = sum((float(last or at) - float(at) + 1) * float(n or 1) for at, last, n in spans)
@@ -251,9 +251,9 @@ def hosts(text: str) -> dict[str, object]:
     return {"cpus": cpus, "names": list(dict.fromkeys(filter(None, names))) or None}
 
 
-def walltime(text: str) -> float:
+def _walltime(text: str) -> float:
     return units.duration(text, units.PBS)
 
 
-def size(text: str) -> float:
+def _size(text: str) -> float:
     return units.size(text, units.PBS)

@@ -22,14 +22,14 @@ _NO_NODES = re.compile(r"(?i)none assigned|\((null|unknown)\)")
 COUNTS = {"gpu": "gpus", "shard": "gpu_shards", "mps": "mps"}
 # If a job has several types of GPU, `gpu_type` has commas between them.
 _GPUS = {**dict.fromkeys(COUNTS.values(), pl.Float64), "gpu_type": pl.String}
-TRES = pl.Struct(
+_TRES = pl.Struct(
     {
         **dict.fromkeys(["cpus", "nodes", "memory"], pl.Float64),
         **_GPUS,
         "others": pl.List(pl.String),
     }
 )
-GRES = pl.Struct({**_GPUS, "is_total": pl.Boolean})
+_GRES = pl.Struct({**_GPUS, "is_total": pl.Boolean})
 _OTHERS = re.compile(r"(license|bb)/|gres/(?!(gpu|shard|mps)(:|$)|gpu(mem|util)$)")
 _GPU = re.compile(
     # Some versions wrote the number that stands for the name gpu.
@@ -49,7 +49,7 @@ _Choices = list[tuple[str, ...]]
 
 
 def resources(sheet: Sheet, runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    given, asked = (sheet.fields(name, tres, TRES) for name in ("alloctres", "reqtres"))
+    given, asked = (sheet.fields(name, _tres, _TRES) for name in ("alloctres", "reqtres"))
     node_list = sheet.fields("nodelist", _hosts, pl.Struct({"names": pl.List(pl.String)}))["names"]
     is_unread = node_list.list.len() == 0
     remarks.about(is_unread, "the NodeList cannot be read, and is left out")
@@ -73,7 +73,7 @@ def resources(sheet: Sheet, runs: pl.DataFrame, remarks: Remarks) -> pl.DataFram
     return held.with_columns(
         **_memory(sheet, given, asked, runs.hstack(held), remarks),
         **_gpus(sheet, given, asked, held, remarks),
-        features=features(sheet.optional("constraints"), nodes, remarks),
+        features=_features(sheet.optional("constraints"), nodes, remarks),
     )
 
 
@@ -162,7 +162,7 @@ def _gpus(
     sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, held: pl.DataFrame, remarks: Remarks
 ) -> dict[str, pl.Series]:
     """Returns the columns of GPUs. ReqGRES is for each node, but AllocGRES and TRES are totals."""
-    old_given, old_asked = (sheet.fields(name, gres, GRES) for name in ("allocgres", "reqgres"))
+    old_given, old_asked = (sheet.fields(name, _gres, _GRES) for name in ("allocgres", "reqgres"))
     nodes = held["nodes"].fill_null(1).set(old_asked["is_total"].fill_null(False), 1)
     counts = {}
     for column in COUNTS.values():
@@ -184,7 +184,7 @@ def _gpus(
     }
 
 
-def tres(text: str) -> dict[str, object]:
+def _tres(text: str) -> dict[str, object]:
     """Reads a list such as `cpu=8,gres/gpu:a100=2,gres/gpu=2,mem=4G`, which has 2 GPUs in all."""
     amounts = dict(item.strip().partition("=")[::2] for item in text.split(","))
 
@@ -212,7 +212,7 @@ def tres(text: str) -> dict[str, object]:
     }
 
 
-def gres(text: str) -> dict[str, object]:
+def _gres(text: str) -> dict[str, object]:
     """Reads a list such as `gpu`, `gpu:2`, `gpu:a100:2,mic:1`, `shard:2` or `PER_JOB:gpu:4`."""
     items = re.sub(r"\([^()]*\)", "", text.lower()).split(",")
     gpus = [stated for item in items if (stated := _GPU.fullmatch(item.strip()))]
@@ -231,13 +231,13 @@ def _types(typed: dict[str, dict[str, float]]) -> str | None:
     return ",".join(sorted(names)) or None
 
 
-def features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.Series:
+def _features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.Series:
     """Turns each job's `--constraint` into alternatives. Each of its nodes must meet one."""
     if not constraints.count():
         return constraints
     asked = pl.DataFrame({"text": constraints, "nodes": nodes.fill_null(1)})
     known = pl.DataFrame(
-        [(*pair, *_features(*pair)) for pair in asked.drop_nulls().unique().rows()],
+        [(*pair, *_alternatives(*pair)) for pair in asked.drop_nulls().unique().rows()],
         {**asked.schema, "features": pl.String, "remark": pl.String},
         orient="row",
     )
@@ -247,7 +247,7 @@ def features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.S
     return found["features"]
 
 
-def _features(text: str, nodes: float) -> tuple[str | None, str | None]:
+def _alternatives(text: str, nodes: float) -> tuple[str | None, str | None]:
     """Returns the alternatives of one constraint, and a remark if it was loosened or dropped."""
     tokens = _TOKEN.findall(text.strip("\"'"))
     if tokens in ([], ["(", "null", ")"]):
