@@ -6,7 +6,6 @@ docstrings of the public names. Where such a text names a page, as in docs/simul
 the name becomes a link.
 """
 
-import ast
 import inspect
 import json
 import os
@@ -262,8 +261,8 @@ VALUES = {
     "Seconds": 'The type of a field of `Params` that takes a duration such as `"5m"`. The'
     " protocol gets the value as a number of seconds.",
     "ID": "The name under which the environment is registered with Gymnasium: `{!r}`.",
-    "JOB_FEATURES": 'The names of the numbers in `observation["job"]`, in order: `{}`.',
-    "BID_FEATURES": 'The names of the numbers in each row of `observation["bids"]`, in order: `{}`.',
+    "JOB_FEATURES": 'The numbers in `observation["job"]`, in order: `{}`.',
+    "BID_FEATURES": 'The numbers in each row of `observation["bids"]`, in order: `{}`.',
 }
 
 
@@ -299,11 +298,15 @@ def call_of(name, thing):
 
 
 def members(cls, headings):
-    """Yields a table of the class's attributes, and a list of its methods."""
+    """Yields a table of the class's attributes, and a list of its methods.
+
+    An attribute that only the class's own docstring explains is left out of the table.
+    """
     attributes, methods = {}, {}
     described = attribute_docstrings(cls)
     for key in inspect.get_annotations(cls):
-        attributes[key] = with_links(described.get(key, ""))
+        if key in described or f"`{key}`" not in cls.__doc__:
+            attributes[key] = with_links(described.get(key, ""))
     for key, member in vars(cls).items():
         if isinstance(member, property | cached_property) or inspect.isclass(member):
             attributes[key] = docstring(member)
@@ -323,13 +326,13 @@ def members(cls, headings):
 
 
 def signature(function):
-    """Gives the parameters and their defaults as the source has them, without their types."""
-    source = inspect.getsource(function)
-    arguments = ast.parse(textwrap.dedent(source)).body[0].args
-    for argument in ast.walk(arguments):
-        if isinstance(argument, ast.arg):
-            argument.annotation = None
-    return "(" + re.sub(r"^self\b(, /)?(, )?", "", ast.unparse(arguments)) + ")"
+    """Gives a function's parameters and their defaults, without their types or `self`."""
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        default = ... if inspect.isfunction(parameter.default) else parameter.default
+        if parameter.name != "self":
+            parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
 
 def docstring(thing):

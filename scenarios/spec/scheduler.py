@@ -274,7 +274,8 @@ class WeightsTable(Table):
     first."""
 
     static: fields.Number = 1
-    """Multiplies the sum of the job's own priority, its user's, its queue's and its partition's."""
+    """Multiplies the sum of the job's own priority, its user's, its queue's and its partition's,
+    and of the terms `qos`, `association` and `resources`."""
     age: fields.Number = 0
     """Multiplies the hours that the job has waited, up to `max_age`."""
     size: fields.Number = 0
