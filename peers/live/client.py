@@ -171,7 +171,7 @@ class Journal:
             return None
         purge_unsent(self._folder, age / SECOND)
         (self._folder / BALLAST).unlink(missing_ok=True)
-        if (held := lock(self._folder / LOCK)) is None:
+        if (descriptor := lock(self._folder / LOCK)) is None:
             return None
         try:
             check(self._folder, self._site, marks_of(self._folder, mark))
@@ -183,7 +183,7 @@ class Journal:
         except sqlite3.Error as error:
             raise EngineError(f"its journal, {self.path}: {error}") from None
         finally:
-            os.close(held)
+            os.close(descriptor)
 
     def _files(self) -> list[Path]:
         return [self.path, *self._state.glob(f"{COPIES}/{self._site}/*/{FILE}")]

@@ -402,7 +402,7 @@ class SiteCondition(Struct):
 
     state: LiveState
     open: int  # This counts the open jobs that were submitted here.
-    held: int = 0
+    assigned: int = 0  # This counts the attempts that wait or run here.
     # These attempts are running here, or their results are on the way home.
     begun: list[tuple[int, int]] = []
     busy_cpus: int = 0

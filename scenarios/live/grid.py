@@ -323,7 +323,7 @@ class LiveGrid:
 
         def open_jobs() -> int:
             condition = sites.tell(number, "condition")
-            return int(condition.open or condition.held)
+            return int(condition.open or condition.assigned)
 
         if jobs := open_jobs():
             self._notify(f"{site} leaves once its jobs have ended: {jobs:,} are open")

@@ -25,11 +25,11 @@ from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.readers.workloads import log
 from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.folder import REPORT_FILE
-from peergrid.scenarios.results.history import ATTEMPT, SCHEMA
+from peergrid.scenarios.results.history import ATTEMPT, SCHEMA, History
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.running import add_baseline, build_result
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
-from peergrid.scenarios.setup.setup import set_up
+from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import Document, check
 from .connection import Connection
 from .layout import dated_document
@@ -64,37 +64,19 @@ class LiveHistory:
         )
         stored_jobs = [stored for stored in stored_jobs if stored.job.submit <= end]
         records = _with_unrecorded_jobs(records, stored_jobs, end)
-        # A site that has lost records, or cannot be read, leaves holes. The jobs that those may
-        # affect are left out, or the audit would find faults that are not there.
         losses = {site: state.loss for site, state in states.items() if state.loss}
         losses |= dict.fromkeys(problems, end)
         self.notices = [f"{sites.names[site]} is left out: {why}" for site, why in problems.items()]
         if losses:
-            affected = _affected(records, stored_jobs, losses)
-            stored_jobs = [stored for stored in stored_jobs if stored.job.id not in affected]
-            self.notices.append(
-                f"records of {some(sites.names[site] for site in losses)} are missing, so the jobs "
-                f"in them are left out, and {len(affected):,} that they bear on"
-            )
-        if not stored_jobs and losses:
-            raise RunError("no job is left to look at:\n  " + "\n  ".join(self.notices))
+            stored_jobs = self._without_losses(stored_jobs, records, losses)
         if not stored_jobs:
             raise InputError(f"{folder}: no job has been submitted to this grid yet")
         last_seen = {site: end if site in answering else s.clock for site, s in states.items()}
         self.notices += _assumed(records, set(states) - set(answering), self._names)
         records = _with_open_ends(records, stored_jobs, last_seen, end)
-        # The rest treats the history as a run of the grid's scenario on these workloads.
         self._logs = self._workloads(stored_jobs, end)
 
-        document = dated_document(sites.config)
-        for path in self._logs:
-            document["site"][int(path.stem)]["workload"] = {"file": str(path)}
-        if any((stored.job.terms or PLAIN).priority for stored in stored_jobs):
-            _heed_priorities(document)
-        scenario = check(document, sites.config.source, {})
-        setup = set_up(scenario, self._read, code=unloaded_code(scenario, sites.config.metrics))
-        has_run = pl.concat(self._logs.values())["runtime"] > 0
-        setup = replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
+        setup = self._set_up(stored_jobs)
         rows = {NOBODY: NOBODY} | {stored.job.id: row for row, stored in enumerate(stored_jobs)}
         records = records.filter(pl.col("job").is_in(list(rows)))
         recorder = Recorder(setup)
@@ -109,17 +91,8 @@ class LiveHistory:
             unplanned_deaths=len(records.filter(kind=r.Restarted.kind, value=1)),
             notices=self.notices,
         )
-        # Only a cluster knows which of its nodes a job had, so those nodes are left out.
-        history, clusters = recorder.history(end), sites.config.clusters
-        node_types = history.header.node_types
-        node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
-        details = history.header.node_details
-        details[:] = [kind for kind in details if kind.site not in clusters]
-        if clusters:
-            self.notices.append(
-                f"of {some(sites.names[site] for site in clusters)}, only this grid's use of CPUs "
-                "is on record, and not their nodes, their GPUs or other people's jobs"
-            )
+        history = recorder.history(end)
+        self._drop_cluster_nodes(history)
         self.result: Result = build_result(setup, history, outcome, "live", began)
 
     def report(self) -> Path:
@@ -139,6 +112,50 @@ class LiveHistory:
             raise RunError(f"cannot write the results in {folder}: {error}") from None
         self.result.save(folder, report=True)
         return folder / REPORT_FILE
+
+    def _without_losses(
+        self, stored_jobs: list[StoredJob], records: pl.DataFrame, losses: dict[int, int]
+    ) -> list[StoredJob]:
+        """Leaves out the jobs that lost records may affect, or the audit would find false faults.
+
+        `losses` has the time up to which each site lacks records.
+        """
+        affected = _affected(records, stored_jobs, losses)
+        sites = some(self._sites.names[site] for site in losses)
+        self.notices.append(
+            f"records of {sites} are missing, so the jobs "
+            f"in them are left out, and {len(affected):,} that they bear on"
+        )
+        if not (kept := [stored for stored in stored_jobs if stored.job.id not in affected]):
+            raise RunError("no job is left to look at:\n  " + "\n  ".join(self.notices))
+        return kept
+
+    def _set_up(self, stored_jobs: list[StoredJob]) -> Setup:
+        """Sets up the grid's scenario as for a simulation, with the real jobs as its workloads."""
+        config = self._sites.config
+        document = dated_document(config)
+        for path in self._logs:
+            document["site"][int(path.stem)]["workload"] = {"file": str(path)}
+        if any((stored.job.terms or PLAIN).priority for stored in stored_jobs):
+            _heed_priorities(document)
+        scenario = check(document, config.source, {})
+        setup = set_up(scenario, self._read, code=unloaded_code(scenario, config.metrics))
+        has_run = pl.concat(self._logs.values())["runtime"] > 0
+        return replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
+
+    def _drop_cluster_nodes(self, history: History) -> None:
+        """Leaves out the nodes of each cluster, since only it knows which of them a job had."""
+        if not (clusters := self._sites.config.clusters):
+            return
+        node_types = history.header.node_types
+        node_types[:] = [kind for kind in node_types if kind[0] not in clusters]
+        details = history.header.node_details
+        details[:] = [kind for kind in details if kind.site not in clusters]
+        names = some(self._sites.names[site] for site in clusters)
+        self.notices.append(
+            f"of {names}, only this grid's use of CPUs "
+            "is on record, and not their nodes, their GPUs or other people's jobs"
+        )
 
     def _read(self, path: Path, reading: log.Reading) -> log.Log:
         """Stands in for the reader of workload files. Unlike that, it keeps jobs that never ran."""

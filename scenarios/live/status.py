@@ -277,6 +277,6 @@ def _site(
         or table["nodes"] * table["cpus_per_node"],
         "busy_cpus": condition.busy_cpus if condition else 0,
         "running": len(condition.begun) if condition else 0,
-        "queued": condition.held - len(condition.begun) if condition else 0,
+        "queued": condition.assigned - len(condition.begun) if condition else 0,
         "problem": (condition and condition.problem) or sites.unsound.get(site, problem),
     }

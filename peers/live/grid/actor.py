@@ -382,9 +382,9 @@ class PeerProcess:
     def _come_up(self, layout: Layout) -> None:
         """Locks the peer's folder, opens its journal and its executor, and boots the peer."""
         make_private(self.folder)
-        if not (held := self._lock or lock(self.folder / LOCK)):
+        if not (descriptor := self._lock or lock(self.folder / LOCK)):
             raise OSError("another process has it open")
-        self._lock, is_site = held, self._id < len(layout.grid.sites)
+        self._lock, is_site = descriptor, self._id < len(layout.grid.sites)
         store = self._take_over(layout) if is_site else Store(self.folder / FILE, self._id)
         state = store.state()
         if is_site:

@@ -93,8 +93,8 @@ class Login:
         A LoginRefused within stops all later logins.
         """
         make_private(self._lock.parent)
-        held = lock(self._lock, wait=True)
-        assert held is not None
+        descriptor = lock(self._lock, wait=True)
+        assert descriptor is not None
         try:
             if problem := self.problem:
                 raise LoginRefused(problem)
@@ -104,7 +104,7 @@ class Login:
                 self.stop.set(str(refusal))
                 raise LoginRefused(self.problem) from None
         finally:
-            os.close(held)
+            os.close(descriptor)
 
 
 def refusal_in(said: str) -> str | None:

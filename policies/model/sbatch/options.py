@@ -7,7 +7,7 @@ with advice.
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-# Each of these groups is passed on to Slurm as written.
+# The groups from here to `PASSED_ON` are given to Slurm as they were written.
 
 # These say how many tasks, CPUs, GPUs and bytes a job gets. A site without Slurm heeds them too.
 TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
@@ -42,10 +42,12 @@ OF_THE_GRID = {
     "job-name", "time", "array", "chdir", "output", "error", "open-mode", "export", "hold",
     "requeue", "no-requeue", "ignore-pbs", "begin",
 }  # fmt: skip
+# These are ignored with a notice, since a job does the same work without them.
 HARMLESS = {
     "mail-type", "mail-user", "parsable", "quiet", "verbose", "kill-on-invalid-dep",
     "time-min", "get-user-env",
 }  # fmt: skip
+# These are errors, each with its reason and what to do instead.
 REFUSED = {
     "dependency": "it names Slurm's jobs: remove it, and give submit --after or --after-any",
     "deadline": "the grid has no deadlines: remove it",
