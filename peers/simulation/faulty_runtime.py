@@ -44,7 +44,7 @@ class FaultyRuntime(SimulatedRuntime):
         self._down = Counter[int]()  # how many faults keep each named node down
         self._absent = Counter[int]()  # the sites that are out of the grid
         self._armed: list[Fault] = []  # kills that wait for a moment between save and send
-        self._unsubmitted: list[Job] = []
+        self._unsubmitted: list[Job] = []  # jobs that fell due while the site was away
         self._backlog: list[tuple[int, object]] = []  # the events that reached the peer in a pause
         self._faults = [fault for fault in plan.faults if peer in plan.peers_hit(fault)]
         of_clock = [fault for fault in self._faults if fault.kind == "clock"]
@@ -53,6 +53,8 @@ class FaultyRuntime(SimulatedRuntime):
         self._relocation: Relocation | None = None
         if of_nodes:
             self._relocation = Relocation(self, journal, of_nodes, self._lose_node, self.end_outage)
+
+    # Faults strike and heal.
 
     def begin(self) -> None:
         super().begin()
@@ -68,7 +70,8 @@ class FaultyRuntime(SimulatedRuntime):
                 self.schedule(fault, since)
         if self._relocation:
             self._relocation.schedule(since)
-            self.outages += self._relocation.is_down
+            if self._relocation.is_down:
+                self.outages += 1
 
     def schedule(self, fault: Fault, since: int) -> None:
         if fault.start >= since:
@@ -77,113 +80,6 @@ class FaultyRuntime(SimulatedRuntime):
             self._count(fault, +1)
         if fault.end != NEVER:
             self.events.add(fault.end, FAULT, self.id, self.number(), self._heal, fault)
-
-    def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
-        if type(event) is Submitted and (self.peer is None or self._absent[self.id]):
-            self._unsubmitted += event.jobs
-        elif self.peer and self._pauses:
-            self._backlog.append((sender, event))
-        elif self.peer:
-            if skew := self._skew:
-                own_time, event = skew.as_seen(now, event)
-                super().deliver(own_time, sender, event, commit=False)
-                skew.correct(self.out, now)
-                self.commit(now)
-            else:
-                super().deliver(now, sender, event)
-            if self.plan.validates and self.peer:
-                self.peer.validate()
-
-    def ring(self, now: int, sender: int, timer: Timer) -> None:
-        if self._pauses:  # The timer stays set, so that the peer can still cancel it on waking.
-            self._backlog.append((sender, self.timers[timer]))
-        else:
-            super().ring(now, sender, timer)
-
-    def commit(self, now: int) -> None:
-        out = self.out
-        # No message depends on the record of a pace, so a kill after that alone would test nothing.
-        if self._armed and out.messages and any(row[1] != r.Paced.kind for row in out.rows):
-            self.crash_between_save_and_send(now)
-        else:
-            super().commit(now)
-
-    def act(self) -> None:
-        if self._relocation:
-            self.out.commands = self._relocation.within_reach(self.out.commands)
-        super().act()
-
-    def crash_between_save_and_send(self, now: int) -> None:
-        self.save()
-        self.act()
-        self._go_down(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
-
-    def _go_down(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
-        self.outages += 1
-        self.kill(now, keep_jobs, is_mid_step)
-
-    def _lose_node(self, now: int, keep_jobs: bool) -> None:
-        """Takes the peer down. Even if its jobs run on, nothing can reach their files."""
-        self._go_down(now, keep_jobs)
-        if keep_jobs:
-            self._tell_network(now, is_down=True)
-
-    def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
-        """Ends this incarnation of the peer, and its jobs too unless they are to be kept."""
-        self.note(now, r.Killed(int(is_mid_step), keep_jobs))
-        if self.peer:
-            self.counters.killed = True
-            if len(self._peers_of_host) == 1:
-                # The step ends here, so that the engine can really kill a process that has only
-                # this peer.
-                self.events.stop_at(now + 1)
-        self.drop_peer()
-        if not keep_jobs:
-            self.backend.lose(now, self.backend.runs.values())
-            self._tell_network(now, is_down=True)
-
-    def _tell_network(self, now: int, is_down: bool) -> None:
-        grid = self.plan.grid
-        if grid.network is not None and self.id < len(grid.sites):
-            outage = Outage(self.incarnation if is_down else self.incarnation + 1, is_down)
-            self.transport.send(now, self.id, self.number, (grid.network,), outage)
-
-    def drop_peer(self) -> None:
-        super().drop_peer()
-        for _, event in self._backlog:
-            if type(event) is Submitted:
-                self._unsubmitted += event.jobs
-        self._backlog.clear()
-
-    def end_outage(self, now: int, sender: int, _: None = None) -> None:
-        """Ends one cause of the peer's being down, and restarts it if that was the last."""
-        self.outages -= 1
-        if not self.outages:
-            self._tell_network(now, is_down=False)
-        self._restart(now)
-
-    @property
-    def _is_draining(self) -> bool:
-        return bool(self._drains or (self._relocation and self._relocation.is_displaced))
-
-    def _restart(self, now: int) -> None:
-        """Begins a new incarnation, unless the peer is still down.
-
-        A site that has left still sees itself in the grid, so that it can finish the jobs that it
-        has.
-        """
-        if self.outages:
-            return
-        grid = self.plan.grid.without(set(+self._absent) - {self.id})
-        nodes = self._offered() if self._nodes_down or self._is_draining else None
-        has_died, self.died_unplanned = self.died_unplanned, False
-        self.incarnation += 1
-        self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, nodes, has_died))
-        if self.peer and not self._pauses:
-            self.journal.compact(self.peer.needs)
-        if waiting := self._unsubmitted:
-            self._unsubmitted = []
-            self.deliver(now, self.id, Submitted(waiting))
 
     def _strike(self, now: int, sender: int, fault: Fault) -> None:
         if fault.after_save:
@@ -246,28 +142,43 @@ class FaultyRuntime(SimulatedRuntime):
             if fault.kind == "leave":
                 self._absent[fault.peers[0]] += change
 
-    def _slots_up(self) -> int:
-        machine = self.plan.grid.sites[self.id].machine
-        return machine.slots_without(self._nodes_down, +self._down)
+    # They come between the peer and its events.
 
-    def _offered(self) -> NodesChanged:
-        """The nodes that the peer may use. To its peer, a draining site has all its nodes down."""
-        slots = 0 if self._is_draining else self._slots_up()
-        return NodesChanged(slots, tuple(sorted(+self._down)))
+    def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
+        """Gives the peer an event, if it is up and not paused. It always commits at once."""
+        if type(event) is Submitted and (self.peer is None or self._absent[self.id]):
+            self._unsubmitted += event.jobs
+        elif self.peer and self._pauses:
+            self._backlog.append((sender, event))
+        elif self.peer:
+            if skew := self._skew:
+                own_time, event = skew.as_seen(now, event)
+                super().deliver(own_time, sender, event, commit=False)
+                skew.correct(self.out, now)
+                self.commit(now)
+            else:
+                super().deliver(now, sender, event)
+            if self.plan.validates and self.peer:
+                self.peer.validate()
 
-    def _tell_of_change(self, now: int, fault: Fault) -> None:
-        """Tells the peer that its nodes, or the grid's members, have changed.
+    def ring(self, now: int, sender: int, timer: Timer) -> None:
+        if self._pauses:  # The timer stays set, so that the peer can still cancel it on waking.
+            self._backlog.append((sender, self.timers[timer]))
+        else:
+            super().ring(now, sender, timer)
 
-        As in a live grid, a change of members rebuilds every peer, while its jobs run on.
-        """
-        if fault.kind == "leave":
-            self._restart(now)
-            return
-        if fault.kind == "nodes":
-            self.note(now, r.Resized(self._slots_up()))
-            for node in fault.named:
-                self.note(now, r.NodeDown(node) if self._down[node] else r.NodeUp(node))
-        self.deliver(now, self.id, self._offered())
+    def commit(self, now: int) -> None:
+        out = self.out
+        # No message depends on the record of a pace, so a kill after that alone would test nothing.
+        if self._armed and out.messages and any(row[1] != r.Paced.kind for row in out.rows):
+            self.crash_between_save_and_send(now)
+        else:
+            super().commit(now)
+
+    def act(self) -> None:
+        if self._relocation:
+            self.out.commands = self._relocation.within_reach(self.out.commands)
+        super().act()
 
     def _wake(self, now: int) -> None:
         """Ends a pause. The peer learns which nodes are up before it can start a job."""
@@ -289,6 +200,106 @@ class FaultyRuntime(SimulatedRuntime):
                 self.deliver(now, sender, event)
             elif (timer := event.argument) is not None:
                 self.ring(now, sender, timer)
+
+    # The peer dies and restarts.
+
+    def crash_between_save_and_send(self, now: int) -> None:
+        """Kills the peer at the worst moment: it has saved a decision, and told nobody."""
+        self.save()
+        self.act()
+        self._go_down(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
+
+    def _lose_node(self, now: int, keep_jobs: bool) -> None:
+        """Takes the peer down. Even if its jobs run on, nothing can reach their files."""
+        self._go_down(now, keep_jobs)
+        if keep_jobs:
+            self._tell_network(now, is_down=True)
+
+    def _go_down(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
+        self.outages += 1
+        self.kill(now, keep_jobs, is_mid_step)
+
+    def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
+        """Ends this incarnation of the peer, and its jobs too unless they are to be kept."""
+        self.note(now, r.Killed(int(is_mid_step), keep_jobs))
+        if self.peer:
+            self.counters.killed = True
+            if len(self._peers_of_host) == 1:
+                # The step ends here, so that the engine can really kill a process that has only
+                # this peer.
+                self.events.stop_at(now + 1)
+        self.drop_peer()
+        if not keep_jobs:
+            self.backend.lose(now, self.backend.runs.values())
+            self._tell_network(now, is_down=True)
+
+    def drop_peer(self) -> None:
+        super().drop_peer()
+        for _, event in self._backlog:
+            if type(event) is Submitted:
+                self._unsubmitted += event.jobs
+        self._backlog.clear()
+
+    def end_outage(self, now: int, sender: int, _: None = None) -> None:
+        """Ends one cause of the peer's being down, and restarts it if that was the last."""
+        self.outages -= 1
+        if not self.outages:
+            self._tell_network(now, is_down=False)
+        self._restart(now)
+
+    def _restart(self, now: int) -> None:
+        """Begins a new incarnation, unless the peer is still down.
+
+        A site that has left still sees itself in the grid, so that it can finish the jobs that it
+        has.
+        """
+        if self.outages:
+            return
+        grid = self.plan.grid.without(set(+self._absent) - {self.id})
+        nodes = self._offered() if self._nodes_down or self._is_draining else None
+        has_died, self.died_unplanned = self.died_unplanned, False
+        self.incarnation += 1
+        self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, nodes, has_died))
+        if self.peer and not self._pauses:
+            self.journal.compact(self.peer.needs)
+        if waiting := self._unsubmitted:
+            self._unsubmitted = []
+            self.deliver(now, self.id, Submitted(waiting))
+
+    def _tell_network(self, now: int, is_down: bool) -> None:
+        grid = self.plan.grid
+        if grid.network is not None and self.id < len(grid.sites):
+            outage = Outage(self.incarnation if is_down else self.incarnation + 1, is_down)
+            self.transport.send(now, self.id, self.number, (grid.network,), outage)
+
+    # Nodes go down, and sites drain or leave.
+
+    def _tell_of_change(self, now: int, fault: Fault) -> None:
+        """Tells the peer that its nodes, or the grid's members, have changed.
+
+        As in a live grid, a change of members rebuilds every peer, while its jobs run on.
+        """
+        if fault.kind == "leave":
+            self._restart(now)
+            return
+        if fault.kind == "nodes":
+            self.note(now, r.Resized(self._slots_up()))
+            for node in fault.named:
+                self.note(now, r.NodeDown(node) if self._down[node] else r.NodeUp(node))
+        self.deliver(now, self.id, self._offered())
+
+    def _offered(self) -> NodesChanged:
+        """The nodes that the peer may use. To its peer, a draining site has all its nodes down."""
+        slots = 0 if self._is_draining else self._slots_up()
+        return NodesChanged(slots, tuple(sorted(+self._down)))
+
+    def _slots_up(self) -> int:
+        machine = self.plan.grid.sites[self.id].machine
+        return machine.slots_without(self._nodes_down, +self._down)
+
+    @property
+    def _is_draining(self) -> bool:
+        return bool(self._drains or (self._relocation and self._relocation.is_displaced))
 
 
 def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> None:
