@@ -10,7 +10,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.result import make_report
-from peergrid.scenarios.results.rivals import WAIT, SweepRow
+from peergrid.scenarios.results.rivals import SweepRow
 from peergrid.scenarios.results.trust import GOOD
 from peergrid.scenarios.running import Options
 from peergrid.scenarios.spec.loading import revise
@@ -59,7 +59,7 @@ class SweepResult:
         rows = [pair.variant | pair.as_json() for pair in self._rivals.pairs()]
         return self._table(rows, _PAIR_COLUMNS)
 
-    def means(self, column: str = WAIT) -> pl.DataFrame:
+    def means(self, column: str = "mean_wait") -> pl.DataFrame:
         """Return a table with each variant's `mean` of a column of `runs`.
 
         `low` and `high` are the ends of the mean's 95% interval. They are null if the runs do not

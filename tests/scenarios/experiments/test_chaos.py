@@ -158,7 +158,9 @@ def test_chaos_notices_data_that_crosses_a_partition(monkeypatch, scenario):
 
 def test_shrinking_stops_when_its_time_is_up(monkeypatch):
     with_endless_grants(monkeypatch)
-    small = shrink(failed := judge(chaos_scenario(1)), -1)
+    verdicts = (judge(chaos_scenario(seed)) for seed in SEEDS)
+    failed = next(verdict for verdict in verdicts if verdict.problems)
+    small = shrink(failed, -1)
     assert (small.is_out_of_time, small.verdict) == (True, failed)
 
 
