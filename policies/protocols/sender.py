@@ -26,7 +26,7 @@ class Sender(Bidding):
         # The job may have come back in the middle of a review, which is then of no use.
         if job.id in self.auctions:
             self.call_off(job.id)
-        super().place(job, avoid)
+        self.keep_or_auction(job, self.site.partners)
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
         self.site.home.award(auction.job, winner, max_wait, bids)
