@@ -1,5 +1,7 @@
 """A second-price auction, run by an auctioneer: the lowest offer wins, and is paid the next.
 
+A home sends a `Lot`, every site that fits the job sends an `Offer`, and the home is told `Sold`.
+
 peergrid run demo --set grid.policy=examples/auction.py:Auction
 """
 
@@ -10,31 +12,23 @@ import peergrid
 
 @dataclass
 class Lot:
-    """A job that is up for auction."""
-
     job: peergrid.Job
 
 
 @dataclass
 class Offer:
-    """The price at which a site would run a job."""
-
     job: peergrid.Job
     price: float
 
 
 @dataclass
 class Sold:
-    """The result of an auction, which goes to the job's home."""
-
     job: peergrid.Job
     winner: str
     price: float
 
 
 class Auctioneer(peergrid.Service):
-    """Announces each lot to all sites, and collects their offers for a fixed time."""
-
     def __init__(self) -> None:
         self.offers: dict[peergrid.Job, dict[str, float]] = {}
 
@@ -55,8 +49,6 @@ class Auctioneer(peergrid.Service):
 
 
 class Auction(peergrid.Protocol):
-    """Each site sends its own jobs to the auctioneer, and makes offers for every lot."""
-
     services = {"auctioneer": Auctioneer}
     metrics = {"paid": "credits", "unsold": "jobs"}
 
@@ -71,16 +63,13 @@ class Auction(peergrid.Protocol):
 
     @peergrid.on(Lot)
     def offer(self, auctioneer: str, lot: Lot) -> None:
-        job = lot.job
-        # In a second-price auction, a site does best by offering its true cost.
-        if bid := self.site.forecast(job):
-            cost = bid.price * job.cpus * job.estimate + self.params.wait_cost * bid.response
-            self.site.send(auctioneer, Offer(job, cost))
+        if bid := self.site.forecast(lot.job):  # A site does best to offer its true cost.
+            cost = bid.price * lot.job.cpus * lot.job.estimate
+            self.site.send(auctioneer, Offer(lot.job, cost + self.params.wait_cost * bid.response))
 
     @peergrid.on(Sold)
     def sold(self, auctioneer: str, sold: Sold) -> None:
-        # The message may be a repeat, and the winner may have left the grid.
-        if sold.job in self.site.unplaced and sold.winner in self.site.sites:
+        if sold.job in self.site.unplaced and sold.winner in self.site.sites:  # It may be a repeat.
             self.site.count("paid", sold.price)
             self.site.award(sold.job, sold.winner)
 
