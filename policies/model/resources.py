@@ -6,8 +6,9 @@ Only `Machine`, the scheduler and the audit look inside these. Peers and protoco
 from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
-# A share is a node's number, and then the CPUs, whole GPUs and memory that a job takes of it. Where
-# the node has pools of GPUs, the parts that it takes of each pool follow.
+# A share says what a job takes of one node. It lists the node's number, and then the job's CPUs,
+# whole GPUs and memory there. If the node has pools of GPUs, it goes on to list how many parts of a
+# GPU the job takes from each pool.
 NodeShare = tuple[int, ...]
 NodeShares = tuple[NodeShare, ...]
 # One GPU has this many parts, so that its thirds, sevenths and thousandths are all whole.
@@ -30,7 +31,8 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     nodes: int = 0
     # The job shares no node with another job.
     exclusive: bool = False
-    # This is a partition at the job's home. Commas separate several, of which any will do.
+    # This names a partition at the site where the job was submitted, which is called its home. If
+    # it names several, with commas between them, the job may run in any of them.
     partition: str = ""
     # Each node must have these features. `a&b|c` means both a and b, or else c.
     features: str = ""
@@ -51,7 +53,7 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
 
     @property
     def gpu_amount(self) -> float:
-        """Its GPUs, with one that it shares counted as a fraction."""
+        """The number of GPUs that the job asks for. A shared GPU counts as a fraction."""
         return self.gpus * self.gpu_parts / GPU_PARTS if self.gpu_parts else self.gpus
 
     def part(self, cpus: int) -> "Request":
@@ -72,5 +74,5 @@ class Allocation(Struct, frozen=True, gc=False):
 
     # Slots are whole nodes, or single CPUs where jobs share nodes.
     slots: int
-    # There are no shares where it is enough to count slots.
+    # This is empty at a site that only counts slots, and does not track which nodes a job gets.
     shares: NodeShares = ()

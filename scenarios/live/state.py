@@ -27,8 +27,10 @@ class Member(Struct):
 
     name: str
     has_left: bool = False
-    host: str | None = None  # This machine has the site's journal, once it has one.
-    mark: Mark | None = None  # This is the journal's mark at the last `up` or `down`.
+    # This names the machine that holds the site's journal. It is None until there is a journal.
+    host: str | None = None
+    # This says how far the site's journal had got at the last `up` or `down`.
+    mark: Mark | None = None
 
 
 class _Versioned(Struct):
@@ -128,7 +130,7 @@ class StateFolder:
     def claim(self) -> None:
         """Makes the folder if need be, and closes it to other users.
 
-        Refuses one with other files.
+        Refuses a folder that belongs to another user, or that has files but is not a state folder.
         """
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

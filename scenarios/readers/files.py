@@ -31,7 +31,8 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCAN_BYTES = 2**20
 
 _KINDS: tuple[fastexcel.DType, ...] = ("duration", "float")
-_TINY = 1e-3  # As text, a number has only nine decimals.
+# A cell's text keeps only nine decimals, so a number below this is read as a float instead.
+_TINY = 1e-3
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ class Sheet:
     """Rows of text under headings, whatever kind of file they came from.
 
     `column` returns the text under the heading at an index, with null for an empty cell. `places`
-    says where each row is in the file, and `unit` is what it counts, such as lines.
+    says where each row is in the file, and `unit` is the word for such a place in an error, such as
+    "line" or "row".
 
     A parser is called once for each distinct text in a column. A ValueError from it becomes an
     InputError that names the first such cell.
@@ -82,8 +83,8 @@ class Sheet:
     ) -> pl.Series:
         """Parses a column of numbers. Plain whole numbers are cast without calling `parse`.
 
-        With `and_fractions`, so are plain fractions, except those with three decimals, where the
-        point may separate thousands.
+        With `and_fractions`, plain decimal fractions are cast too. A number with exactly three
+        decimals still goes to `parse`, because its point may separate thousands.
         """
         texts = self.text(name)
         decimals = "([0-9]{1,2}|[0-9]{4,20})" if and_fractions else "0"
@@ -150,7 +151,7 @@ class Body:
 def split_rows(text: str, delimiter: str) -> pl.DataFrame:
     """Splits text into rows. Each has `cells`, and runs from its `first_line` to its `line`.
 
-    `polars.read_csv` wants rows of one width and strict quoting, and does not tell lines. Files
+    `polars.read_csv` wants rows of one width and strict quoting, and gives no line numbers. Files
     that people save have titles, spaces before quotes, and quotes within cells such as `5" disk`.
     """
     mark = pl.escape_regex(delimiter)

@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 
 # Each range runs from its first CPU up to, but not including, its second.
 Ranges = list[tuple[int, int]]
-# Jobs that share CPUs in time need more numbers than the site has CPUs.
+# The numbers have no upper bound, because jobs that take turns on the same CPUs each get their own.
 _UNBOUNDED = 2**62
 
 

@@ -1,8 +1,8 @@
 """Works out the energy and carbon of a run. docs/simulate/energy.md states the model.
 
-A node that is up draws its idle watts, and more in proportion to how much of it is in use. A
-*group* is the nodes that are summed together: all those of a site, or each single node where it
-matters which nodes a job gets.
+A node that is up draws its idle watts, and more in proportion to how much of it is in use. Power is
+worked out for one *group* of nodes at a time. At a site that tracks which nodes a job gets, each
+node is its own group. At any other site, all the nodes form one group.
 """
 
 from collections.abc import Iterator
@@ -41,9 +41,7 @@ class Energy:
 
 
 def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
-    """Return the run's energy and carbon. There are no figures unless some site states its
-    watts.
-    """
+    """Return the run's energy and carbon, which are empty unless some site states its watts."""
     sites = setup.plan.grid.sites
     metered = {n: s.meter for n, s in enumerate(sites) if s.meter and s.meter.watts}
     if not metered or tables.pieces is None:
@@ -66,14 +64,22 @@ def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
 
 
 def _span(setup: Setup, jobs: pl.DataFrame, pieces: pl.DataFrame) -> tuple[int, int]:
-    """Return the span of utilization, but to the end of the last attempt, even a wasted one."""
+    """Return the times between which energy is measured.
+
+    They are the same as for utilization, except that the last attempt to end counts even if its
+    work was wasted.
+    """
     since = setup.measured_from or jobs.select(pl.min("submit")).item()
     until = pieces.select(pl.max("end")).item() or since
     return since, max(since, min(until, setup.measured_until or until))
 
 
 def _uses(tables: Tables, history: History) -> pl.DataFrame:
-    """Return the pieces of attempts with their jobs' requests, in a row for each named node."""
+    """Return a row for each piece of an attempt, with the CPUs and GPUs that its job asked for.
+
+    A piece is a time in which a job's slots and pace do not change. At a site with named nodes, a
+    piece has one row for each node that it ran on.
+    """
     assert tables.pieces is not None
     asked = tables.jobs.select(
         "cpus", gpus=column_or("gpus", 0), most=pl.coalesce("^max_cpus$", "cpus")
@@ -88,8 +94,9 @@ def _uses(tables: Tables, history: History) -> pl.DataFrame:
 
 
 def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
-    """Return how many nodes' worth each row keeps busy, by its CPUs or its GPUs, whichever is
-    more.
+    """Return how many nodes each row of `uses` keeps busy, which may be a fraction.
+
+    The number is worked out from the row's CPUs and from its GPUs, and the larger one counts.
     """
     if uses is None:
         spans = dict.fromkeys(["job", "group", "start", "end"], pl.Int64)
@@ -105,7 +112,8 @@ def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
         group, taken = pl.lit(0, pl.Int64), pl.col("slots") * machine.cpus_per_slot
         of_cpus = pl.min_horizontal(taken, cpus) / machine.cpus_per_node
         of_gpus = pl.col("gpus") * (machine.nodes / machine.gpus if machine.gpus else 0.0)
-    # Jobs that take turns on a node share its draw. A malleable job's pace may be over 1.
+    # Jobs that take turns on a node run at a pace below 1, and share its power in that proportion.
+    # A malleable job may run at a pace above 1, so the pace is clipped.
     used = pl.max_horizontal(of_cpus, of_gpus) * pl.col("pace").clip(0, 1)
     return uses.select("job", group.alias("group"), "start", "end", used=used)
 

@@ -83,7 +83,8 @@ def check_writable(folder: Path, files: Sequence[str]) -> None:
 def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
     """Yield a draft folder to write the files in, and move them into `folder` if all goes well.
 
-    Any of the `files` that the draft lacks is removed from `folder`, since it is of the old result.
+    Any of the `files` that the draft lacks is removed from `folder`, since it belongs to the old
+    result.
     """
     check_writable(folder, files)
     try:

@@ -75,9 +75,10 @@ class Setup:
     diagnostics: Diagnostics
     # This gives the table that describes each site, by the site's name.
     tables: Mapping[str, SiteTable]
-    # Utilization is measured between these times, in microseconds. The first leaves out a warm-up
-    # or stragglers, and the second the jobs that run after the span only to compete. None sets no
-    # bound.
+    # Utilization is measured between these times, in microseconds. `measured_from` leaves out a
+    # warm-up, or the stragglers, which are the few jobs that a log has from long before the rest.
+    # `measured_until` leaves out the later jobs that run only to compete with the measured ones.
+    # None means that there is no bound.
     measured_from: int | None = None
     measured_until: int | None = None
     work_begins: float = 0  # Jobs submitted before this time, in seconds, are stragglers.
@@ -178,7 +179,8 @@ def build_grid(
 ) -> Grid:
     """Build the sites, their links and the policy's services.
 
-    `stated` lists the columns that jobs may have, and `moves_data` says whether any has files.
+    `stated` names the columns of the job table, which tell what the jobs may ask for. `moves_data`
+    says whether any job has input or output files to transfer.
     """
     settings = settings_of(scenario.grid, bool({"deadline", "budget"} & set(stated)))
     names = SiteNames(sites, scenario.source)

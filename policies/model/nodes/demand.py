@@ -1,4 +1,8 @@
-"""What one unit of a request takes of a node of each type, under its partition's rules."""
+"""Works out what a request takes of a node of each type, under its partition's rules.
+
+`fit.py` cuts a request into equal *units*, each of which must lie on one node. This module says how
+large a unit is on each type of node, and how many units such a node has room for.
+"""
 
 from msgspec import Struct
 
@@ -16,14 +20,16 @@ class Demand(Struct, frozen=True, gc=False):
     request: Request
     # This is the job's memory in all, which may come from the partition's default.
     memory: int
-    is_whole: bool  # It takes all of each node's CPUs.
+    is_whole: bool  # The job takes all the CPUs of each of its nodes.
     takes_all_memory: bool
     # If each task takes whole cores, this is how many tasks there are.
     tasks: int
-    # Each of its GPUs is this many pieces. Shards that may lie on several GPUs are a piece each.
+    # Each GPU that the job asks for is placed as this many pieces, and a piece lies within one pool
+    # of GPUs. If the job's shards may be spread over several GPUs, each shard is one piece.
     pieces: int
-    # For each node type that suits it, the size of a piece in each pool, and how many GPUs it can
-    # have there. Without pools, there are no sizes.
+    # This maps each node type that suits the job to a pair: the size of a piece in each of the
+    # type's pools, and how many GPUs the job can have on one such node. The list of sizes is empty
+    # if the cluster has no pools.
     gpus: dict[int, tuple[list[int], int]]
 
     @classmethod
@@ -61,7 +67,10 @@ class Demand(Struct, frozen=True, gc=False):
         )
 
     def ranges(self, count: int, most: int) -> list[NodeRange]:
-        """The nodes that can take one of `count` equal units. None takes more than `most`."""
+        """Return the ranges of nodes that have room for a unit, if the job has `count` units.
+
+        No node is given more than `most` units.
+        """
         cluster, request, found = self.cluster, self.request, []
         partition = cluster.partitions[self.number]
         each_cpus, gpus = -(-request.cpus // count), -(-request.gpus // count)
@@ -110,7 +119,7 @@ def default_memory(request: Request, partition: Partition) -> int:
 
 
 def _grain(kind: NodeType, partition: Partition, cpus: int) -> int:
-    """The multiple to which the CPUs that a job takes of such a node are rounded up.
+    """Return the number of CPUs in whose multiples a node of this type is given to a job.
 
     Cores that are kept for the system may leave a socket incomplete. Only a job that takes the
     whole node gets the cores that are left over.
@@ -124,7 +133,7 @@ def _grain(kind: NodeType, partition: Partition, cpus: int) -> int:
 def _gpus_of(
     cluster: Cluster, number: int, request: Request, counts_shards: bool, pieces: int
 ) -> tuple[list[int], int]:
-    """The size of a piece in each pool of a node type, and how many GPUs a job can have there."""
+    """Return a piece's size in each pool of a node type, and how many GPUs a job can have there."""
     kind, pools = cluster.types[number], cluster.pools[number]
     if not cluster.pool_count:
         return [], kind.gpus * GpuGroup(kind.gpus, kind.gpu_types).is_of(request.gpu_type)

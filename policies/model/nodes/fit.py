@@ -43,7 +43,10 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
         return _empty(self.cluster, down).fits(self.shapes, 0, 1)
 
     def trimmed(self, shares: NodeShares) -> NodeShares:
-        """A job needs room for whole units, and reserves those. It takes only what it asked for."""
+        """Return the shares without the CPUs and GPUs that rounding up the units added.
+
+        A job needs room for whole units, and reserves those, but it takes only what it asked for.
+        """
         if self.asked is None:
             return shares
         shape, (cpus, gpus) = self.shapes[0], self.asked
@@ -147,7 +150,7 @@ def _fit(demand: Demand) -> Fit | None:
 def _cpus_taken(
     shape: Shape, ranges: Sequence[NodeRange], asked: int, is_by_task: bool
 ) -> tuple[int, int]:
-    """The fewest and the most that a job can hold, once they are rounded up on each node."""
+    """Return the fewest and the most CPUs that a job can hold, after rounding up on each node."""
     units, count = {(one.cpus, one.grain) for one in ranges}, shape.count
     if shape.is_loose:
         grain = gcd(*(grain for _, grain in units))
@@ -188,7 +191,8 @@ def _cuts(demand: Demand) -> Iterator[tuple[int, bool]]:
     if is_by_node:
         return
     threads = gcd(*(kind.threads for kind in kinds))
-    if threads > 1 and not (request.gpus or demand.tasks):  # Core by core wastes no threads.
+    # Units of one core each waste no threads.
+    if threads > 1 and not (request.gpus or demand.tasks):
         yield -(-request.cpus // threads), True
     yield request.gpus or demand.tasks or request.cpus, True
 

@@ -53,7 +53,7 @@ class Trial:
         return pl.Series(np.repeat(np.arange(len(counts)), counts))
 
     def save(self, path: Path) -> None:
-        """Write the file under another name first, so that an interruption leaves no half of it."""
+        """Write a draft and rename it, so that an interruption leaves no half-written file."""
         path.parent.mkdir(parents=True, exist_ok=True)
         about = json.dumps({"summary": self.summary, "workload": self.workload})
         draft = path.with_suffix(".draft")
@@ -94,7 +94,7 @@ class TrialPaths:
         self._version = version("peergrid")
 
     def of(self, scenario: Scenario, options: Options) -> Path:
-        """The name covers the scenario, the contents of the files it names, and the engine."""
+        """Return a run's path, named by a digest of its scenario, input files and engine."""
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
         files += [site.agreement for site in scenario.site if site.agreement]
         files += [own.file for site in scenario.site for own in site.series_files.values()]
@@ -108,7 +108,10 @@ class TrialPaths:
 
 
 def _document(scenario: Scenario) -> Document:
-    """The scenario without the newer keys that it does not set, so older runs are found."""
+    """Return the scenario as a document, leaving out each of `_NEWER_KEYS` that it does not set.
+
+    The digest is then the same as before those keys existed, so runs saved then are still found.
+    """
     document = as_document(scenario)
     for key in set(_NEWER_KEYS) - scenario.scheduler.model_fields_set:
         document["scheduler"].pop(key, None)
