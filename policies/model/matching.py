@@ -52,7 +52,7 @@ _EXAMPLE = "write like site.os == 'linux' and job.cpus <= 8"
 
 @cache
 def parse(text: str) -> ast.expr:
-    """The checked tree of an expression. A bad expression raises ValueError with the cause."""
+    """Parse and check an expression. A bad expression raises ValueError with the cause."""
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"an expression has at most {MAX_CHARACTERS:,} characters")
     try:
@@ -96,7 +96,7 @@ def rank(expression: str, job: Job, site: Facts) -> float:
 
 
 def typed(text: str) -> object:
-    """An attribute as a flag or a number, if it reads as one."""
+    """Convert an attribute's text to a boolean or a number if possible, or else return the text."""
     try:
         return _FLAGS[text] if text in _FLAGS else float(text)
     except ValueError:
@@ -115,7 +115,10 @@ def _value(expression: str, job: Job, site: Facts) -> object:
 
 
 class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
-    """simpleeval's evaluator, which looks names up in facts and lets a side be undefined."""
+    """Extends simpleeval's evaluator to look up `job.x` and `site.x` in the facts.
+
+    It also lets an operand of `and` or `or` be undefined, if another operand decides the result.
+    """
 
     def __init__(self, facts: Mapping[str, Facts]) -> None:
         super().__init__(names=_FLAGS)

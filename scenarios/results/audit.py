@@ -4,10 +4,11 @@ No accepted job is lost, each has exactly one outcome, no two of its attempts ru
 site or node runs more than it has, or than its hard caps and limits allow. The audit shares no
 logic with the peers, so that a mistake in them cannot hide itself.
 
-There are three tables of rules, each after its functions: `_JOB_RULES`, `_SITE_RULES` and
-`_NODE_RULES`. A rule's key is the text of its violation. Its function returns a table whose column
-`job` has the offenders. The rules for jobs see one chunk of the history at a time, and the others
-see every stay of the run.
+The rules are listed in `_JOB_RULES`, `_SITE_RULES` and `_NODE_RULES`. Each of these tables stands
+below the functions that it lists. A rule's key is the text of its violation. Its function returns a
+table whose column `job` has the offenders. The rules for jobs see one chunk of the history at a
+time, and the others see every stay of the run. A *stay* is an unbroken time that a job spends on
+the same slots.
 """
 
 from collections.abc import Callable
@@ -236,9 +237,7 @@ _JOB_RULES: dict[str, Callable[[_ChunkRecords], pl.DataFrame]] = {
 
 
 def _over_capacity(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """Find the jobs that are running at the first instant when a site uses more slots than are
-    up.
-    """
+    """Find the jobs that are running when a site first uses more slots than are up."""
     resizes = history.select(r.Resized, site="peer", time="time", up="slots")
     resizes_at, never = resizes.partition_by("site", as_dict=True), np.zeros(0, np.int64)
     by_site = stays["site"].to_numpy().argsort(kind="stable")
@@ -279,7 +278,7 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    """Find the jobs that started or grew while a limit that binds them had no room for it."""
+    """Find the jobs that went past a limit that applies to them, by starting or by growing."""
     if history.claims is None or not history.header.caps:
         return stays.clear()
     alone = history.under_caps(stays).filter(pl.col("amount") > pl.col("most"), shared_by="")
@@ -296,7 +295,8 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     changes = changes.group_by("job", *limit, "most", "time").agg(
         pl.sum("change"), pl.col("binds").any()
     )
-    # Of the starts at one instant, those that the limit does not bind may have come last.
+    # The order of starts within one instant is unknown. Jobs that are exempt from the limit are
+    # counted last, so that they cannot put another job in the wrong.
     is_start = pl.col("change") > 0
     totals = changes.sort(*limit, "time", is_start, ~pl.col("binds"), "job").with_columns(
         total=pl.col("change").cum_sum()
@@ -428,8 +428,8 @@ def _past_pool_size(
 def _in_overfilled_pools(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """Find the jobs that took more of a pool of GPUs than it has.
 
-    A GPU that can be shared is a pool of its own. So this also finds a job that was to have a whole
-    GPU, and shared it.
+    A GPU that can be shared is a pool of its own. So this also finds a job that asked for a whole
+    GPU but had to share it.
     """
     taken = history.pool_holdings()
     return _past_pool_size(stays, taken, _pools(history)) if len(taken) else taken

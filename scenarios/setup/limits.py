@@ -61,10 +61,10 @@ def _slowest_node(machine: Machine) -> float:
 
 
 def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
-    """Return, for each home, the longest that its jobs could keep it busy.
+    """Return, for each site, the most seconds for which its own jobs could keep it busy.
 
-    While any job waits, fewer CPUs are free than the widest job needs, so the rest must be in use.
-    With dependencies or node types that is not so, and each job may have to run alone.
+    While any job waits, fewer CPUs are free than the widest job needs, so all the site's other CPUs
+    are in use. With dependencies or node types that is not so, and each job may have to run alone.
     """
     machines = [site.machine for site in grid.sites]
 

@@ -46,7 +46,8 @@ def within_span(
     end = (workload.until or math.inf) + (warm_up or 0)
     is_within = pl.col("submit").is_between(first, end, closed="left")
     if warm_up and site.log and site.begins:
-        # No warm-up reaches back to the stragglers, yet those that still run take up the machine.
+        # Stragglers were submitted before any warm-up begins. Those that the log shows still
+        # running when it begins are kept, because they take up part of the machine.
         lasting = jobs.filter(pl.col("submit") < min(site.begins, end), first < RECORDED_END)
         is_within |= pl.col("id").is_in(lasting["id"].implode())
     within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
@@ -122,7 +123,10 @@ def measured_span(
 
 
 def _after_stragglers(sites: Sequence[ExpandedSite], jobs: pl.DataFrame) -> int | None:
-    """Return when the first site's work begins, or None if no stragglers come before that."""
+    """Return the time at which the earliest site's jobs begin, not counting stragglers.
+
+    Return None if no straggler is submitted before that time, or no job from that time on.
+    """
     if all(site.begins is None for site in sites):
         return None
     firsts = dict(jobs.group_by("home").agg(pl.min("submit")).rows())

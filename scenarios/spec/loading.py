@@ -2,8 +2,8 @@
 
 The input first becomes a document, which is plain dicts and lists. Changes from `--set` are applied
 to the document, and then it is checked against the schema. A scenario keeps its document, so that
-`revise` can change it without fixing the defaults in place. A path in a scenario file is relative
-to that file.
+`revise` can start from what the user wrote, and work out the defaults afresh. A path in a scenario
+file is relative to that file.
 """
 
 import os
@@ -163,7 +163,7 @@ def _read_scenario(path: Path) -> Document:
 
 
 def _anchored(files: object, folder: Path) -> object:
-    """Makes paths relative to `folder`. Any other value is left for the schema to refuse."""
+    """Puts `folder` before each relative path. Other values are left for the schema to refuse."""
     if isinstance(files, list):
         return [_anchored(file, folder) for file in files]
     return str(folder / expanded(files)) if isinstance(files, str) else files
@@ -179,7 +179,10 @@ def _path(problem: ErrorDetails) -> list[str | int]:
 
 
 def _describe(problem: ErrorDetails, document: Document) -> str:
-    """Words a problem as `site.north.nodes: cause`, with a table's name or else its number."""
+    """Describes a problem in the form `site.north.nodes: cause`.
+
+    A table in a list, such as a site, is shown by its name, or by its number if it has no name.
+    """
     key, table = [], document
     for part in _path(problem):
         table = _step(table, part)

@@ -79,7 +79,8 @@ def read_delimited(path: Path, reading: Reading) -> Log:
 def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
     """Returns the delimiter, the number of rows above the header, and the header.
 
-    If no row has the columns that jobs need, the nearest is returned, so that the error shows it.
+    If no row has the columns that jobs need, the row with the most known headings is returned, so
+    that the error can show it.
     """
     candidates = [((0, 0, 0), ",", 0, [""])]
     for delimiter in _DELIMITERS:
@@ -128,7 +129,7 @@ def _as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     if isinstance(dtype, pl.Duration):
         column = column.dt.total_seconds(fractional=True)
     text = column.cast(pl.String)
-    # pandas makes floats of whole numbers with gaps, ids among them.
+    # pandas stores a column of whole numbers, even of ids, as floats if some cells are empty.
     return text.str.strip_suffix(".0") if dtype.is_float() else text
 
 
@@ -159,7 +160,7 @@ def _stated(jobs: pl.DataFrame, name: str) -> pl.Expr:
 
 
 def _count(jobs: pl.DataFrame, rows: pl.Expr) -> int:
-    """Counts the jobs that ran and that `rows` is true of."""
+    """Counts the jobs that ran and that meet the condition `rows`."""
     return int(jobs.select((rows & (pl.col("runtime") > 0)).sum()).item())
 
 
@@ -271,7 +272,7 @@ def _with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
     cells: list[str | None] = []
     for job, cell in jobs.select("id", "after").rows():
         parents = [cell] if cell in ids else re.findall(r"[^\s,;|]+", cell or "")
-        # A column of whole numbers with gaps is often saved as decimals.
+        # If a column of ids has empty cells, an id such as 7 is often saved as 7.0.
         parents = [parent if parent in ids else parent.removesuffix(".0") for parent in parents]
         for parent in parents:
             if parent not in ids:
@@ -289,9 +290,10 @@ def _with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
-    """Gives a recurring job one row for each time. From the second on, its id ends like `@2`.
+    """Gives a recurring job one row for each run. Ids after the first end in `@2`, `@3`, etc.
 
-    The nth time of a job waits for the nth time of each parent, or for the parent's last.
+    The nth run of a job waits for the nth run of each parent. If a parent has fewer runs than that,
+    the job waits for the parent's last run.
     """
     for column in ("every", "times"):
         if column not in jobs.columns:

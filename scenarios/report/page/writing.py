@@ -44,7 +44,7 @@ class ReportContent:
 
 
 def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> ReportContent:
-    """All that the page of a run, sweep or study shows."""
+    """Gather the content of the page for the run, sweep or study in this folder."""
     if (folder / SWEEP_FILES[-1]).is_file():
         return ReportContent("sweep.html", sweep.content(folder))
     return ReportContent("run.html", _run_content(StoredRun(folder), find_baseline))
