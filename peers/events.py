@@ -17,28 +17,34 @@ class Saved(Struct):
     """What a journal holds, which is all that a peer has after a kill."""
 
     rows: list[Row] = []
-    jobs: dict[int, Job] = {}  # the jobs that the rows name, by id
-    use: PastUse | None = None  # users' past use, which outlasts their jobs' records
-    state: bytes | None = None  # what the peer's protocol last asked to keep
+    jobs: dict[int, Job] = {}  # These are the jobs that the rows mention, by id.
+    # This is how much each user has used, which is kept even after their jobs' records are gone.
+    use: PastUse | None = None
+    state: bytes | None = None  # This is what the peer's protocol last asked to have saved.
 
 
 class NodesChanged(Struct, frozen=True):
     """Some of the site's nodes have gone down or come back."""
 
-    slots: int  # how many are up now
-    down: tuple[int, ...] = ()  # the nodes that are down now, where nodes are named
+    slots: int  # This many nodes are up now.
+    down: tuple[int, ...] = ()  # These nodes are down now. Only a site with named nodes lists them.
 
 
 class Boot(Struct, frozen=True):
     """The first event of each incarnation, which is the life of a peer between two restarts."""
 
     saved: Saved
-    nodes: NodesChanged | None = None  # None if all nodes are up
-    leases_end: int = 0  # If leases were shortened, grants from before then may last until this.
+    nodes: NodesChanged | None = None  # This is None if all the site's nodes are up.
+    # If the grid's lease has been shortened, a grant that was made under the longer lease may last
+    # until this time. Otherwise this is 0.
+    leases_end: int = 0
 
 
 class Woke(Struct, frozen=True):
-    """The site has been away, as in a sleep. It hears this before any timer that is overdue."""
+    """The site has not run for a while, as when its machine sleeps.
+
+    The site gets this event before any timer that is overdue.
+    """
 
 
 class Submitted(Struct, frozen=True, gc=False):
@@ -48,17 +54,20 @@ class Submitted(Struct, frozen=True, gc=False):
 
 
 class Revised(Struct, frozen=True):
-    """A user has changed a job that home has accepted.
+    """A user has changed a job that its home site has accepted.
 
-    If the change is a hold, the job comes back from wherever it is queued. Nothing else about the
-    job may change until it is back.
+    If the change is a hold, the home takes the job back from the site where it is queued. Nothing
+    else about the job may change until the home has it back.
     """
 
     job: Job
 
 
 class ParentsCancelled(Struct, frozen=True):
-    """Other jobs may depend on these, which were cancelled before home accepted them."""
+    """These jobs were cancelled before their home began to place them.
+
+    The home must still hear of them, because other jobs may depend on them.
+    """
 
     jobs: Sequence[int]
 

@@ -1,11 +1,16 @@
-"""The driver of the `ray` engine: it runs each host as a Ray actor, and steps them through windows.
+"""The driver of the `ray` engine, which runs each host of a simulation as a Ray actor.
 
-Ray places the actors and watches them. Requests go over a channel, which is far quicker, or as
-Ray's calls if no channel can connect. The driver passes messages between hosts without opening
-them.
+A *host* simulates some of the grid's peers. The driver asks each host to run through one *window*
+at a time, which is a span of simulated time in which no other host can affect it. Hosts send each
+other messages through the driver, which does not decode them.
 
-A process may die, by a fault's order or not. It is replaced by one that replays all the requests
-that it had answered, so a death changes nothing in the result.
+Ray places the actors and watches them. The driver sends its requests over a *channel*, a plain
+socket that is far quicker than a call through Ray. It falls back on Ray's calls if no channel can
+connect.
+
+An actor's process may die, either because the scenario kills it or by accident. The driver then
+starts a new process, which replays all the requests that the dead one had answered. So a death
+changes nothing in the result.
 """
 
 import secrets
@@ -64,7 +69,7 @@ class RayHosts:
         return reports
 
     def traffic(self) -> list[Traffic]:
-        """Asks each host for its counts, and collects the rows that it has not yet reported."""
+        """Asks each host for its message counts, and for the history that it has not yet sent."""
         self.calls += len(self.hosts)
         for host in self.hosts:
             host.send(FINISH)
@@ -75,7 +80,8 @@ class RayHosts:
     def close(self) -> None:
         for host in self.hosts:
             host.stop()
-        # Ray should not have to call us back while it shuts down.
+        # Wait for the actors' `serve` calls to end, so that Ray need not run their callbacks while
+        # it shuts down.
         wait([host.serving for host in self.hosts if host.serving], STOP_SECONDS)
 
 
@@ -129,7 +135,8 @@ class RemoteHost:
         self._inputs, self._request = InputLog(), b""
         self._handle: Any = None
         self._connection: channel.Channel | RayCalls | None = None
-        self.serving: Future[None] | None = None  # the call that lasts as long as the channel
+        # This is the call to the actor's `serve` method, which lasts as long as the channel does.
+        self.serving: Future[None] | None = None
 
     def start(self) -> None:
         """Ends the host's process, if it has one, and starts another without waiting for it."""
@@ -181,12 +188,15 @@ class RemoteHost:
                 f"{self._name} at {address} ({getattr(error, 'cause', error)})"
             )
             return RayCalls(handle)
-        # A node that loses its power closes no socket, so only Ray can tell.
+        # A node that loses its power closes no socket, so only Ray can tell that the actor is gone.
         serving.add_done_callback(lambda _: connection.cut())
         return connection
 
     def _recover(self, loss: BaseException) -> None:
-        """Replaces a lost process and sends the request again. An error in the host is raised."""
+        """Replaces a lost process, and sends the request again.
+
+        If the host's own code raised an error, this method raises that error instead.
+        """
         if isinstance(self._connection, channel.Channel) and self.serving:
             self._connection.cut()
             with suppress(TimeoutError):

@@ -1,8 +1,8 @@
-"""The actor of the `ray` engine, which runs one host.
+"""The actor of the `ray` engine. It runs one *host*, which simulates some of the grid's peers.
 
-It gets its requests over a channel, or else as Ray's calls. It saves nothing. A host is
-deterministic, so a new process catches up with a dead one by replaying the requests that the driver
-had sent.
+The driver's requests arrive over a socket, or else as calls through Ray. The actor saves nothing. A
+host is deterministic, so a new process catches up with a dead one by replaying the requests that
+the driver had sent.
 """
 
 import gc
@@ -19,7 +19,8 @@ from . import channel
 BLOCK_BYTES = 2**16
 ROWS_PER_REPORT = 500
 OBJECTS_PER_COLLECTION = 500_000
-# This request asks for the traffic and the last records. Any other is (until, messages).
+# This request asks for the host's message counts and its last records. Every other request asks for
+# a step. It holds the time until which to run, and the messages from other hosts.
 FINISH = b""
 _decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
 _encode = msgpack.Encoder().encode
@@ -50,7 +51,7 @@ class InputLog:
 
 
 class SteppedHost:
-    """A host that takes its steps and gives its reports as bytes."""
+    """Wraps a host, so that the driver's requests and the host's answers are plain bytes."""
 
     def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
         # Python would otherwise look for cycles after every window, which takes a tenth of a large
@@ -76,7 +77,10 @@ class SteppedHost:
         return int(self._listener.getsockname()[1])
 
     def serve(self, key: bytes) -> None:
-        """Answers until the channel ends. An error ends this call too, and so Ray reports it."""
+        """Answers the driver's requests until the channel closes.
+
+        An error in the host is raised from this call, so that Ray reports it to the driver.
+        """
         try:
             driver = channel.accept(self._listener, key)
         except TimeoutError:

@@ -65,16 +65,19 @@ def isolated(home: Path) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
         "RAY_worker_niceness": "0",  # Actors wait for each other, so none may be starved.
-        "RAY_free_objects_period_milliseconds": "0",  # Else a large file's pieces pile up.
+        # Ray must free objects at once, or the pieces of a large file pile up in its store.
+        "RAY_free_objects_period_milliseconds": "0",
         "no_proxy": "*",
         "no_grpc_proxy": "127.0.0.1,localhost",
     }
-    # Python remembers its first answer here, so this process keeps its own temporary folder.
+    # `gettempdir` caches its first answer. Calling it before TMPDIR changes lets this process keep
+    # its own temporary folder.
     gettempdir()
     with _environment(settings):
         from ray._private import ray_constants
 
-        # The setting above is read at import, which the user's own code may have done already.
+        # Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER only when it is imported. The user's own code
+        # may have imported Ray already, so the constant is set directly too.
         was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
             yield
@@ -145,7 +148,7 @@ def _join(address: str, stack: ExitStack) -> None:
 
 
 def _mute_worker_reports(stack: ExitStack) -> None:
-    """Ray prints a paragraph for each actor that dies. The engines count deaths instead."""
+    """Stops Ray from printing a paragraph for each actor that dies. The engines count deaths."""
     from ray._private import worker
 
     stack.callback(setattr, worker, "_worker_logs_enabled", worker._worker_logs_enabled)
@@ -153,7 +156,10 @@ def _mute_worker_reports(stack: ExitStack) -> None:
 
 
 def _leave_out_unused_processes(stack: ExitStack) -> None:
-    """`ray.init` has no switch for these, and each takes half a second and 50 MB to start."""
+    """Keeps Ray from starting its API server, its log monitor and its autoscaler's monitor.
+
+    `ray.init` has no switch for these processes, and each takes half a second and 50 MB to start.
+    """
     from ray._private.node import Node
 
     for start in ("start_api_server", "start_log_monitor", "start_monitor"):
@@ -184,7 +190,10 @@ def _environment(settings: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _interrupts_deferred() -> Iterator[None]:
-    """Ctrl-C half-way through starting or stopping Ray would leave its processes behind."""
+    """Puts off Ctrl-C until the block ends.
+
+    An interrupt half-way through starting or stopping Ray would leave Ray's processes behind.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return

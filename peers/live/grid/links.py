@@ -39,7 +39,8 @@ _LOSSES = (EngineError, RayError, ValueError, OSError)
 
 _BUFFER_BYTES = 2**22
 _Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
-# Connecting has its own threads, so that stopped callees cannot use up those of the event loop.
+# New connections are made in a separate pool of threads. A callee whose process is stopped blocks
+# the thread that connects to it, and must not use up the event loop's own threads.
 _greeters = ThreadPoolExecutor(MAX_SITES)
 
 
@@ -72,7 +73,7 @@ class RayLinks:
             self._transfers[done] = asyncio.create_task(self._carry(request.home, done))
 
     def close(self) -> None:
-        """Forgets all that is under way, since services' numbers change with the layout."""
+        """Drops all transfers and connections, because a new layout may renumber the services."""
         for task in self._transfers.values():
             task.cancel()
         for callee in self._local.values():
@@ -107,9 +108,10 @@ class RayLinks:
             self._peer.store.payloads.add_later(done.job, INVOCATION, invocation)
 
     async def _download(self, home: int, blob: Blob) -> Blob:
-        """Fetches a blob, once for all the tasks of an array.
+        """Fetches an archive of inputs from the job's home, once for all the tasks of an array.
 
-        It gets no copies, since home has it.
+        The archive is not added to the copies of this site's journal, because the home still has
+        it.
         """
         blobs, here = (
             self._peer.store.payloads.blobs,
@@ -166,7 +168,10 @@ class RayLinks:
 
 
 def _with_flat_name(blob: Blob) -> Blob:
-    """Renames a blob for another site. In older journals a name includes a folder of its site."""
+    """Returns the blob under a name that has no slash, so that another site can store it.
+
+    In older journals, a blob's name includes a folder of the site that made it.
+    """
     return structs.replace(blob, name=blob.name.replace("/", "-"))
 
 
@@ -211,7 +216,7 @@ def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
                 writer.write(framed(answer))
 
     def start(caller: Channel) -> None:
-        # The loop itself keeps no task alive.
+        # The event loop refers to tasks only weakly, so this set keeps them from being collected.
         serving.add(task := asyncio.create_task(serve(caller)))
         task.add_done_callback(serving.discard)
 
@@ -220,7 +225,10 @@ def answer_local_calls(path: Path, key: bytes, callee: object) -> None:
 
 
 def socket_of(address: Address, place: str) -> Path:
-    """Returns the path of a peer's socket on this node. Raises OSError unless it is private."""
+    """Returns the path of a peer's socket on this node.
+
+    Raises OSError unless the socket's folder is private to this user.
+    """
     Run(address).make_folder()
     node = ray.get_runtime_context().get_node_id()
     return Path(address.home, f"{node[:8]}-{place.rpartition('/')[2]}")

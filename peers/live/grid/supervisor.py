@@ -1,11 +1,15 @@
-"""Keeps a live grid's actors on living nodes. It runs in the gateway on Ray's head.
+"""Keeps a live grid's actors running on the nodes of Ray that are alive.
 
-Every node gets a gateway, a keeper of journal copies, and the grid's files. A peer whose node is
-lost starts on another. The supervisor decides only where a peer runs: the journal's copies decide
-who may write. All that it knows is kept on Ray's head, so it can itself be restarted.
+Every node gets the grid's files and two actors. Its *gateway* passes users' commands to the sites,
+and its *keeper* stores copies of other nodes' journals. The supervisor runs inside the gateway on
+Ray's head node. It keeps all that it knows in the head's store, so it can itself be restarted.
 
-A site starts where its journal is, if that file still has a vote among the copies. It moves later,
-and only while it is idle, to a node that has its labels or is less crowded.
+A peer whose node is lost starts on another node. The supervisor decides only where a peer runs.
+Which process may write to a site's journal is decided by a majority vote of the journal's copies.
+
+A site starts on the node that has its journal, if that file is still one of the voting copies. The
+site may later move to a node that has the labels to which it is pinned, or that is less crowded. It
+moves only while it is idle.
 """
 
 import pickle
@@ -44,7 +48,7 @@ GATEWAYS = "gateways/"  # A gateway's name is this prefix and its node's id.
 START_SECONDS = 120
 ASK_SECONDS = 10
 TICK_SECONDS = 1.0
-AGAIN_SECONDS = 30  # A node that was left out is tried again after this long.
+AGAIN_SECONDS = 30  # A node that could not be prepared is tried again after this long.
 _NODE_OF, _GRID_JSON = "nodes", "grid.json"  # These are keys in the store on Ray's head.
 
 
@@ -63,12 +67,12 @@ class Supervisor:
         self._nodes: Nodes = {}
         self._prepared: set[str] = set()
         self._next_try = 0.0
-        # These sites were asked to step aside, and have not answered.
+        # These sites were asked to shut down so that they can move, and have not yet answered.
         self._moving: set[str] = set()
         Thread(target=self._watch, daemon=True).start()
 
     def spread(self, grid_json: bytes) -> list[str]:
-        """Gives every node the grid's files, and returns notices."""
+        """Gives every node the grid's files, and returns a notice for each node that failed."""
         with self._turn:
             self._nodes = living_nodes()
             answers = self._prepare_nodes(self._nodes, grid_json, START_SECONDS)
@@ -83,7 +87,7 @@ class Supervisor:
             ]
 
     def configure(self, layout: Layout) -> dict[int, SiteStart | UnsoundJournal]:
-        """Applies a layout to every peer, and returns how each site started."""
+        """Gives every peer the grid's sites and settings, and returns how each site started."""
         with self._turn:
             places = {peer: layout.place_of(peer) for peer in layout.peers}
             self._retire(self._node_of.keys() - places.values())
@@ -141,9 +145,10 @@ class Supervisor:
     def _prepare_nodes(
         self, nodes: Collection[str], grid_json: bytes, seconds: float
     ) -> dict[str, EngineError | None]:
-        """Gives each node a gateway, the grid's files and a keeper, and returns its error or None.
+        """Gives each node a gateway, the grid's files and a keeper.
 
-        A node that has another grid's files gets no keeper, and will get no peer.
+        Returns each node's error, or None for a node that is ready. A node that has another grid's
+        files gets no keeper, and will get no peer.
         """
         address = self._address
         for node in nodes:
@@ -207,7 +212,7 @@ class Supervisor:
         return {node: facts for node, facts in self._nodes.items() if node in self._prepared}
 
     def _with_journal(self, layout: Layout, peer: int) -> list[str]:
-        """Returns the nodes on which the site's own journal still has a vote."""
+        """Returns the nodes that have a journal of this site that is still a voting copy."""
         if not (layout.is_on_a_cluster and peer < len(layout.grid.sites)):
             return []
         nodes = list(self._usable())
@@ -253,7 +258,7 @@ def nodes_with_a_vote(own: Mapping[str, CopyState], copies: Collection[CopyState
 def first_node(
     nodes: Nodes, labels: dict[str, str], load: Counter[str], among: Collection[str]
 ) -> str:
-    """Returns the least loaded node that has the labels, or any node if none has them.
+    """Returns the least loaded of the nodes that have the labels, or of all nodes if none has.
 
     If `among` names any nodes, only those are considered.
     """

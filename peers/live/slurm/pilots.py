@@ -1,12 +1,17 @@
 """Keeps as many pilots in a batch system's queue as the site can use.
 
-The site saves nothing about its pilots. It learns of them by *surveys*, each of which is one
-connection that reads their folders. So a new process finds them again, and a pilot that has started
-is seen without asking the batch system. Once in each poll, a survey also lists the site's batch
-jobs, and cancels those that are of no use.
+A *pilot* is a batch job that gets nodes from Slurm, and then waits to be told which of the grid's
+jobs to run. Each pilot is submitted for one *need*, which is the resources and options that a job
+asks for. It can run any job that has that need.
 
-A pilot's folder is marked before its job is submitted. If the answer to the submission is lost, the
-folder stands for that job until it is listed or is clearly not coming.
+The site saves nothing about its pilots. It learns of them by *surveys*. A survey is one connection
+to the cluster, which reads the pilots' folders. So a restarted site finds its pilots again, and
+sees that a pilot has started without asking the batch system. Once in each `poll` interval, a
+survey also lists the site's batch jobs, and cancels those that are of no use.
+
+Just before a pilot is submitted, a file named `sent` is put in its folder. If the answer to the
+submission is lost, the site assumes from that file that the batch job exists, until the job is
+listed or is clearly not coming.
 """
 
 import secrets
@@ -29,14 +34,17 @@ from .workdir import HUNDREDTH, PILOT, PilotFolder, Workdir, read_folders
 
 # After a submission whose outcome is not known, its job may take this long to be listed.
 LISTING_DELAY = MINUTE
-# Pilots that a new process finds are kept this long, since homes must first offer their jobs again.
+# A restarted site keeps the pilots that it finds for this long, even if no job needs them, since
+# the jobs' homes must first offer their jobs again.
 KEPT_AFTER_RESTART = 90 * SECOND
-# An obstacle must last this many polls, since one may show for a moment and then pass.
+# A pilot is given up once Slurm has said for this many polls that it can never start. Such a reason
+# may show for a moment and then pass.
 POLLS_HOPELESS = 3
 MOST_FALSE_STARTS = 3
 SUBMISSIONS_PER_POLL = 10
-# After someone else cancels pilots, none are submitted for the first pause, and the next time for
-# the second. After a third time within a day, none are submitted until the user resumes the site.
+# When someone else cancels pilots, the site submits none for a while. These are the pauses after
+# the first and the second time. After a third time within a day, the site submits none until the
+# user resumes it.
 PAUSES_AFTER_CANCELLATION = (MINUTE, 10 * MINUTE)
 
 
@@ -47,23 +55,26 @@ class Pilot:
     name: str  # This is its folder's name, which begins with its need's name.
     booking: BatchBooking | None = None  # It is None if an earlier process submitted the pilot.
     known_since: int = field(default_factory=steady_time)
-    job: BatchJob | None = None  # This is as it was last listed, which may be a poll ago.
+    job: BatchJob | None = None  # This is the batch job as last listed, which may be a poll ago.
     folder: PilotFolder = field(default_factory=PilotFolder)
-    # This is a reading of its node's clock, and a steady time of ours that is later than the
-    # reading.
+    # This pairs a reading of the clock on the pilot's node with the site's own steady time when it
+    # saw that reading.
     reading: tuple[int, int] | None = None
-    is_taken: bool = False  # An attempt of this process has it.
+    is_taken: bool = False  # This process of the site has given the pilot a job to run.
     is_spent: bool = False
     ignores_stop: bool = False  # It has not obeyed an order to stop.
-    had_begun: bool = False  # It had begun before `job` was listed.
+    had_begun: bool = False  # The pilot had already started before the listing that gave `job`.
     is_listed: bool = False  # It has been in at least one listing.
-    is_gone: bool = False  # It has no job, and none can still appear.
+    is_gone: bool = False  # The pilot has no batch job, and none can still appear.
     missed_since: int = NEVER  # This is when the first listing after its submission came.
     hopeless_since: int = NEVER
     beat_seen: int = -NEVER  # This is when its folder last showed a new heartbeat.
 
     def clock_at(self, time: int) -> int:
-        """Returns the least that its node's clock shows at our `time`, even if it runs slow."""
+        """Returns the earliest time that the node's clock can show when ours shows `time`.
+
+        This allows for a node whose clock runs slow.
+        """
         assert self.reading
         since = time - self.reading[1]
         return self.reading[0] + since - since // MARGIN
@@ -180,7 +191,10 @@ class Pilots:
             self._call.hurry()
 
     def ready(self) -> dict[Need, int]:
-        """Counts the ready pilots of each need. None count while the cluster is out of reach."""
+        """Counts the ready pilots of each need.
+
+        No pilot counts while the cluster is out of reach.
+        """
         counts = Counter(pilot.need for pilot in self.all.values() if pilot.is_ready)
         needs = self._demand if counts and not self.problem else ()
         return {need: count for need in needs if (count := counts[need.name])}
@@ -214,7 +228,7 @@ class Pilots:
             self._begin(lists, new)
 
     def _expects_a_start(self) -> bool:
-        """Whether a pilot may start soon. Only then is it worth a look between two listings."""
+        """Whether a pilot may start soon. Only then are the folders read between two listings."""
         waits = any(pilot.is_free and not pilot.is_ready for pilot in self.all.values())
         return waits and not self.problem
 
@@ -266,14 +280,19 @@ class Pilots:
         return self._to_submit(free, may_cancel)
 
     def _to_submit(self, free: dict[str, list[Pilot]], may_cancel: bool) -> dict[str, Need]:
-        """Names new pilots, within the site's limits. The needs take turns."""
+        """Returns the name and need of each pilot to submit, within the site's limits.
+
+        The needs take turns at getting a pilot.
+        """
         most = self._workdir.system.max_queued
         waiting = [[p for p in pilots if p.is_free and not p.is_ready] for pilots in free.values()]
         room = most - sum(map(len, waiting))
         if not may_cancel:
             room -= sum(pilot.is_spent and pilot.is_pending for pilot in self.all.values())
         unserved = sum(need.name not in free for need in self._demand) if may_cancel else 0
-        # Each need gets one if it can, or wide jobs could shut out those that would start at once.
+        # Make room for one pilot of each need, by giving up pilots of the need that has the most.
+        # Otherwise the pilots of large jobs could fill the queue, and shut out jobs that would
+        # start at once.
         while room < unserved and len(deepest := max(waiting, key=len, default=[])) > 1:
             deepest.pop().is_spent = True
             room += 1
@@ -323,7 +342,7 @@ class Pilots:
     def _note_cancellations(self, jobs: dict[str, BatchJob], now: int) -> None:
         """Pauses or stops submissions if someone else has cancelled pilots.
 
-        Pilots that were queued before the last cancellation count as part of that one.
+        Pilots that were queued before the last cancellation are not counted as a new cancellation.
         """
         recent = [time for time in self._cancellations if time > now - DAY]
         last = max(recent, default=-NEVER)
@@ -354,7 +373,9 @@ class Pilots:
             return  # Its id is kept, so that it can be cancelled.
         is_alive = now < pilot.beat_seen + LISTING_DELAY and not pilot.folder.exit_report
         if pilot.job and not (job or pilot.is_listed) and is_alive:
-            return  # It got an attempt before any listing, and a centre may rename jobs.
+            # The pilot has never been listed, but its heartbeat shows that it runs. The cluster may
+            # have renamed its batch job, so it is not taken to be gone.
+            return
         pilot.had_begun = pilot.folder.has_begun
         pilot.is_gone |= not job and bool(pilot.job or pilot.had_begun or is_overdue)
         pilot.job, pilot.is_listed = job, pilot.is_listed or bool(job)
@@ -376,7 +397,11 @@ class Pilots:
             self._remark(f"pilot {pilot.need}", f"it is queued again, since {job.reason}")
 
     def _is_hopeless(self, job: BatchJob) -> bool:
-        """Whether a job can never start. A running pilot may yet give some allocation back."""
+        """Whether a pending batch job can never start.
+
+        A spent allocation is not final while a pilot runs, since that pilot may give unused time
+        back.
+        """
         if job.obstacle is Obstacle.ALLOCATION:
             return not any(p.folder.has_begun and not p.is_over for p in self.all.values())
         return job.obstacle is Obstacle.LIMIT
@@ -396,7 +421,10 @@ class Pilots:
             self._false_start(pilot, f"its jobs fail at once. Can its nodes write in {where}?")
 
     def _false_start(self, pilot: Pilot, reason: str) -> None:
-        """Gives up a pilot that failed. After several in a row, its need is refused."""
+        """Gives up a pilot that failed.
+
+        After several such failures in a row, the site refuses the jobs that have the pilot's need.
+        """
         pilot.is_spent = True
         self._false_starts[pilot.need] += 1
         if self._false_starts[pilot.need] >= MOST_FALSE_STARTS:
