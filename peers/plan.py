@@ -1,4 +1,7 @@
-"""What an engine is given: the grid, each site's jobs, the faults, and the peers of each host."""
+"""The plan of a simulation: the grid, each site's jobs, the faults, and the hosts.
+
+An engine is given a plan to run. A *host* simulates a group of the grid's peers in one process.
+"""
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,10 +26,11 @@ class Submissions:
     They are packed in columns, and a `Job` is made only when it is due, to save memory.
     """
 
-    # These are COLUMNS, `kind` and `terms`. A column that is all zeros is left out.
+    # The keys are the names in COLUMNS, and also `kind` and `terms`. A column that is all zeros is
+    # left out.
     columns: Mapping[str, "array[int]"]
-    # There is one list here for each further field of `Request` that some job states. A job's
-    # `kind` is its index in each of those lists.
+    # These lists hold the fields of `Request` that have no column, with one list for each field. A
+    # job's value in the `kind` column is its index into each of the lists.
     kinds: Sequence[Sequence[Any]] = ()
     terms: Sequence[Terms | None] = (None,)  # The `terms` column holds indexes into this.
 
@@ -56,9 +60,10 @@ class Plan:
     faults: Sequence[Fault] = ()
     origin: int = 0  # Peers start at this time, which is that of the first submission or fault.
     last_input: int = 0  # the time of the last submission, or of the last start or end of a fault
-    groups: Sequence[Sequence[int]] = ()  # the peers of each host
+    groups: Sequence[Sequence[int]] = ()  # Each group lists the peers of one host.
     time_scale: float = 1.0  # how many times faster than the wall clock the real-time engine runs
-    has_terms: bool = False  # Some job's terms state more than labels, such as a dependency.
+    # This is true if some job has terms that affect its scheduling, such as a dependency.
+    has_terms: bool = False
     validates: bool = False  # Each peer checks its own state after every event.
 
     def for_host(self, host: int) -> "Plan":
@@ -67,7 +72,10 @@ class Plan:
         return replace(self, submissions=mine)
 
     def peers_hit(self, fault: Fault) -> Sequence[int]:
-        """The peers whose runtimes act on a fault. The transport applies faults of messages."""
+        """Returns the peers whose runtimes must act on a fault.
+
+        There are none for a partition or a loss of messages, since the transport applies those.
+        """
         if fault.kind == "leave":
             return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]
         if fault.kind in NODE_FAULTS:
@@ -100,7 +108,10 @@ class Plan:
 
     @property
     def stall_limit(self) -> int:
-        """If no work is under way for this long, only retries are left, and the run ends."""
+        """How long a run may go without any work before it is ended as stalled.
+
+        After this long, the peers can only be repeating requests that will never succeed.
+        """
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
         answer += settings.timeout(self.grid.topology.latency)

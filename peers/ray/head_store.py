@@ -15,7 +15,7 @@ _Returned = TypeVar("_Returned")
 
 
 class HeadStore:
-    """The values under one name."""
+    """A group of values in the head's store, whose keys all have the same prefix."""
 
     def __init__(self, name: str) -> None:
         self._prefix = f"peergrid/{name}/"

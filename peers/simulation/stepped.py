@@ -1,8 +1,9 @@
-"""A host that a script runs bit by bit, and that can halt to let the script choose a job's site.
+"""Lets a user's script run a simulation in small steps, and choose the site for each job.
 
-When an auction needs a winner, the runtime halts in the middle of an event. The outbox stays as it
-is, and the rest of that event is the very next thing to run. So no kill, cancel or message can come
-between the bids and the choice, and a halt leaves no trace in the run.
+When the bids for a job are in, the runtime halts in the middle of handling that event. The peer's
+outbox stays as it is, and the rest of the event is the very next thing to run. So no kill,
+cancellation or message can come between the bids and the choice, and a halt leaves no trace in the
+run.
 """
 
 from collections.abc import Sequence
@@ -21,14 +22,15 @@ from .faulty_runtime import FaultyRuntime
 from .host import Host
 from .windows import Step, rounds
 
-_FIRST = FAULT - 1  # a phase before all others
+_FIRST = FAULT - 1  # An event in this phase runs before all other events of the same instant.
 
 
 class HaltingRuntime(FaultyRuntime):
     """A runtime that stops its host when the protocol raises `OpenAuction`."""
 
     open_auction: OpenAuction | None = None
-    winner: int | None = None  # The script sets this. None leaves the choice to the protocol.
+    # The script sets this to the site that it chooses. None leaves the choice to the protocol.
+    winner: int | None = None
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
         try:
@@ -42,7 +44,7 @@ class HaltingRuntime(FaultyRuntime):
 
     @property
     def has_choice(self) -> bool:
-        """Whether an auction is open whose job still needs a site. It may have been cancelled."""
+        """Whether an auction is open and its job still needs a site. A cancelled job does not."""
         halt, peer = self.open_auction, self.peer
         return bool(halt and isinstance(peer, Site) and halt.auction.job.id in peer.state.owned)
 
@@ -59,7 +61,11 @@ class HaltingHost:
     """One host in the calling process, which runs only as far as it is asked to."""
 
     def __init__(self, plan: Plan, keep: Keep) -> None:
-        """Even isolated sites get whole peers, since the shortcut for them keeps no common time."""
+        """Builds an ordinary `Host`, even for sites that never talk to each other.
+
+        The faster `IsolatedHost` runs such sites one after another, so it cannot stop them all at
+        the same simulated time.
+        """
         settings = structs.replace(plan.grid.settings, is_stepped=True)
         plan = replace(plan, grid=replace(plan.grid, settings=settings))
         self._host = host = Host(plan, 0, runtime=HaltingRuntime)
@@ -70,7 +76,10 @@ class HaltingHost:
         self._until, self._has_arrived = 0, False
 
     def run(self, until: int) -> HaltingRuntime | None:
-        """Runs the events before a time. If a site has a choice sooner, returns its runtime."""
+        """Runs the events that are due before `until`, and returns None.
+
+        If a job needs a choice of site sooner, this stops there and returns its home's runtime.
+        """
         self._until, self._has_arrived = until, False
         while not (self.outcome or self._has_arrived):
             self.outcome = next(self._rounds)
@@ -80,7 +89,8 @@ class HaltingHost:
         return None
 
     def step(self, steps: Sequence[Step]) -> list[StepReport]:
-        # One idle round more lets the driver see whether the run is over.
+        # The host counts as having reached `_until` only after a round in which it had nothing to
+        # do. That extra round lets the driver see whether the run is over.
         self._has_arrived = self._host.events.next_time >= self._until
         return [self._host.step(min(until, self._until), batches) for _, until, batches in steps]
 

@@ -1,8 +1,9 @@
 """Finds and kills a live grid's processes by a tag in their environment.
 
-Children inherit the tag, so they are found even if they leave their process group. Tags nest:
-`RUN/` is on all of a private grid, `RUN/SITE/` on a site's watchdog and jobs, and
-`RUN/SITE/JOB.ATTEMPT/` on one attempt.
+Children inherit the tag, so they are found even if they leave their process group. Tags are like
+paths, and a process is *under* every tag with which its own tag begins. All the processes of a grid
+on a private Ray are under `RUN/`. A site's watchdog and jobs are under `RUN/SITE/`, and the
+processes of one attempt are under `RUN/SITE/JOB.ATTEMPT/`.
 """
 
 import io
@@ -14,7 +15,8 @@ from contextlib import suppress
 import psutil
 
 VARIABLE = "PEERGRID_MARK"
-TIMEOUT_SECONDS = 10  # A process that is stuck in the kernel cannot be killed.
+# Killing is given up after this long, since a process that is stuck in the kernel cannot die.
+TIMEOUT_SECONDS = 10
 # Beyond this many process ids, listing all processes is quicker than trying each id.
 MOST_IDS_TRIED = 50
 
@@ -42,8 +44,8 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
     """Returns the processes under this tag, with their descendants.
 
-    `after` speeds the search up. Give it only if it is the id of a process that began a moment ago,
-    and before all of these.
+    With `after`, the search may skip all process ids up to that one, which is faster. It must be
+    the id of a process that began only a moment ago, and before any process that is to be found.
     """
     found = set()
     for pid in set(_suspects(tag, after)) - {os.getpid()}:

@@ -1,4 +1,4 @@
-"""Where a live site accepts submissions.
+"""Checks and saves the jobs that users submit to a live site submissions.
 
 A job is accepted once it is on the site's disk and in the journal's copies. A submission that is
 repeated with the same key returns the earlier job, so a command may safely try again.
@@ -22,9 +22,13 @@ from .store import Store
 
 
 def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int], bool]:
-    """Checks and saves a submission. Returns its first and last ids, and whether they are new."""
+    """Checks and saves a submission.
+
+    Returns the ids of its first and last jobs, and whether those jobs are new.
+    """
     store, grid, invocation = peer.store, peer.layout.grid, request.invocation
-    # A repeated submission gets the earlier answer, once the copies have that too.
+    # A repeated submission gets the earlier job's id, but only once the journal's copies have saved
+    # that job too.
     if (earlier := store.id_of(request.key)) is not None:
         store.confirm()
         return [earlier, store.last_of_array(earlier)], False
@@ -43,7 +47,7 @@ def accept(peer: LivePeer, request: Submission, folder: Path) -> tuple[list[int]
         input=1 + sum(archive.size for archive in invocation.inputs),
         output=1,  # The size is not known yet, but 0 would mean that there is nothing to send home.
     )
-    # The job keeps the present limit, since a later `up` may set another.
+    # Store the present `max_replans` in the job, since a later `up` may change the grid's setting.
     if (job.terms or PLAIN).max_replans is None:
         job = job.with_terms(max_replans=grid.settings.max_replans)
     if request.tasks:

@@ -1,8 +1,10 @@
 """The variables that a job has on a cluster, and the shell text with which its pilot starts it.
 
-This machine's variables must not reach the cluster. But a prefix such as `env` or `sudo -E` passes
-them on, and sbatch would then give them to the pilot. So one more variable lists their names. If
-that variable arrives, the others came with it, and the script there unsets them.
+A site reaches its cluster through a *prefix*, a command such as `ssh login1`. This machine's
+variables must not reach the job that way. But a prefix such as `env` or `sudo -E` passes them on,
+and sbatch would then give them to the pilot. So the site lists their names in the variable
+PEERGRID_INHERITED. If that variable arrives on the cluster, the listed variables came with it, and
+the script there unsets them.
 """
 
 import os
@@ -25,10 +27,11 @@ FORGET_OURS = f"unset -v ${_OURS} {_OURS} 2>/dev/null\n"
 _PLAIN = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_SLURM = ("TMPDIR", "HOSTNAME", "PWD")
 _FOR_SLURMS_COMMANDS = re.compile(rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|KRB5CCNAME|PWD|SLURM_.*")
-# These variables would turn a pilot into something else, whatever its job asks for.
+# sbatch reads these variables as options. They would break a pilot, as by making it an array, so
+# they are never passed on.
 _NOT_FOR_A_PILOT = re.compile(r"SBATCH_(ARRAY_INX|SIGNAL|EXPORT|ERROR|INPUT)")
-# The login runs in a shell of its own, so that a profile that prints, fails or exits does no harm
-# to the job.
+# This script gives a job the environment of a login. The login profile runs in a shell of its own,
+# so that a profile that prints, fails or exits does no harm to the job.
 _LOG_IN = """\
 slurm=$(type -P srun)
 unset -v LD_LIBRARY_PATH SLURM_JWT
@@ -41,7 +44,7 @@ source ./login 2>/dev/null
 
 
 def for_the_prefix(variables: Mapping[str, str], prefix: Sequence[str]) -> dict[str, str]:
-    """Returns the variables with which a site calls its cluster, from those that it inherits."""
+    """Returns the environment in which a site runs its prefix, given the site's own variables."""
     kept = without_job_variables(variables)
     kept = {name: value for name, value in kept.items() if not _NOT_FOR_A_PILOT.fullmatch(name)}
     if prefix:  # A shell cannot unset a variable with an odd name.
@@ -56,8 +59,8 @@ def on_a_cluster(invocation: Invocation, job: Job, layout: Layout, site: int) ->
     system, named = layout.grid.sites[site].batch_system, invocation.environment
     inherited = invocation.inherited
     if invocation.directory and inherited is None and not invocation.wants_login:
-        # An older journal mixes inherited variables with those that the user named. Any that the
-        # site has too are taken as inherited.
+        # Older journals store the variables that a job inherited together with those that the user
+        # named. A variable that has the same value at this site is taken to be inherited.
         shared = variables_as_bytes(environment.inherited(layout)).items()
         inherited = {k: v for k, v in named.items() if (k, v) in shared or k in (b"PATH", b"HOME")}
         named = {name: value for name, value in named.items() if name not in inherited}
@@ -104,8 +107,8 @@ def job_command(invocation: Invocation) -> str:
     variables |= invocation.environment
     variables.pop(b"PWD", None)
     odd = {name: variables.pop(name) for name in list(variables) if not _is_plain(name)}
-    # The command goes through bash, since env would take a program with a = in its name for one
-    # more variable.
+    # A shell cannot set a variable with an odd name, so `env` sets those. `env` then starts the
+    # command through bash, since it would mistake a program with a = in its name for a variable.
     if odd:
         command, carriers = env_command(odd)
         words[:0] = [quoted(*command), """"$BASH" -c 'exec -- "$@"' job"""]

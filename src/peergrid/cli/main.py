@@ -63,8 +63,8 @@ for _command in (
 def main() -> None:
     # Imports and runs make many objects but few cycles, so frequent collection wastes time.
     gc.set_threshold(500_000)
-    # OpenBLAS starts threads that spin, and nothing here uses them. `up` leaves the variable alone,
-    # because the grid's jobs inherit its environment.
+    # OpenBLAS starts threads that spin, and nothing here uses them. The command `up` does not set
+    # this variable, because the grid's jobs would inherit it.
     if sys.argv[1:2] != ["up"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # SIGTERM gets the same clean-up as Ctrl-C.
