@@ -1,10 +1,12 @@
-"""Faults as hosts apply them, and the paths that they leave open for messages and data.
+"""The faults of a simulation, and the paths that they leave open for messages and data.
 
-Nothing crosses a partition, whether the partition separates the two ends or a site on the way.
-Traffic whose usual path is cut takes the quickest path that is left. Routers are on neither side of
-a partition, and services are reached directly.
+A partition cuts some peers off from the others. Traffic cannot cross it, whether it separates the
+sender from the receiver or cuts off a site on the path between them. Traffic whose usual path is
+cut takes the quickest path that is left. Routers are on neither side of a partition. Services are
+not in the graph, so traffic reaches them directly.
 
-Every answer here depends only on the faults and the time, so all hosts agree without talking.
+Every answer here depends only on the faults and the time, so all the processes of a simulation
+agree without talking.
 """
 
 from bisect import insort
@@ -17,12 +19,13 @@ from peergrid.policies.model.timebase import NEVER
 from peergrid.topology.routes import Path, Topology
 
 MESSAGE_FAULTS = ("partition", "loss")
-# These hit a site's Ray node, and so also the copies of other sites' journals that it keeps.
+# These faults hit a site's Ray node, and so also hit the copies of other sites' journals that the
+# node keeps.
 NODE_KILL, NODE_PARTITION, DISK = "kill of node", "partition of node", "disk"
 NODE_FAULTS = (NODE_KILL, NODE_PARTITION, DISK)
 _NETWORK_FAULTS = (*MESSAGE_FAULTS, NODE_PARTITION)
 
-USUAL: Path = ()  # stands for the path that traffic takes when nothing is cut
+USUAL: Path = ()  # This stands for the path that traffic takes when nothing is cut.
 # A peer's side is the set of partitions that it is inside. Each is named by its index among the
 # faults that are in force.
 Side = frozenset[int]
@@ -39,15 +42,17 @@ class Fault(Struct, frozen=True):
     kind: str
     start: int
     end: int = NEVER
-    peers: tuple[int, ...] = ()  # A loss that names no peers hits them all.
+    peers: tuple[int, ...] = ()  # A fault of the kind `loss` hits all peers if it names none.
     keep_jobs: bool = False  # A kill leaves the peer's jobs running.
-    after_save: bool = False  # A kill waits for a moment between saving and sending.
-    one_way: bool = False  # A partition loses only what its peers send.
+    # A kill is put off until the peer has saved its records but has not yet sent its messages.
+    after_save: bool = False
+    # A partition loses the messages that its peers send out, but lets messages in.
+    one_way: bool = False
     rate: float = 1.0  # the share of messages or of jobs that are hit
     duplicates: float = 0.0  # the share of messages that arrive twice
     delay: int = 0  # the longest extra delay of a message
     nodes: int = 0  # how many of a site's nodes go down
-    named: tuple[int, ...] = ()  # which nodes go down, where nodes are named
+    named: tuple[int, ...] = ()  # At a site with named nodes, these nodes go down.
     hang: bool = False  # Jobs that are hit hang until their time limit, and do not crash.
     is_torn: bool = False  # A disk loses only the last write of each journal.
     offset: int = 0  # how far ahead a wall clock is set

@@ -1,10 +1,12 @@
-"""What every peer has in common, and the peer that runs a service.
+"""The base class of all peers, and the peer that runs a service.
 
-A peer is a state machine: the time and an event go in, and its outbox fills. It has no clock, Ray
-or files, and it knows other peers only from their messages. Its random numbers are seeded by the
-grid's seed, its name and its incarnation. So the same events always give the same outbox.
+A *peer* is a member of the grid that sends and receives messages. It is either a site, which is in
+`site/site.py`, or a *service*, such as the directory, which runs no jobs.
 
-The other kind of peer, the site, is in `site/site.py`.
+A peer is a state machine. It is given the time and an event, and it puts what it wants done in its
+outbox. It uses no clock, no Ray and no files, and it knows other peers only from their messages.
+Its random numbers are seeded by the grid's seed, its name and the number of times that it has
+restarted. So the same events always give the same outbox.
 """
 
 from collections.abc import Callable, Sequence

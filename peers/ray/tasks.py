@@ -16,7 +16,7 @@ def map_tasks(
 ) -> Iterator[tuple[Label, Any]]:
     """Yields each call's label with its value or its exception, in the order in which they end.
 
-    Calls are taken only as CPUs come free, since their arguments may be large.
+    The next item is read from `calls` only when a CPU comes free, since its arguments may be large.
     """
     task = ray.remote(num_cpus=1, max_retries=RETRIES, scheduling_strategy="SPREAD")(function)
     remaining = iter(calls)

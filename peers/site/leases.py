@@ -1,11 +1,16 @@
-"""Both sides of a lease: the runner asks for grants, and home waits for it to ask again.
+"""The timers of leases, both at the site that runs a job and at the job's home.
 
-`peers/handoff.py` explains why leases keep two attempts from running at once. This file keeps their
-timers. Nothing here is saved, so after a restart the runner asks afresh and home waits in full.
+The *home* is the site that owns a job, and the *runner* is the site that it lends the job to. The
+runner may run the job only while it has a *grant* from the home. A grant lasts for one *lease*, so
+the runner keeps asking for new grants. If it stops asking, the home gives that attempt up.
+`peers/handoff.py` explains why this keeps two attempts from running at once.
+
+Nothing here is saved. After a restart, a runner asks for all its grants again, and a home begins
+each of its waits again from the start.
 
 A request lists every attempt that the runner has from one home, and in a deep queue that is
 thousands. Both sides therefore treat the attempts that are renewed together as a group. At the
-runner a group shares one deadline, and at home it shares one timer.
+runner a group shares one deadline, and at the home it shares one timer.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,10 +44,14 @@ class _FromHome:
         self.all: dict[AttemptKey, Attempt] = {}  # in order of arrival
         self.single: dict[AttemptKey, Attempt] = {}
         self.sharing: dict[AttemptKey, Attempt] = {}  # These are granted and not running.
-        self.deadline = 0  # This overrides the own deadlines of those in `sharing`.
-        # The attempts that the last request listed, or None if another has been added since.
+        # This is the deadline of every attempt in `sharing`, whatever its own `deadline` field
+        # says.
+        self.deadline = 0
+        # These are the attempts that the last request listed. It is None if an attempt has been
+        # added since then.
         self.listed: AttemptKeys | None = None
-        self.unanswered = 0  # requests since the last grant that covered every attempt
+        # This counts the requests since the last grant that covered every attempt.
+        self.unanswered = 0
 
     def stop_sharing(self) -> None:
         """Gives each attempt its own copy of the shared deadline."""
@@ -93,7 +102,8 @@ class Leases:
             attempt.deadline, from_home.single[key] = from_home.deadline, attempt
 
     def request_now(self, home: int) -> None:
-        # This goes through a timer, so that all the awards of one instant share a request.
+        # This goes through a timer, so that all the attempts that arrive in one instant share a
+        # request.
         self.out.wake(self.out.now, self._request, home)
 
     def extended(self, home: int, grant: Grant) -> Iterator[Attempt]:
@@ -157,7 +167,7 @@ class Leases:
     def _extend_shared_deadline(
         self, from_home: _FromHome, grant: Grant, until: int
     ) -> Iterable[AttemptKey]:
-        """Moves the shared deadline, and returns the attempts that need a look of their own.
+        """Moves the shared deadline, and returns the attempts that must be extended one by one.
 
         If the grant leaves out any attempt that shares the deadline, the group is broken up first.
         """
@@ -175,10 +185,10 @@ class Leases:
     def _named(
         self, from_home: _FromHome, grant: Grant, named: Iterable[AttemptKey]
     ) -> list[Attempt]:
-        """Those of the named attempts that the grant's request was really about.
+        """Returns those of the named attempts to which the grant applies.
 
-        A grant to an earlier incarnation, or to a request from before an attempt arrived, does
-        nothing.
+        A grant applies to no attempt if it answers a request from before this site's last restart.
+        Nor does it apply to an attempt that arrived after the request was sent.
         """
         if grant.incarnation != self.incarnation:
             return []
@@ -203,10 +213,10 @@ class Leases:
 
 
 class Renewals:
-    """Home's side: it calls `on_silence` for each attempt whose runner has not asked again in time.
+    """The home's side: it calls `on_silence` for each attempt that is not renewed in time.
 
-    Time for which home itself was away is not the runners' silence, so they get a full wait
-    afterwards.
+    If the home itself has been away, as when its machine slept, it may have missed requests. It
+    then begins each wait again from the time when it came back.
     """
 
     __slots__ = ("_by_runner", "_give_up", "_out", "_runs_until", "_wait", "not_before", "woke")
@@ -215,15 +225,17 @@ class Renewals:
         self._out, self._wait, self._give_up = out, wait, on_silence
         # Attempts that were granted while leases were longer are not given up before these times.
         self.not_before: dict[AttemptKey, int] = {}
-        self.woke: int | None = None  # when home last came back from an absence
-        # Attempts at a silent cluster may outlast their leases, and run until these times.
+        self.woke: int | None = None  # This is when the home last came back from an absence.
+        # A job on a Slurm cluster runs on after its lease has ended. If its site has fallen silent,
+        # the attempt may be running until the time that is given here.
         self._runs_until: dict[AttemptKey, int] = {}
-        # Each runner's groups, with the time at which each is due, and the latest last. A runner
-        # has more than one group only if a request was delayed.
+        # This lists each runner's groups of attempts, with the time at which the wait for each
+        # group ends. The newest group comes last. A runner has more than one group only if a
+        # request was delayed.
         self._by_runner: dict[int, list[tuple[int, EachOf]]] = {}
 
     def new_among(self, runner: int, listed: AttemptKeys) -> Sequence[AttemptKey]:
-        """Leaves out the listed attempts that are already known to be current and granted."""
+        """Returns the listed attempts, without those already known to be current and granted."""
         renewed = self._by_runner.get(runner)
         if not renewed or renewed[-1][0] <= self._out.now:
             return listed
@@ -234,7 +246,7 @@ class Renewals:
         return list(filterfalse(known.__contains__, listed))
 
     def renew(self, runner: int, current: AttemptKeys, new: Sequence[AttemptKey]) -> None:
-        """Begins the wait afresh for the current attempts, of which `new` were not known."""
+        """Restarts the wait for the `current` attempts. Those in `new` are not yet in a group."""
         out, renewed = self._out, self._by_runner.setdefault(runner, [])
         for key in new:
             self.stop_waiting(runner, key)
@@ -250,7 +262,10 @@ class Renewals:
         out.wake(out.now + self._wait, self._on_silence, timers)
 
     def wait_for(self, key: AttemptKey) -> None:
-        """Waits for one attempt on a timer of its own, as for a part or after a restart."""
+        """Waits for one attempt on a timer of its own.
+
+        This is used after a restart, and for each part of a job that is split across sites.
+        """
         self._out.wake(self._out.now + self._wait, self._on_silence, key)
 
     def waits_on(self, key: AttemptKey, time_past_lease: int) -> bool:

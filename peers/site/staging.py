@@ -1,7 +1,8 @@
-"""What an attempt needs for its files: room under a disk quota, and transfers from and to home.
+"""Reserves disk space for an attempt's files, and transfers them from and to the job's home.
 
-An attempt first takes its disk, and then fetches its input. It cannot start until it has both.
-After it has run, it sends its output home, and then frees its disk.
+An attempt first takes its space under the site's disk quotas, and then fetches its input. It cannot
+start until it has both. After it has run, it sends its output to the job's home, and then frees its
+space.
 """
 
 from collections import Counter
@@ -17,10 +18,10 @@ from .state import Attempt, SiteState
 
 
 class Quota:
-    """A site's disk quotas. An attempt takes all the disk that it will need at once.
+    """A site's disk quotas. An attempt takes all the disk space that it will need at once.
 
-    So an attempt that has disk can always finish, and none waits while it has a part of what it
-    needs. Attempts that want the same quota get it in order of arrival.
+    So an attempt that has its space can always finish, and no attempt holds some space while it
+    waits for more. Attempts that want the same quota get it in order of arrival.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Quota:
             self._state.record(DiskFreed(attempt.job.id, attempt.number))
 
     def serve(self) -> None:
-        """Gives disk to the waiting attempts. None overtakes another under the same quota."""
+        """Gives space to the waiting attempts, in order of arrival under each quota."""
         period = self._agreement.period_at(self._state.out.now)
         full: set[Limit] = set()
         served = []

@@ -22,11 +22,13 @@ from typing import IO, Any, NamedTuple
 from peergrid.peers.live.requests import PIECE_BYTES, Blob, Read, Write, piece_of
 from .blobs import BlobWriter
 
-# This much file content gets copies on other nodes. The headers may add as much again.
+# Up to this many bytes of an archive's files are copied to other nodes with the journal. The tar
+# headers may add as many bytes again.
 COPIED_BYTES = 64_000_000
 MAX_DEPTH = 200
 
-Skip = Callable[[Path, str], None]  # It is told of a path that cannot be packed, and why.
+# This callback is given a path that cannot be packed, and the reason.
+Skip = Callable[[Path, str], None]
 Member = tuple[TarInfo, IO[bytes] | None]  # Only a regular file has content.
 
 
@@ -49,7 +51,10 @@ def walk(
     follows_links: bool = True,
     above: frozenset[tuple[int, int]] = frozenset(),
 ) -> Iterator[Entry]:
-    """Yields a file, or a folder and all that it holds. `above` has the folders that it is in."""
+    """Yields a file, or a folder and all that it holds.
+
+    `above` has the device and inode numbers of the folders that contain `path`, to detect loops.
+    """
     try:
         status = path.stat(follow_symlinks=follows_links)
         children = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else []

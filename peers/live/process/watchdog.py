@@ -1,14 +1,16 @@
-"""The parent process of a site's jobs, which stops them even if the site cannot.
+"""The watchdog is the parent process of a site's jobs. It stops them even if the site cannot.
 
 The site sends `Launch` and `Steer` over a pipe, and gets back each attempt's exit status. The
-watchdog stops a job at its time limit or just before the end of its grant, and stops all jobs when
-the site is gone. A stop begins with SIGTERM. It ends with SIGKILL after the job's grace, or sooner
-if the grant ends. A time limit counts only the time for which the machine is awake, and a grant
-counts steady time.
+watchdog stops a job at its time limit, or just before the end of its *grant*, which is the
+permission from the job's home to run it until a deadline. It stops all jobs when the site is gone.
 
-The kernel covers for the watchdog itself: see `kernel.py`. A watchdog that is stopped is woken, so
-that it ends only the jobs that are due. If it is killed, or is stuck when a grant ends, the kernel
-ends all its jobs.
+A stop begins with SIGTERM. It ends with SIGKILL after the job's grace, or sooner if the grant ends.
+A time limit counts only the time for which the machine is awake. A grant is measured in *steady
+time*, which goes on while the machine sleeps.
+
+If the watchdog itself fails, the Linux kernel steps in, as `kernel.py` arranges. If the watchdog is
+suspended, as by SIGSTOP, the kernel wakes it, and it ends only the jobs that are due to end. If it
+is killed, or is stuck when a grant ends, the kernel ends all its jobs.
 
 Every site has one of these processes, so this module must import little.
 """
@@ -45,8 +47,11 @@ from .spawning import NOT_FOUND, NOT_RUNNABLE, JobProcess, release, spawn, start
 
 STATUS_FILE = "note"  # This file in an attempt's folder has its exit status.
 CHECK_MEMORY_EVERY = SECOND
-BRIEF = SECOND // 2  # In this time, the system cannot go through all its process ids.
-# Logs are read for this long after the end, in case an escaped process keeps them open.
+# Process ids cannot wrap around in so short a time. So all the children of a job this brief have
+# higher ids than the job, which makes them quicker to find.
+BRIEF = SECOND // 2
+# Logs are read for this long after a job ends, in case a process that escaped the kill still writes
+# to them.
 LOGS_AFTER_END = 2 * SECOND
 LOOK_SECONDS = 0.1
 # The room on the disk is checked each time that a log has grown by this much.
@@ -64,16 +69,19 @@ class Launch(Struct, tag=True):
     directory: bytes
     limit: int
     deadline: int  # The grant ends at this steady time.
-    # The job is dead this long before its deadline, so that a busy watchdog is not taken for stuck.
+    # The job is killed this long before its deadline. The kernel kills the watchdog if a job is
+    # still alive at its deadline, so this margin leaves a busy watchdog time to act.
     margin: int
     grace: int
     cpus: list[int]  # An empty list allows any CPU.
     memory: int  # This is a limit in bytes, or 0 for none.
-    problem: str | None  # If this is set, the attempt fails with it and does not start.
-    # This is the path of home's presence file, if home is on this machine.
+    # If this is set, the attempt does not start, and fails with this text as its reason.
+    problem: str | None
+    # If the job's home is on this machine, this is the path of the file in which the home says how
+    # long it will wait before it replaces an attempt. See `site/presence.py`.
     home_presence: str | None = None
     log_files: LogFiles | None = None
-    is_one_stream: bool = False  # Its errors go where its output does.
+    is_one_stream: bool = False  # The job's standard error is merged into its standard output.
 
 
 class Steer(Struct, tag=True):
@@ -90,8 +98,9 @@ def watch(site: Connection) -> None:
     """Carries out the site's orders until the site is gone, and then kills every job."""
     attempts: dict[str, Attempt] = {}
     sending, wake_up = Lock(), Alarm(STEADY, signal.SIGCONT)
-    # A home on this machine replaces no attempt while the machine sleeps. So the alarm for its jobs
-    # goes by a clock that does not count sleep.
+    # These alarms kill the watchdog if a job outlives its grant. A home on this machine cannot
+    # replace an attempt while the machine sleeps, so the alarm for that home's jobs uses a clock
+    # that does not count sleep.
     kill, kill_awake = Alarm(STEADY, signal.SIGKILL), Alarm(time.CLOCK_MONOTONIC, signal.SIGKILL)
     unfollowed, followers = SimpleQueue[str | None](), 0
     orders = select.poll()
@@ -114,7 +123,8 @@ def watch(site: Connection) -> None:
         while True:
             now, slept = _read_clocks()
             dues = [attempt.watch(now, slept) for attempt in list(attempts.values())]
-            # It wakes at each whole second, since a wait does not count the machine's sleep.
+            # The watchdog wakes at least once a second, since the timeout of `poll` does not count
+            # time for which the machine sleeps.
             due = min([now - now % SECOND + SECOND, *dues])
             set_kill_alarms(slept)
             wake_up.set(max(due, now := steady_time()) + WAKE_AFTER)
@@ -159,7 +169,7 @@ class Attempt:
         self._born = steady_time()
         self._rate, self._owed = FULL_RATE, launch.limit * FULL_RATE
         self._next_memory_check = self._born + CHECK_MEMORY_EVERY if launch.memory else NEVER
-        # It is set once, when the attempt is over or is being stopped.
+        # The status is set once, when the attempt is over or is being stopped.
         self._status: ExitStatus | None = None
         self._kill_at = NEVER  # This is set only during the grace after SIGTERM.
         self._kill_switch: KillSwitch | None = None
@@ -174,7 +184,10 @@ class Attempt:
 
     @property
     def latest(self) -> int:
-        """The time by which it must be dead, even if that costs the watchdog and its other jobs."""
+        """The time by which the job must be dead.
+
+        If the job is still alive then, the kernel kills the watchdog and all its jobs.
+        """
         return NEVER if self._status and self._kill_at == NEVER else self.deadline
 
     @property
@@ -199,7 +212,7 @@ class Attempt:
     def watch(self, now: int, slept: int) -> int:
         """Does what is due, and returns the steady time at which to call again.
 
-        `slept` is the steady time less the awake time.
+        `slept` is how long the machine has slept, which is the steady time less the awake time.
         """
         launch = self._launch
         # The job gets SIGTERM this long before its deadline, which leaves it some of its grace.
@@ -258,7 +271,8 @@ class Attempt:
             code, launch = process.wait_for_end(), self._launch
             if error := start_error(code, launch.command[0], launch.environment, launch.directory):
                 remarks.append(_start_failure(launch, error))
-            # A shell ends before its children, which get their grace too.
+            # A shell may exit at SIGTERM before its children do. They get the rest of the grace
+            # too.
             while self._kill_at < NEVER and self._signal(0):
                 logs.copy(0.02)
             with self._lock:
@@ -292,8 +306,8 @@ class Attempt:
     def _check_memory(self) -> None:
         """Kills the job if it is over its memory limit.
 
-        Memory that its processes share counts once. That is slow to measure, so it is done only
-        when the simple sum is over the limit.
+        Memory that the job's processes share counts only once. Shared memory is slow to measure, so
+        it is measured only when the simple sum of the processes' sizes is over the limit.
         """
         with suppress(psutil.Error):
             if not (process := self._process):
@@ -330,9 +344,9 @@ def _start_failure(launch: Launch, error: OSError) -> str:
 
 
 class LogCopy:
-    """Copies one stream of a command to its folder, and to any log file that the user named.
+    """Copies one stream of a command to the attempt's folder, and to any log file that was named.
 
-    When the disk is down to its reserve, the rest of the stream is dropped and the job goes on.
+    When the disk is nearly full, the rest of the stream is dropped and the job goes on.
     """
 
     def __init__(
@@ -424,13 +438,13 @@ def _steer(attempt: Attempt, order: Steer) -> None:
 
 
 def _reset_signals() -> None:
-    """Unblocks all signals.
+    """Unblocks all signals, and restores the default action of those that are ignored.
 
-    Jobs would otherwise inherit those that Ray's worker blocks, and those that `nohup` or a shell's
-    `&` ignores.
+    Jobs would otherwise inherit the signals that Ray's worker blocks, and those that `nohup` or a
+    shell's `&` ignores.
     """
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    # Popen resets those two signals itself.
+    # SIGPIPE and SIGXFSZ are left alone, since Popen resets them in each child.
     for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)

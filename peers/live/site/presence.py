@@ -1,8 +1,9 @@
-"""Tells when a site has been away, as when its machine slept or its process was stopped.
+"""Detects that a site has been away, as when its machine slept or its process was stopped.
 
-After an absence, a home waits a full lease before it replaces any attempt. It publishes that
-promise in a small file. A watchdog on the same machine reads the file when a grant is about to
-end, and lets the job run on for as long as home cannot replace it. So a sleep costs no job.
+After an absence, a site waits for a full lease before it gives up any attempt of its own jobs and
+runs the job again. It publishes that promise in a small *presence file*. When a job's grant is
+about to end, a watchdog on the same machine reads the file of the job's home. It lets the job run
+on for as long as the home has promised to wait. So no job is stopped because the machine slept.
 """
 
 import os
@@ -12,7 +13,8 @@ from struct import Struct, error
 
 FILE = "presence"
 NOTES_PER_LEASE = 8
-# A gap of a quarter of a lease is an absence. Grants still have half a lease left by then.
+# A site has been away if it has not written its file for a quarter of a lease. Grants still have
+# half a lease left by then.
 ABSENCES_PER_LEASE = 4
 # The file has three numbers: the steady time from which the site counts as away, the steady time at
 # which it last came back, and its lease.
@@ -28,7 +30,7 @@ class Presence:
         self._away_from = -1  # A site that starts has been away until now.
 
     def has_been_away(self) -> bool:
-        """Whether the site was away since the last call. Call it again when that is `due`."""
+        """Whether the site was away since the last call. Call this again at the time `self.due`."""
         if (now := self._steady()) < self.due:
             return False
         away_from = now + self._lease // ABSENCES_PER_LEASE
@@ -38,7 +40,8 @@ class Presence:
             os.write(file, _PROMISE.pack(away_from, woke, self._lease))
         finally:
             os.close(file)
-        # The clock is read again, since a watchdog may have seen the old promise until just now.
+        # The clock is read again after the write. Until the write, a watchdog could still read the
+        # old file and conclude that the site was away, and the site must then keep the promise.
         was_away = self._steady() > self._away_from
         self._away_from, self._woke = away_from, woke
         self.due = now + self._lease // NOTES_PER_LEASE

@@ -19,7 +19,8 @@ SHORTEST_PAUSE = SECOND  # This is the least time between two calls of one kind.
 class RateLimit:
     """Allows at most `most` commands of one kind in any `period`.
 
-    A command counts from when its answer came, since it may have run at any time before that.
+    A command is counted at the time when its answer came, since that is the latest time at which it
+    can have run on the cluster.
     """
 
     def __init__(self, most: int, period: int) -> None:
@@ -91,9 +92,10 @@ class PacedCall:
         self._future.add_done_callback(self._wake)
 
     def take_up(self) -> bool:
-        """Handles a call that has ended.
+        """Handles the answer to the call, if the call has ended.
 
-        Returns whether one did, and may have reached the cluster.
+        Returns True if a call has ended that may have reached the cluster, and so counts against
+        the rate limits. A call whose login was refused has not reached it.
         """
         if not (future := self._future) or not future.done():
             return False

@@ -39,7 +39,8 @@ from .job_command import directory_of, job_command
 from .shell import NoReply, last_line, quoted
 from .workdir import HUNDREDTH, Workdir
 
-# The logs take up to this many times one log's size: two streams, each in the answer and in a file.
+# A job has two logs, and each is on the disk twice: in the cluster's answer, and unpacked. So one
+# log may use only a quarter of the free space.
 LOG_COPIES = 4
 _SKIPPED = re.compile(
     r"(?m)^tar: (?:work/)?(?:\./)?(.*?): (?:Warning: Cannot \w+: (.*)|File removed.*)$"
@@ -53,7 +54,8 @@ class Assignment(NamedTuple):
     invocation: Invocation
     limit: int
     grace: int
-    # The command must start this soon after its pilot, or too little of the booked time is left.
+    # The command must start within this time after its pilot starts. Otherwise too little of the
+    # pilot's time limit is left for the job.
     spare: int
 
 
@@ -114,7 +116,8 @@ def stage_out(
 ) -> tuple[ExitStatus, Output]:
     """Fetches an attempt's logs and outputs. It is safe to call this again.
 
-    The cluster chooses the files, and they are then packed here like those of a process site.
+    A script on the cluster chooses which files to send. They are then packed here, in the same way
+    as the outputs of a job that ran on this machine.
     """
     status = structs.replace(ended, remarks=list(ended.remarks))
     remove(folders.of(key))
