@@ -84,7 +84,8 @@ class Entry:
         self.claims: Claims = ()  # on the caps of the site's agreement
         self.limits: Claims = ()  # on running jobs. A job at one of these holds up no other.
         self.counts_towards: Claims = ()  # limits that do not bind it, but bind other jobs
-        # Each limit on the number of named nodes, and whether it binds this job.
+        # Each limit of which the job's nodes decide how much it takes, and whether it binds this
+        # job. Those are limits on named nodes, and on CPUs if some nodes would give it more.
         self.node_limits: tuple[tuple[Limit, bool], ...] = ()
         self.limit_check: LimitCheck | None = None
         self.most_slots = NEVER  # that its limits let it grow to
@@ -136,10 +137,15 @@ class Entry:
         return self.fit.fits_without(down)
 
     def seat(self, shares: NodeShares, machine: Machine) -> None:
-        """Its nodes settle its width and its time limit. Without any, it is planned as at first."""
+        """Its nodes settle its width, its claims and its time limit. Without any, it is as new."""
         assert self.fit is not None
         self.shares = shares = self.fit.trimmed(shares)
         self.width = sum([share[1] for share in shares]) or self.fit.cpus
+        for limit, binds in self.node_limits:
+            if limit.what == "cpus" and binds:
+                self.limits = _with_amount(self.limits, limit, min(self.width, limit.most[0]))
+            elif limit.what == "cpus":
+                self.counts_towards = _with_amount(self.counts_towards, limit, self.width)
         if machine.cluster and machine.cluster.has_speeds:
             self.duration = machine.duration(self.job, self.job.estimate, shares) + self.lead
 
@@ -167,6 +173,10 @@ class Entry:
     def left_at(self, now: int) -> int:
         """Of its limit. One that was slowed holds its nodes until it is known to have ended."""
         return max(1, self.duration - self.served_at(now))
+
+
+def _with_amount(claims: Claims, limit: Limit, amount: int) -> Claims:
+    return tuple([(one, amount if one == limit else old) for one, old in claims])
 
 
 def _work_in(time: int, rate: int) -> int:

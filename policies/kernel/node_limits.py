@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 from peergrid.policies.model.nodes.cluster import Cluster
 from peergrid.policies.model.resources import NodeShares
+from peergrid.policies.model.shares.agreement import Limit
 from .entry import Entry
 from .node_profile import NodeProfile
 
@@ -22,7 +23,7 @@ class NodeLimits:
 
     def count(self, entry: Entry, times: int) -> None:
         """With +1 the job takes its nodes, and with -1 it leaves them."""
-        for limit, _ in entry.node_limits:
+        for limit, _ in _on_nodes(entry):
             jobs = self._jobs[limit.whose]
             for share in entry.shares:
                 jobs[share[0]] += times
@@ -47,12 +48,17 @@ class NodeLimits:
 
     def _passed(self, entry: Entry, shares: NodeShares) -> Collection[int] | None:
         """The nodes that count towards the first limit which has no room for those shares."""
-        for limit, binds in entry.node_limits:
+        for limit, binds in _on_nodes(entry):
             held = self._jobs[limit.whose]
             new = len([share for share in shares if share[0] not in held])
             if binds and new and held and len(held) + new > limit.most[0]:
                 return held
         return None
+
+
+def _on_nodes(entry: Entry) -> list[tuple[Limit, bool]]:
+    """The others are on CPUs, which the plan counts."""
+    return [(limit, binds) for limit, binds in entry.node_limits if limit.what == "nodes"]
 
 
 def _moved(

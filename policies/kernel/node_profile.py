@@ -89,6 +89,7 @@ class NodeProfile:
 
     def book(self, shapes: list[Shape], start: int, duration: int, now: int) -> None:
         """Take nodes from a start that `earliest` has found."""
+        duration = min(duration, FAR // 2)
         self.add(start, start + duration, self.choose(shapes, start, duration, start > now), -1)
 
     def fits(self, shapes: list[Shape], start: int, duration: int) -> bool:
@@ -114,7 +115,8 @@ class NodeProfile:
 
         If there is none before `before`, it returns some time that is not before it.
         """
-        start = not_before
+        # A search adds a duration to the end of a booking, and must not get past NEVER.
+        start, duration = not_before, min(duration, FAR // 2)
         while start < before:
             found = start
             for shape in shapes:

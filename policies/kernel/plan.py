@@ -26,7 +26,9 @@ from .entry import Booking, Entry
 from .node_limits import NodeLimits
 from .profile import Profile
 
-LONGEST = FAR // 1024  # No job is planned to last longer, so that sums of times cannot overflow.
+# No job is planned to last longer than this, which is over 1,000 years. So sums of times cannot
+# overflow, and nor can a duration that is stretched over the 64 layers that a site may have.
+LONGEST = FAR // 64
 EFFORT = 10**6  # After searches over this many steps and nodes, it checks for Ctrl-C.
 
 
@@ -119,6 +121,10 @@ class Plan:
     def watch(self, entry: Entry) -> None:
         """Have `expire` look at the job when its time limit ends."""
         assert entry.end is not None
+        if len(self._ends) > 2 * len(self.running) + 1000:
+            # Jobs that have left would otherwise stay in memory until their limits came. A list
+            # in order is a heap.
+            self._ends = sorted([item for item in self._ends if item[2].is_on_nodes])
         self._turns += 1
         heappush(self._ends, (entry.end, self._turns, entry))
         self.first_end = self._ends[0][0]
@@ -305,7 +311,7 @@ class Plan:
         end = self.now + self.duration(entry)
         entry.hold = Booking.of(self.now, end, entry.lane, entry.shares)
         self.hold(entry, 1)
-        if entry.is_disturbed:  # It does not expire, and so may have to be planned for longer.
+        if entry.is_disturbed or end - self.now == LONGEST:  # It may outlast its booking.
             self.valid_until = min(self.valid_until, entry.hold.end)
 
     def _count_room(self) -> None:
@@ -375,7 +381,17 @@ class Plan:
         return len(entry.node_limits) > 0 and self._within_node_limits(entry, 0) is None
 
     def _within_node_limits(self, entry: Entry, lane: int) -> Any:
-        return self._node_limits.choose(entry, self.nodes[lane], self.now, self.duration(entry))
+        """The job's shares if it started now, or None if those would pass one of its limits."""
+        shares = self._node_limits.choose(entry, self.nodes[lane], self.now, self.duration(entry))
+        if not shares:
+            return shares
+        assert entry.fit is not None
+        for limit, binds in entry.node_limits:
+            if binds and limit.what == "cpus":
+                cpus = sum([share[1] for share in entry.fit.trimmed(shares)])
+                if self._left_of(limit).free_now() < min(cpus, limit.most[0]):
+                    return None
+        return shares
 
     def _earliest_in(self, entry: Entry, lane: int, start: int, before: int) -> int:
         """If there is no start before `before`, it returns some time that is not before it."""

@@ -170,12 +170,14 @@ class Admitter:
         """Those of its queue, its QOS and its association."""
         machine, job = self._machine, entry.job
         assert machine.admission
-        # A limit must hold whichever nodes the job gets.
-        size = machine.size(job, fit, entry.fit.most_cpus if entry.fit else entry.width)
+        size = machine.size(job, fit, entry.width)
+        may_get_more = entry.fit is not None and entry.fit.most_cpus > entry.width
         for bound in machine.admission.bounds(job, entry.queue, fit.partition.name if fit else ""):
             limit, measure, most = bound.limit, bound.cap.measure, bound.cap.most
             amount = size[measure]
-            if measure == "nodes":
+            if measure == "cpus" and limit and may_get_more:
+                entry.node_limits += ((limit, bound.binds),)
+            elif measure == "nodes":
                 if most >= machine.nodes:
                     continue
                 if limit and entry.fit:

@@ -326,3 +326,28 @@ def test_the_audit_fails_if_one_job_has_too_many_cpus(cluster_of):
 def test_a_notice_says_what_has_no_effect(cluster_of, keys, words):
     result = cluster_of(1, [job(0, 1, qos="high"), job(0, 1, qos="low")], **keys)
     assert any(words in notice for notice in result.summary["notices"])
+
+
+SMALL_AND_BIG = [{"name": "s", "count": 4, "cpus": 4}, {"name": "b", "cpus": 12, "weight": 9}]
+SOME_THREADS = [{"name": "t", "count": 2, "cpus": 8, "threads": 2}, {"name": "c", "cpus": 8}]
+SOCKETS = [{"name": "n", "count": 4, "cpus": 16, "sockets": 2, "memory": "64GB"}]
+
+
+@pytest.mark.parametrize("backfill", ["none", "easy", "conservative"])
+@pytest.mark.parametrize(
+    ("types", "partition", "asks", "most", "right"),
+    [
+        (SMALL_AND_BIG, {}, {"exclusive": "true"}, 16, [0, 0, 0, 0, 10]),
+        (SMALL_AND_BIG, {}, {"exclusive": "true"}, 27, [0, 0, 0, 0, 10]),
+        (SMALL_AND_BIG, {}, {"exclusive": "true"}, 28, [0, 0, 0, 0, 0]),
+        (SOME_THREADS, {}, {}, 8, [0, 0, 10, 10, 20]),
+        (SOCKETS, {"whole_sockets": True}, {"memory": 10**9}, 16, [0, 0, 10, 10, 20]),
+    ],
+)
+def test_a_limit_counts_the_cpus_that_a_job_gets_and_not_all_that_it_might_have_got(
+    run, backfill, types, partition, asks, most, right
+):
+    site = {"node_types": types, "partitions": [{"name": "p", **partition}]}
+    site["jobs"] = [job(0, 10, 4, **asks)] * 5
+    site["scheduler"] = {"qos": normal(max_running_cpus=most), "backfill": backfill}
+    assert column(run({"a": site}), "start") == right
