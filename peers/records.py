@@ -1,6 +1,8 @@
-"""Records: the facts from which a peer's state, its journal and a run's history are all made.
+"""Records are the facts from which a peer's state, its journal and a run's history are all made.
 
-The records of one peer are its *journal*, and the records of all peers are the run's *history*.
+A job's *home* is the site that owns it, an *attempt* is one try at running it, and the attempt's
+*runner* is the site that is to run it. The records of one peer are its *journal*, and the records
+of all peers are the run's *history*.
 
 A record is stored as a *row* of seven whole numbers, so that millions of them stay cheap. The
 record's tag goes in the column `kind`. Its fields `job` and `attempt` have columns of their own, a
@@ -24,7 +26,7 @@ from peergrid.policies.scheduler.rules import DepthLimit
 FIELDS = ("time", "kind", "peer", "job", "attempt", "other", "value")
 Row = tuple[int, int, int, int, int, int, int]
 Other = Annotated[int, "other"]
-NOBODY = -1  # fills a column for a peer or a job when there is none
+NOBODY = -1  # This fills the column for a peer or a job when there is none.
 _ROW = Packing(f"{len(FIELDS)}q")
 
 
@@ -37,7 +39,7 @@ def unpack_rows(packed: bytes) -> Iterator[Row]:
 
 
 class Ending(IntEnum):
-    """How an attempt left its runner."""
+    """How an attempt ended, or why its runner gave it up before it started."""
 
     COMPLETED = 1
     TIMEOUT = 2
@@ -63,13 +65,17 @@ class Cause(IntEnum):
     SILENT = 5  # The runner did not renew its lease in time.
     RECALLED = 6
     PREEMPTED = 7
-    WITH_OTHER_PARTS = 8  # It was one part of a job. The last part to be replaced gives the cause.
+    # The attempt was one part of a job that is split across sites. The record of the last part to
+    # be replaced has the real cause.
+    WITH_OTHER_PARTS = 8
     ERRED = 9  # Its command failed, and the job has a retry left.
 
 
 LOSSES = (Cause.STOPPED, Cause.SILENT)  # These count towards max_replans.
 BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # No site had taken the attempt.
-TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)  # Users count only these as attempts.
+# Only an attempt that was replaced for one of these causes counts in the number of attempts that
+# users see.
+TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)
 
 
 class State(IntEnum):
@@ -88,11 +94,11 @@ class State(IntEnum):
 
     @property
     def label(self) -> str:
-        """To users, a command that exits with an error has failed too."""
+        """The name that users see. To them, a job whose command exited with an error has failed."""
         return "failed" if self is State.ERRED else self.name.lower()
 
 
-# These endings are a job's result, and so give it an outcome.
+# An attempt that ends in one of these ways can give its job the matching outcome.
 RESULTS = {
     Ending.COMPLETED: State.COMPLETED,
     Ending.TIMEOUT: State.TIMEOUT,
@@ -128,7 +134,9 @@ class AttemptRecord(JobRecord, frozen=True):
 class Accepted(JobRecord, frozen=True, tag=1):
     """Home has taken the job, and now owes it exactly one outcome."""
 
-    fatal_losses: int  # The job fails on losing this many attempts. 0 stands for max_replans + 1.
+    # The job fails once it has lost this many attempts. 0 means the default, which is max_replans +
+    # 1.
+    fatal_losses: int
 
 
 class BidReceived(AttemptRecord, frozen=True, tag=2):
@@ -168,7 +176,7 @@ class Checkpointed(AttemptRecord, frozen=True, tag=7):
     """A preempted attempt saved some work, which the next attempt need not do again."""
 
     runner: Other
-    kept: int  # how much work was saved, as a time at home's speed
+    kept: int  # This much work was saved, measured as run time at the speed of the job's home.
 
 
 class PartAwarded(AttemptRecord, frozen=True, tag=8):
@@ -194,7 +202,7 @@ class Vetoed(JobRecord, frozen=True, tag=51):
 
 
 class Overdue(JobRecord, frozen=True, tag=52):
-    """A user's protocol found the job no site in time, so it is placed as `sender` would."""
+    """A user's protocol took too long to choose a site, so the job is placed as under `sender`."""
 
 
 class HoldRequested(JobRecord, frozen=True, tag=53):
@@ -241,9 +249,11 @@ class MemoryTaken(Taken, frozen=True, tag=25):
 
 
 class PoolTaken(AttemptRecord, frozen=True, tag=27):
-    """What an attempt has of one of a node's pools of GPUs, or of one of its tallies of CPUs.
+    """How much an attempt has of one pool of GPUs on a node, or of one tally of its CPUs.
 
-    It follows the node's other records. Tallies are numbered as if they were further pools.
+    A *tally* counts the CPUs that one partition's jobs hold on an oversubscribed node: see
+    `policies/model/nodes/cluster.py`. Tallies are numbered as if they were further pools. This
+    record follows the node's other records.
     """
 
     place: Other  # the node's number, plus POOL_STEP times the pool's number
@@ -268,7 +278,7 @@ def taken_records(job: int, attempt: int, shares: NodeShares) -> Iterator[Taken 
 def with_taken(shares: NodeShares, record: Taken | PoolTaken) -> NodeShares:
     """Adds one record to the shares, and so reverses `taken_records` step by step.
 
-    Each share ends at the last pool that it has something of.
+    A share's tuple goes only as far as the last pool that the attempt uses.
     """
     if type(record) is CpusTaken:
         return (*shares, (record.node, record.amount, 0, 0))
@@ -334,7 +344,10 @@ class EndAssumed(AttemptRecord, frozen=True, tag=26):
 
 
 class DeadlineSet(AttemptRecord, frozen=True, tag=21):
-    """The time at which an attempt's grant ends. Only a new process needs to read it."""
+    """The time at which an attempt's grant ends.
+
+    A restarted process reads it to restore the run.
+    """
 
     deadline: int
 

@@ -1,7 +1,8 @@
-"""The map that every peer is given: each site's partners, and the latency and route to any other.
+"""The map of the grid's network: each site's partners, and the latency and route to any site.
 
-A message takes the quickest path through the graph, and a transfer takes the links of that same
-path. Paths are searched only when they are first needed, and every host finds the same ones.
+Every peer is given this map. A message takes the quickest path through the graph, and a file
+transfer takes the links of that same path. A path is searched for only when it is first needed, and
+all the processes of a simulation find the same paths.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 # A link is named by the two LANs or routers that it joins, and a LAN's own link is (lan, lan). Any
 # further numbers name one account's share of that link.
 Link = tuple[int, ...]
-Route = tuple[tuple[Link, float], ...]  # each link with its bytes per second
+# A route lists each link with its bandwidth, in bytes per second.
+Route = tuple[tuple[Link, float], ...]
 Path = tuple[int, ...]  # the sites and routers that traffic visits, with both its ends
 Memoed = TypeVar("Memoed")
 # Up to this many sites, partners are a real list. That is quicker, but a list for each of many
@@ -67,15 +69,18 @@ class Memo(dict[int, Memoed]):
 class Topology:
     """A graph of sites and routers, with a latency and a bandwidth for each edge.
 
-    The graph's nodes from `sites` up are routers. An edge may state its own `latency` and
-    `bandwidth`. networkx is imported only where there is a graph, which keeps other actors light.
+    The nodes with numbers below `sites` are sites, and the rest are routers. An edge may state its
+    own `latency` and `bandwidth`. networkx is imported only if there is a graph, so that the actors
+    of other grids need not load it.
     """
 
     sites: int
-    latency: int  # of an edge that states none, and to and from peers that are not sites
+    # This is the latency of an edge that states none, and of every message to or from a service.
+    latency: int
     graph: "nx.Graph[int] | None" = None  # None stands for the complete graph.
     chosen_partners: Mapping[int, Sequence[int]] = field(default_factory=dict)
-    lans: Sequence[int] = ()  # for each site, the first site on its LAN, by default itself
+    # For each site, this gives the first site on its LAN. By default, each site has its own LAN.
+    lans: Sequence[int] = ()
     wan_bandwidth: float = 5e6
     lan_bandwidth: float = 1e8
     left: frozenset[int] = frozenset()  # the sites that have left, which keep their numbers
@@ -109,7 +114,7 @@ class Topology:
 
     @cached_property
     def delays(self) -> Mapping[int, Mapping[int, int]]:
-        """How long a message takes, by the peer that sends it and then the one that gets it."""
+        """`delays[sender][receiver]` is how long a message takes between those two peers."""
         return Memo(self._delays_from)
 
     def delay(self, source: int, target: int) -> int:

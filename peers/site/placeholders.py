@@ -1,10 +1,13 @@
-"""Placeholders: entries that queue at a site for jobs which the site may or may not get.
+"""Placeholders are entries that queue at a site for jobs which the site may or may not get.
 
 They allow *late binding*. A protocol queues placeholders for one job at several sites, and the job
-goes to the site whose placeholder reaches the nodes first. That placeholder occupies the nodes for
-a short, fixed time, while the protocol claims the job. Then the job takes its place.
+goes to the site where its placeholder starts first. That placeholder occupies its nodes for a
+short, fixed time, while the protocol *claims* the job by asking the job's home for it. The job then
+takes the placeholder's nodes.
 
-None of this is saved. A placeholder is only an offer, and home renews it.
+A job that is split across sites has a placeholder for each of its *parts*.
+
+Placeholders are not saved in the journal. Each expires unless the job's home renews it.
 """
 
 from peergrid.peers.events import NodesChanged
@@ -14,9 +17,11 @@ from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.scheduler import Scheduler
 
-# Nodes stay occupied for two round trips: a claim and its award, then a request and its grant.
+# A placeholder keeps its nodes for two round trips to the job's home. In the first, the site claims
+# the job and is sent it. In the second, it asks for permission to run it and gets that.
 ANSWERS_PER_CLAIM = 2
-# Placing a job again takes about this many timeouts: its result reaches home, and home gets bids.
+# It takes about this many message timeouts to place an interrupted job again, since its home must
+# hear of the interruption and then collect bids.
 TIMEOUTS_TO_PLACE = 3
 
 
@@ -25,21 +30,24 @@ class Placeholders:
 
     def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler) -> None:
         self.grid, self.out, self.scheduler = grid, out, scheduler
-        self.entries: dict[int, Entry] = {}  # by job. An entry with an `end` occupies nodes.
+        # These are the placeholders, by job id. One that has an `end` has started, and occupies
+        # nodes.
+        self.entries: dict[int, Entry] = {}
         self.reached: list[Job] = []  # The protocol is to claim these jobs.
-        self._unasked: set[int] = set()  # These come from `keep_place`, not from the protocol.
+        # The placeholders of these jobs were made by `keep_place`, and not by the protocol.
+        self._unasked: set[int] = set()
 
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
-        """Queues a placeholder for a job, or renews the one that it has.
+        """Queues a placeholder for a job, or renews the one that the job has.
 
-        It is removed at `expires` if it is still waiting. `is_counted` says whether later bids
-        allow for it. `inward` is how long the job's input would take to arrive, and `hold` is any
-        further time for which it keeps its nodes.
+        The placeholder is removed at `expires` if it is still waiting. `is_counted` says whether
+        the site's later bids count it as load. `inward` is how long the job's input would take to
+        arrive. `hold` is any further time for which the placeholder keeps its nodes.
         """
         out, scheduler = self.out, self.scheduler
         entry, was_unasked = self.entries.get(job.id), job.id in self._unasked
         self._unasked.discard(job.id)
-        # The placeholder has its nodes already, but home has not heard so.
+        # The placeholder has its nodes already, but the job's home has not been told.
         if entry and entry.end is not None and (hold or was_unasked):
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
@@ -47,8 +55,9 @@ class Placeholders:
         if not entry and scheduler.offer(job, out.now):
             answers = ANSWERS_PER_CLAIM * self.grid.timeout(out.now, out.peer, job.home)
             entry = scheduler.placeholder(job, answers + 2 * inward + hold, is_counted, out.now)
-            # If only the job itself fits a gap, or its turn is too far off, a placeholder is of no
-            # use. The job is then claimed at once.
+            # A placeholder is longer than its job, so it may fit no gap in the site's calendar
+            # although the job does. It may also be too deep in the queue. In both cases it is of no
+            # use, and the job is claimed at once.
             if scheduler.can_never_start(entry, out.now) or self._is_too_deep(entry):
                 if is_counted and not job.is_part:
                     self.reached.append(job)
@@ -74,12 +83,18 @@ class Placeholders:
         """The scheduler has given a placeholder its nodes, which it keeps for `entry.lead`."""
         if entry.job.id not in self._unasked:
             self.reached.append(entry.job)
-        if entry.job.is_part:  # A part may wait days for the other parts, which is no stall.
+        # One part of a split job may wait for days for the others. That must not be taken for a
+        # stalled run.
+        if entry.job.is_part:
             self.out.expect(self.out.now + entry.lead)
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
     def occupied_until(self, job: Job) -> int | None:
-        """When the nodes that are occupied for just this job, or this part, will be freed."""
+        """Returns the time at which the job's placeholder will free its nodes, or None if it has
+        none.
+
+        For a split job, the placeholder must be for this very part.
+        """
         entry = self.entries.get(job.id)
         is_other = entry and entry.job != job and (job.is_part or entry.job.is_part)
         if entry is None or entry.end is None or is_other:
@@ -87,7 +102,7 @@ class Placeholders:
         return entry.end - entry.duration + entry.lead
 
     def give_nodes_to(self, entry: Entry) -> bool:
-        """Moves a blocked job onto its placeholder's nodes. Returns whether it could."""
+        """Starts a queued job on its placeholder's nodes, and returns whether that was possible."""
         job, now = entry.job.id, self.out.now
         placeholder = self.entries.get(job) if self.occupied_until(entry.job) else None
         if (
@@ -124,10 +139,10 @@ class Placeholders:
                 self.remove(job)
 
     def _is_too_deep(self, entry: Entry) -> bool:
-        """Whether a placeholder would wait deeper in the queue than a bid looks.
+        """Whether more jobs are ahead of a placeholder than the site's bids take into account.
 
-        The depth is limited because home asks for bids again and again for each job that has a
-        placeholder.
+        Such a placeholder is not queued, because a home keeps asking for bids for every job that
+        has a placeholder, which would be too costly in a deep queue.
         """
         return not entry.job.is_part and self.scheduler.is_past_bid_depth(entry, self.out.now)
 

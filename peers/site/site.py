@@ -1,4 +1,7 @@
-"""The site as a whole: it routes events among its home, runner, scheduler and protocol.
+"""The site as a whole, which passes each event to the right one of its four components.
+
+`Home` owns the jobs that were submitted here, and `Runner` runs the jobs that were placed here. The
+scheduler decides when those start, and the protocol decides where the site's own jobs go.
 
 After each event, the site lets its scheduler and its protocol react until neither has more to do.
 After a restart, it rebuilds its state from its records, and picks up what was under way.
@@ -82,7 +85,7 @@ class Site(Peer):
             self.handlers[BatchStatus] = lambda _, batch_status: scheduler.hear(batch_status)
 
     def handle(self, now: int, sender: int, event: object) -> None:
-        """Catches up with the time, handles one event, and then settles all that follows."""
+        """Handles any deadlines that have passed, then the event, and then all that it causes."""
         self.now = self.out.now = now
         runner, scheduler = self.runner, self.scheduler
         if now >= runner.next_overrun:
@@ -115,7 +118,11 @@ class Site(Peer):
         return job in self.state.owned or job in self.state.attempts or job in self.state.parents
 
     def kept_back(self, job: int) -> Job | None:
-        """One of home's jobs, if it still waits for its parents, its time or a user's release."""
+        """Returns the job if it was submitted here and may not be placed yet, and otherwise None.
+
+        Such a job waits for the jobs that it depends on, for its earliest start time, or for its
+        user to release it.
+        """
         waiting = self._home.dependencies.waiting.get(job)
         return waiting[0] if waiting else None
 
@@ -249,7 +256,7 @@ class Site(Peer):
 def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
     """Rebuilds a site from its journal, and picks up what was under way.
 
-    The runner's attempts go back into the scheduler first. Only then does home place anything,
+    The runner's attempts go back into the scheduler first. Only then does the home place any job,
     since until then the site would seem emptier than it is.
     """
     state.replay(boot.saved)
@@ -269,7 +276,8 @@ def recover(state: SiteState, home: Home, runner: Runner, boot: Boot) -> None:
         if job not in state.owned or state.owned[job].runner != NOBODY:
             kept.append(attempt)
             continue
-        # This is home's own part of a split job, and a restart voids all the parts.
+        # This site has one part of its own job, which is split across sites. A restart of the job's
+        # home makes all the parts void.
         if attempt.stage is RUNNING:
             runner.stop(attempt)
         if attempt.has_disk:
@@ -297,7 +305,8 @@ def _restore(state: SiteState, runner: Runner, attempt: Attempt) -> None:
         state.record(Released(job.id, attempt.number, Ending.RETURNED))
     if attempt.stage is RUNNING:  # Only the peer died, and the backend still has the job.
         attempt.entry = scheduler.adopt(job, attempt.paces, attempt.shares, now)
-        # A real job may have no time limit, or its machine may have slept.
+        # A real job may be running past its planned end, because it has no time limit or because
+        # its machine has slept.
         if runner.grid.is_live:
             runner.allow_overrun(attempt.entry)
             runner.prolong_overruns()

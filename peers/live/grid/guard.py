@@ -1,7 +1,8 @@
-"""Starts a private Ray again, with the grid's sites, when its raylet or its GCS server dies.
+"""Restarts a private Ray and the grid's sites, if Ray's raylet or its GCS server dies.
 
-Ray restarts actors, but not itself. This small process has the run's tag, so `down` ends it with
-the rest. It acts only under the state folder's lock, which `up` and `down` hold while they work.
+Ray restarts actors, but not itself, so this small process watches it. The process has the same tag
+in its environment as the grid's other processes, so `down` ends it with them. It acts only while it
+holds the state folder's lock, which `up` and `down` also hold while they work.
 """
 
 import shutil
@@ -19,7 +20,8 @@ from peergrid.peers.outcome import EngineError
 from .run import RESTARTER, Run
 
 LOOK_EVERY_SECONDS = 0.5
-MOST_RESTARTS, WITHIN_SECONDS = 5, 600  # A restart counts whether it fails or Ray soon dies again.
+# The guard gives up after this many restarts within this time. Failed restarts count too.
+MOST_RESTARTS, WITHIN_SECONDS = 5, 600
 
 
 def main() -> None:
@@ -27,7 +29,10 @@ def main() -> None:
 
 
 def guard(run: Run) -> None:
-    """Watches Ray until it gives up. The grid is then down, as after a loss of power."""
+    """Restarts Ray whenever it dies, unless it has died too often.
+
+    If the guard gives up, the grid is down, as it would be after a loss of power.
+    """
     restarts = deque[float](maxlen=MOST_RESTARTS)
     with suppress(OSError):  # The state folder may have been removed.
         while True:

@@ -1,17 +1,20 @@
-"""Feeds a live site's peer with jobs from the job table, and applies users' changes to them.
+"""Passes jobs from a live site's job table to its peer, and applies users' changes to them.
 
-Each job that the peer has costs time: it is put up for bids, and has places in queues. So of each
-kind of job, the peer is given only a window of the oldest, which is more than the whole grid can
-run. The rest are the *backlog*, and exist only in the job table. Jobs of one kind look the same to
-every scheduler, and schedulers break ties by age. So the next job to start is always in a window,
-and jobs start as if the peer had them all.
+The *job table* is the SQLite table of all the jobs that were submitted at the site. The *peer* is
+the `Site` object, which places and runs jobs just as it does in a simulation.
 
-A job that is held, or whose array is at its limit, simply stays in the table. If the peer has a job
-already, it must first *park* it: it takes the job back from wherever it waits, and holds it. Only
-then may the job be changed.
+Each job that the peer has costs time, since the peer asks for bids for it and queues it at other
+sites. So the peer gets only the oldest jobs of each *kind*, though more of them than the whole grid
+can run at once. The rest are the *backlog*, and exist only in the job table. Jobs of one kind look
+the same to every scheduler, and schedulers break ties by age. So the peer always has the next job
+to start, and jobs start as if it had them all.
 
-The job table is the truth, and everything here is rebuilt from it at a boot. The methods that
-commands call do not touch the peer, and each may be called again with the same effect.
+A job that is held, or whose array is at its limit, simply stays in the table. A job that the peer
+already has may be changed only after the peer has *parked* it. To park a job, the peer takes it
+back from wherever it waits, and holds it.
+
+All the state in this module is rebuilt from the job table when the site starts. The methods that
+commands call do not change the peer, and each may be called again with the same effect.
 """
 
 from collections import Counter
@@ -31,10 +34,12 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.scheduler.need import INPUT_STEP
 from .store import Store
 
-# A change waits this long for its job to be parked. Its command has given up by then.
+# A change is dropped if its job has not been parked within this time. The `update` command that
+# asked for it has given up by then.
 CHANGE_LASTS = 12 * SECOND
 
-# A window has at least this many jobs beyond those that can run, so that short jobs never run out.
+# Of each kind, the peer may have at least this many more jobs than the grid can run at once, so
+# that it does not run out of short jobs.
 LEAST_SPARE = 100
 # Only so many jobs go to the peer in one step, so that it goes on answering commands.
 MOST_OF_A_KIND, MOST_AT_ONCE = 100, 300
@@ -48,8 +53,8 @@ class Intake:
         self._store, self._site = store, site
         self._table, self._backlog = store.job_table, Backlog(layout)
         owned = site.state.owned
-        # The peer is to park these jobs. Each has the change to make then, and the time at which
-        # that change lapses.
+        # The peer is to park these jobs. For each, this gives the change to make once it is parked,
+        # and the time after which that change is dropped.
         self._to_park: dict[int, tuple[JobChange, int]] = {
             id_: (JobChange(), 0) for id_, one in owned.items() if (one.job.terms or PLAIN).is_held
         }
@@ -76,7 +81,8 @@ class Intake:
         """
         site = self._site
         self._take_parked(now)
-        # The job table knows better, since a parent may have been retried.
+        # Make the peer forget how the jobs that others depend on have ended. Such a parent may
+        # since have been retried, which only the job table shows.
         site.state.parents.clear()
         site.state.parents_ended.clear()
         asked_for, self._to_ask_for = sorted(self._to_ask_for & self._to_park.keys()), set()
@@ -87,7 +93,8 @@ class Intake:
             return events
         stored_jobs = {stored.job.id: stored for stored in self._table.get(ids)}
         jobs = with_open_parents(self._store, (self._as_given(stored_jobs[id_]) for id_ in ids))
-        # A child goes in before its parents, since one of those may end as it goes in.
+        # The peer gets a job before the jobs that it depends on, since one of those may end as soon
+        # as the peer gets it.
         jobs.sort(key=lambda job: -job.id if _parents_of(job)[0] else 0)
         for is_parked, group in groupby(jobs, lambda job: site.owns(job.id)):
             some = list(group)
@@ -100,7 +107,8 @@ class Intake:
     def cancel(self, ids: Sequence[int], now: int) -> list[object]:
         """Cancels jobs in the backlog, and returns the events that make the peer cancel the rest.
 
-        The last are cancelled first, so that none starts in the place of one before it.
+        The newest jobs are cancelled first. Otherwise one of them could start on the nodes that an
+        older one has just freed.
         """
         owned = self._site.state.owned
         unowned = [id_ for id_ in ids if id_ not in owned]
@@ -149,7 +157,8 @@ class Intake:
         """Returns a stored job in the form in which the peer is to get it."""
         job, terms = stored.job, stored.job.terms or PLAIN
         if parked := self._site.kept_back(job.id):
-            # The peer's own copy stays, and takes from the table all that a `JobChange` can change.
+            # The peer's own version of a parked job is kept. Only the fields that a `JobChange` can
+            # change are taken from the table.
             parked = structs.replace(parked, estimate=job.estimate)
             return parked.with_terms(limit=terms.limit, priority=terms.priority, is_held=False)
         return job.with_terms(attempts_before=stored.attempt) if stored.attempt else job
@@ -175,9 +184,11 @@ class Intake:
 
 
 def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
-    """Returns the jobs with only their open parents in `after`, and doomed if a parent has failed.
+    """Returns the jobs with their dependencies brought up to date from the job table.
 
-    The peer cannot work that out itself, since it forgets a job that ends before its child comes.
+    A job's `after` then lists only the parents that have not ended. The job is marked `is_doomed`
+    if a parent that had to complete did not. The peer cannot work this out itself, since it forgets
+    a parent that ends before the peer is given the child.
     """
     linked: list[Job] = []
     for (parents, any_end), alike in groupby(jobs, _parents_of):
@@ -189,7 +200,8 @@ def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
         after_any = tuple(sorted({*after} & {*any_end}))
         failed = {parent for parent, state, _ in outcomes if state not in (None, State.COMPLETED)}
         terms = {"after": after, "after_any": after_any, "is_doomed": bool(failed - {*any_end})}
-        # A job is as old as its last parent's end, like those that the peer had by then.
+        # If all of a job's parents have ended, its age counts from the last of those ends. The peer
+        # does the same for the jobs that it already has when their parents end.
         eligible = 0 if after else max((ended or 0 for _, _, ended in outcomes), default=0)
         for job in alike:
             linked.append(
@@ -199,16 +211,16 @@ def with_open_parents(store: Store, jobs: Iterable[Job]) -> list[Job]:
 
 
 def link_saved_jobs(store: Store, home: int, saved: Saved) -> None:
-    """Brings the parents of saved jobs up to date, before the peer boots.
+    """Brings the dependencies of the journal's jobs up to date, before the peer boots.
 
-    A parent may end during the boot, before the peer has come to its child. So each is marked as a
-    parent, which makes the peer remember its outcome.
+    A parent may end during the boot, before the peer has restored its child. So each parent is
+    marked `is_parent`, which makes the peer remember its outcome.
     """
     own = [job for job in saved.jobs.values() if job.home == home and job.terms]
     own = with_open_parents(store, own)
     parents = {parent for job in own for parent in _parents_of(job)[0]}
     # If the peer's copy of a parent is older than the table's, the parent has ended and been
-    # retried, and that end is void.
+    # retried, so the peer must not remember its earlier outcome.
     stored_jobs = store.stored_jobs(sorted(parents & saved.jobs.keys()))
     current = {t.job.id for t in stored_jobs if t.job.submit <= saved.jobs[t.job.id].submit}
     saved.jobs |= {job.id: job.with_terms(is_parent=job.id in current) for job in own}
@@ -294,7 +306,7 @@ class Backlog:
         self.has_news |= bool(self._with_waiting)
 
     def follow(self, rows: Sequence[Row]) -> None:
-        """Forgets the jobs that have ended. Any other record may also mean that there is room."""
+        """Forgets the jobs that have ended, and notes that the peer may now have room for more."""
         self.remove(row[3] for row in rows if row[1] == Concluded.kind)
 
     def take(self, site: Site, is_ready: Callable[[Job], bool]) -> list[int]:

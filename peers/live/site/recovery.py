@@ -1,11 +1,12 @@
-"""How a starting site gets a sound journal: from its own disk, from copies, or by accepting a loss.
+"""Gives a starting site a journal that it can trust, from its own disk or from a copy.
 
-A journal is *unsound* if it is missing, empty, damaged, another site's, or older than it should be.
-Its age is judged by *marks*, which say how far it had got. One mark is kept beside the journal, and
-one in the grid's config.
+A journal is *unsound* if it is missing, empty, damaged, another site's, or out of date. A *mark* is
+a note of how far the journal had got at some moment, so a journal that falls short of a mark is out
+of date. One mark is kept in a file beside the journal, and one in the grid's config.
 
-No site starts on a journal that falls short of either mark, until its owner accepts the loss.
-Nothing is changed until a journal that reaches the marks is known to be at hand.
+No site starts on a journal that falls short of either mark, unless the user runs `up
+--accept-loss`. Until then, no file is changed unless a journal that reaches the marks is known to
+be at hand.
 """
 
 import secrets
@@ -52,8 +53,8 @@ def take_over(
 ) -> Store:
     """Makes this process the only writer of a site's journal, and returns the open store.
 
-    Raises UnsoundJournal if there is no journal to trust. A first start checks the whole file. A
-    restart by Ray does not, since it should be quick.
+    Raises UnsoundJournal if there is no journal to trust. With `is_first_start`, the whole file is
+    checked for damage. A restart by Ray skips that check, since it should be quick.
     """
     path, name, now = folder / FILE, secrets.token_hex(8), layout.now()
     marks = marks_of(folder, layout.marks.get(site))
@@ -117,7 +118,8 @@ def _unsoundness_of(
 def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
     """Whether another node has a copy that reaches the marks.
 
-    An older copy must not take over, or it would outrank the right one when that is found.
+    The site must not start from an older copy. That copy would then have the latest term, and so
+    would win over the up-to-date journal if that were found later.
     """
     packed = filter(None, keepers.ask(keepers.nodes(), "engine_state").values())
     return any(
@@ -129,8 +131,8 @@ def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
 def _note_place(store: Store, own: FileCopyStore) -> None:
     """Saves where the site now runs.
 
-    If it has moved, its open attempts are noted as unseen, since they can be neither watched nor
-    ended from here.
+    If the site has moved to another node, it lists the attempts that were running as `unseen`. It
+    can neither watch nor stop those from its new node.
     """
     state, copy = store.state(), own.copy_state()
     assert copy

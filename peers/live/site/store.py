@@ -1,7 +1,9 @@
 """A live peer's journal in SQLite, with the tables that answer users' questions.
 
-Besides the peer's records, it has the job table and the payload table. Both change in the same
-transaction as the records that cause the change. All that has been synced is on the disk.
+Besides the peer's records, the file has two tables. The *job table*, named `tickets` in SQL, has a
+row for each job that was submitted here. The *payload table*, named `parcels`, has jobs' commands,
+inputs, logs and outputs. Both change in the same transaction as the records that cause the change.
+Once `sync` has returned, everything is on the disk.
 """
 
 import os
@@ -48,7 +50,10 @@ PURGED = "its command and inputs were purged"
 
 
 class Store(JournalFile):
-    """The runtime's journal port for a live peer. Commands call its reading methods by name."""
+    """The `Journal` in which a live peer's runtime saves its records.
+
+    Commands also read from it, by sending the name of the method to call.
+    """
 
     TABLES: ClassVar[dict[str, str]] = JournalFile.TABLES | {
         **job_table.TABLES,
@@ -71,7 +76,9 @@ class Store(JournalFile):
         )
         self.on_append: Callable[[Sequence[Row]], None] = lambda rows: None
         self.uncompacted = 0  # This counts the records since the last compaction.
-        self.stamp: Callable[[int], int] = int  # It turns the peer's times into the history's.
+        # This function converts a time on the peer's clock to the time that is saved in the
+        # records.
+        self.stamp: Callable[[int], int] = int
         self._peer, self._state = peer, self.engine_state(LiveState)
         self._saved_clock = self._state.clock
         if to_write and not self._state.identity:
@@ -128,7 +135,10 @@ class Store(JournalFile):
         return self.one("SELECT id FROM tickets WHERE key = ?", key)  # type: ignore[no-any-return]
 
     def last_of_array(self, first: int) -> int:
-        """Returns the last id of a submission. Only the first job of each submission has a key."""
+        """Returns the id of the last job of the submission whose first job is `first`.
+
+        Only the first job of each submission has a key, so the next key begins the next submission.
+        """
         following = self.one("SELECT min(id) FROM tickets WHERE id > ? AND key NOT NULL", first)
         return int(self.one("SELECT max(id) FROM tickets WHERE id < ?", following or NEVER))
 
@@ -143,7 +153,8 @@ class Store(JournalFile):
     def change_jobs(self, change: Change) -> None:
         """Writes a change to the job table, which the caller must then `confirm`.
 
-        The clock is saved too, so that the journal's mark moves on.
+        The clock is saved too, so that a copy of the journal from before this change is seen to be
+        out of date.
         """
         if change:
             self.change(change + insert("host", [(0, msgpack.encode(self._state))]))
@@ -166,10 +177,11 @@ class Store(JournalFile):
 
 
 def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | None:
-    """Returns all that a job needs to run: its invocation, its array's, and its parents' outputs.
+    """Returns a job's command, variables and inputs, including the outputs of its parents.
 
-    The job's home puts these together, and a runner has a copy of what home made. Returns None at a
-    runner that has lost any part of its copy, which then hands the job back.
+    A task of an array gets most of these from the array's invocation. The job's home puts all this
+    together, and another site that runs the job has a copy of the result. If that site has lost any
+    part of its copy, this returns None, and the site hands the job back.
     """
     stored, invocation = next(iter(store.stored_jobs([job])), None), store.payloads.invocation(job)
     if stored and stored.task is not None:
@@ -199,10 +211,10 @@ def invocation_for(store: Store, job: int, names: list[str]) -> Invocation | Non
 def _with_inherited(
     invocation: Invocation, store: Store, stored: StoredJob, names: list[str]
 ) -> Invocation:
-    """Adds the outputs of a job's parents to its inputs. Large archives are named and not copied.
+    """Adds the outputs of a job's parents to its inputs, without copying any large archive.
 
-    Later archives win. So a parent's file replaces one that an argument names, and `--input`
-    replaces both.
+    A file in a later archive replaces one of the same name in an earlier archive. So a parent's
+    file replaces a file that an argument of the command names, and an `--input` replaces both.
     """
     inherited: list[Blob] = []
     for parent in store.stored_jobs(stored.parents):
