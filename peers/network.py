@@ -23,7 +23,8 @@ class Transfer(Message, frozen=True):
 
     job: int
     attempt: int
-    outward: bool  # True for output, which goes to home. False for input, which comes from there.
+    # This is true for an output, which goes to the job's home, and false for an input.
+    outward: bool
     home: int
     size: int
     account: str = ""
@@ -60,7 +61,7 @@ class Outage(Message, frozen=True):
 
 
 class Cut:
-    """The event that a scripted test has added a fault of the network, which begins now."""
+    """An event that says that a scripted test has just added a fault of the network."""
 
 
 _Key = tuple[int, Transferred]  # the runner, and the message that it gets when the transfer ends
@@ -102,7 +103,8 @@ class Network(Service):
         if key not in self._transfers:
             self._transfers[key] = _Progress(transfer, transfer.size)
             self._reroute(key)
-            # The timer for this instant's cut has yet to ring, and the call below would replace it.
+            # A network fault begins or ends at this very instant, and its timer has not yet fired.
+            # `_await_next_cut` would replace that timer, so its work is done here.
             if self.now >= self._next_cut:
                 self._reroute_all(None)
             self._await_next_cut()
@@ -117,7 +119,11 @@ class Network(Service):
         self._set_timer()
 
     def _on_outage(self, site: int, outage: Outage) -> None:
-        """In real time, news from a site's old process may arrive after its new process's."""
+        """Notes that a site went down or came back, and reroutes the transfers.
+
+        On the `realtime` engine, a message from a site's old process may arrive after one from its
+        new process. So the message with the latest incarnation wins.
+        """
         news = outage.incarnation, outage.is_down
         self._outages[site] = max(news, self._outages.get(site, news))
         self._reroute_all(None)

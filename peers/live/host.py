@@ -1,7 +1,7 @@
-"""The host of peers that run on the wall clock: one peer of a live grid, or those of `realtime`.
+"""A *host* that runs peers on the wall clock, in a live grid or on the `realtime` engine.
 
-The two differ only in their ports. A live peer runs real commands, and the peers of the `realtime`
-engine have the simulated backend. The host keeps the rules that hold for both:
+In a live grid, a host has one peer, which runs real commands. On the `realtime` engine, a host's
+peers only simulate their jobs. In both cases, the host keeps these rules:
 
 - No message leaves before the journal, and each of its copies, has what the message depends on.
 - The copies are checked at intervals, so that a lost one is replaced even if nothing is written.
@@ -25,7 +25,7 @@ class HostedPeers(Protocol):
 
     @property
     def due(self) -> int:
-        """The steady time at which they next have something to do."""
+        """When the peers next have something to do, on the clock of `steady_time`."""
 
     def run_due(self) -> None:
         """Handles what has arrived and what is due, and saves the records that this makes."""
@@ -37,7 +37,10 @@ class HostedPeers(Protocol):
         """Does the work that no message should have to wait for."""
 
     def copies_answered(self, asked: int) -> None:
-        """Learns that at the steady time `asked`, no successor had taken the journal over."""
+        """Tells the peers that the journal's copies have answered a check sent at the time `asked`.
+
+        That shows that no other process had taken the journal over by then.
+        """
 
 
 class Host:
@@ -78,7 +81,9 @@ async def keep_stepping(step: Callable[[], int | None], woken: asyncio.Event) ->
     """Calls `step` at the steady time that it returns, or when woken, until it returns None."""
     while (due := step()) is not None:
         pause = min(LONGEST_PAUSE, due - steady_time())
-        woken.clear()  # The wait below then always yields, which lets other calls in.
+        # With the event cleared, the wait below always yields, so the actor's other calls get a
+        # turn.
+        woken.clear()
         alarm = asyncio.get_running_loop().call_later(pause / SECOND, woken.set)
         await woken.wait()
         alarm.cancel()

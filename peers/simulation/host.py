@@ -1,4 +1,7 @@
-"""A host runs some of a grid's peers on one event queue, as far in time as its driver allows."""
+"""A *host* simulates some or all of a grid's peers, in one process and on one event queue.
+
+The driver in `windows.py` tells each host how far in simulated time it may run at each step.
+"""
 
 import gc
 from collections.abc import Sequence
@@ -31,17 +34,18 @@ class Host:
         disk: Disk | None = None,
         runtime: type[FaultyRuntime] | None = None,
     ) -> None:
-        """Each peer gets the cheapest runtime that will do, unless `runtime` names one.
+        """Gives each peer the fastest class of runtime that it can use, unless `runtime` names one.
 
-        Without a disk, only the peers that a fault can hit keep a journal.
+        If `disk` is None, a peer keeps a journal only if a fault can hit it or the plan validates
+        peers.
         """
         if (connectivity := Connectivity(plan.grid.topology, plan.faults)).faults:
             plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
         latency = plan.grid.topology.least_latency
-        # Once nothing is open here, the run may be over. Only the driver can tell, so the step
-        # ends.
+        # Once all of this host's jobs have ended, the whole run may be over. Only the driver can
+        # tell, so the host ends its step.
         self.counters = Counters(on_none_open=lambda now: events.stop_at(now + latency))
         self.transport = self.transport_type(plan, events, self.counters)
         self._peers = len(plan.grid.names)

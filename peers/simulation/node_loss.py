@@ -1,12 +1,14 @@
-"""What becomes of a simulated site when nodes are lost: its own, or those that keep its copies.
+"""Simulates the loss of a site's own node, or of the nodes that keep copies of its journal.
 
-As in a live grid, the site comes back from a copy of its journal, and the real code of
-`peers/journal/copies.py` decides whether it may. While it runs on another site's node, it only
-hands its jobs on. It cannot see the attempts that it had running, so it waits out a lease for them.
-The history gets their true ends, so the audit would notice if that wait were too short.
+As in a live grid, the site restarts from a copy of its journal, and the real code of
+`peers/journal/copies.py` decides whether it may. While the site runs on another site's node, it
+only hands its jobs to other sites. The attempts that it was running on the lost node are *unseen*:
+it cannot tell whether they still run, so it waits for a lease before it reports them lost. The
+history records when they really ended, so the audit would notice if that wait were too short.
 
-Copying takes no time, and the plan alone says which nodes are away. So all of this happens within
-the site's own host, and the result is the same on any number of hosts.
+Copying takes no simulated time, and the plan's faults alone say which nodes are away. So a site
+needs no messages for any of this, and the result is the same however many processes the simulation
+uses.
 
 The first half of the file simulates the copies. `Relocation`, in the second half, moves the site.
 """
@@ -45,7 +47,11 @@ from .runtime import SimulatedRuntime
 
 
 class MemoryCopyStore(CopyStore):
-    """A copy in memory. A change is either more to save, or the set of jobs to keep."""
+    """A copy of a journal, kept in memory.
+
+    A change to it is either a `Saved` with more to store, or the set of the jobs whose records are
+    to survive a compaction.
+    """
 
     def __init__(self) -> None:
         self._state: CopyState | None = None
@@ -79,7 +85,7 @@ class MemoryCopyStore(CopyStore):
         self._state, self.saved, self._before = None, Saved(), None
 
     def tear(self) -> None:
-        """Undoes the last write, as a disk may that had already confirmed it."""
+        """Undoes the last write, like a faulty disk that loses a write after confirming it."""
         if self._before and self._state:
             state, self.saved, rows = self._before
             self._before = None
@@ -88,7 +94,10 @@ class MemoryCopyStore(CopyStore):
 
 
 class SimulatedNodes:
-    """The nodes that one site can use, with its own first. The witness is never lost."""
+    """The nodes that one site can use, with its own node first.
+
+    The *witness*, which breaks a tie between two halves of the copies, never fails in a simulation.
+    """
 
     def __init__(self, nodes: Sequence[int], replicas: int, saved: Saved) -> None:
         self.away = Counter[int]()  # how many faults keep each node away
@@ -106,16 +115,17 @@ class SimulatedNodes:
         if fault.kind != DISK:
             return
         for store in (self.own[node], self.kept[node]):
-            # A site that has no copy to mend a torn journal from sees only that it is damaged.
+            # If the site has no copies, a journal that lost its last write counts as wholly lost.
             if fault.is_torn and len(self.all) > 1:
                 store.tear()
             else:
                 store.discard()
 
     def take_over(self) -> tuple[int, Writer] | None:
-        """Begins a new writer on the first node that is up, and returns the node and the writer.
+        """Starts a new writer on the first node that is up, and returns the node and the writer.
 
-        If it cannot begin there directly, it begins on another node, and then tries to move.
+        If no writer can get a quorum there, one starts on a later node, and the first node is then
+        tried again. Returns None if no writer can start anywhere.
         """
         up = [node for node in self.all if not self.away[node]]
         found = next(filter(None, map(self._take_over_on, up)), None)
@@ -226,11 +236,13 @@ class Relocation:
         self._moments.pop(NEVER, None)
         self._node = runtime.id
         self._journal: CopiedJournal | None = None
-        self._unseen: set[AttemptKey] = set()  # attempts that an earlier incarnation started
+        # An earlier incarnation of the site started these attempts.
+        self._unseen: set[AttemptKey] = set()
         self._wait: Item | None = None
-        self._stays_down = False  # The site stays down until that wait is over.
-        # An incarnation whose node is only cut off lives on. Each is kept here by its node, with
-        # the ends of its attempts that it has yet to hear of.
+        # The site stays down until its wait for the unseen attempts is over.
+        self._stays_down = False
+        # If a node is cut off but not dead, the site's old incarnation lives on there. This holds
+        # each such incarnation by its node, with the ends of attempts that it has not yet heard of.
         self._cut_off: dict[int, tuple[Runtime, list[Ended]]] = {}
         self._take_over()
 
@@ -244,9 +256,10 @@ class Relocation:
         return not self._journal
 
     def schedule(self, since: int) -> None:
-        """Schedules the faults from a time on.
+        """Schedules the faults that begin or end at `since` or later.
 
-        A new process goes through the earlier faults again, to learn where its copies are.
+        Earlier faults are replayed at once, so that a restarted process learns where the site's
+        copies are.
         """
         runtime = self._runtime
         for time, moment in sorted(self._moments.items()):
@@ -265,7 +278,10 @@ class Relocation:
         return [one for one in commands if (one.job.id, one.attempt) not in self._unseen]
 
     def _on_ended(self, now: int, sender: int, ended: Ended) -> None:
-        """The true end of an unseen attempt reaches only the incarnation that started it."""
+        """Reports an attempt's end.
+
+        Only the incarnation that started an unseen attempt hears of it.
+        """
         if (ended.job, ended.attempt) not in self._unseen:
             _tell(self._runtime, now, ended)
         elif self._runtime.id in self._cut_off:
@@ -287,8 +303,9 @@ class Relocation:
             backend.lose(now, backend.runs.values())
         if is_back:
             self._wait_for_unseen(now)
-            # A home that restarts voids its own parts of split jobs, and assumes that they have
-            # stopped. So with co-allocation it must not restart before they have.
+            # A site that restarts gives up the parts of its own split jobs that it was running, and
+            # assumes that they have stopped. So under co-allocation it must not restart until they
+            # have.
             self._stays_down = bool(self._unseen) and runtime.plan.grid.settings.coallocate
             if not self._stays_down:
                 self._come_back(now, sender)
@@ -362,7 +379,10 @@ def _tell(runtime: Runtime, now: int, ended: Ended) -> None:
 
 
 def _wake_old_incarnation(old: Runtime, now: int, missed: list[Ended]) -> None:
-    """An incarnation that was cut off tries to go on, and only the fence can stop it."""
+    """Lets an incarnation that was cut off try to go on, now that its node is back.
+
+    The journal's copies must refuse its writes, since nothing else stops it.
+    """
     with suppress(Fenced, NoQuorum):
         for ended in missed:
             _tell(old, now, ended)

@@ -1,11 +1,13 @@
-"""The runner takes attempts through the local scheduler, for its own home and for other homes.
+"""The runner is the part of a site that queues and runs jobs, both its own and other sites'.
 
-An award lets the runner queue an attempt, but only a grant lets it run one. So another home's
-attempt enters the queue *blocked*: it has its place, and cannot start. It is unblocked once it has
-its grant, its disk and its input.
+The site that owns a job is the job's *home*, and each try at running the job is an *attempt*. The
+home sends the runner an *award*, which lets it queue an attempt. Only a later *grant* lets it run
+the attempt. So another site's job enters the queue *blocked*: it has its place, and cannot start.
+It is unblocked once it has its grant, its disk space and its input. A job that is split across
+sites comes as one *part* for each site.
 
-When an attempt ends, the runner sends its output home, and then its result. It keeps the result
-until home has acknowledged it.
+When an attempt ends, the runner sends the home its output, and then its result. It keeps the result
+until the home has acknowledged it.
 """
 
 from collections.abc import Callable
@@ -65,10 +67,11 @@ class Runner:
         self.next_lapse = NEVER  # No queued attempt has an earlier deadline.
         # During recovery, nothing starts until the interrupted jobs are back in the queue.
         self.is_recovering = False
-        # These real jobs may outlast their planned ends, of which none is before `next_overrun`.
+        # These real jobs may run past their planned ends. None of those ends is before
+        # `next_overrun`.
         self._may_overrun: dict[int, Entry] = {}
         self.next_overrun = NEVER
-        self._woke = 0  # when the site last came back from an absence
+        self._woke = 0  # This is when the site last came back from an absence.
 
     # An attempt is queued, and gets its disk, its input and its grant.
 
@@ -108,13 +111,17 @@ class Runner:
         return self.scheduler.wait_of(placed or newcomer, self.out.now)
 
     def admit_own(self, job: Job) -> None:
-        """Queues an attempt that home has awarded to its own site. `job` may be a part."""
+        """Queues an attempt of one of this site's own jobs.
+
+        `job` may be one part of a split job.
+        """
         attempt, scheduler = self.attempts[job.id], self.scheduler
         attempt.job = job
         if self.quota or job.id in self.placeholders.entries or (job.terms and job.is_part):
             self.admit_blocked(attempt)
             if job.is_part and attempt.stage is QUEUED:
-                self._give_back(attempt, Ending.RETURNED)  # A part cannot wait for its disk.
+                # A part of a split job is given back if it cannot start at once.
+                self._give_back(attempt, Ending.RETURNED)
             return
         attempt.entry = scheduler.admit(job, self.out.now)
         if scheduler.needs_pass and scheduler.passes_at_once and not self.is_recovering:
@@ -126,7 +133,8 @@ class Runner:
         attempt.entry = self.scheduler.admit(job, self.out.now, blocked=True)
         if job.home != self.out.peer:
             self.leases.add(attempt)
-            # A part waits for the other parts for as long as its placeholder has nodes.
+            # A part of a split job waits for the other parts for as long as its placeholder has
+            # nodes.
             if job.terms and job.is_part:
                 attempt.deadline = max(attempt.deadline, self.placeholders.occupied_until(job) or 0)
             self.next_lapse = min(self.next_lapse, attempt.deadline)
@@ -137,7 +145,10 @@ class Runner:
             self._stage(attempt)
 
     def _stage(self, attempt: Attempt) -> None:
-        """Fetches the input of an attempt that has its disk, or goes on if it has that too."""
+        """Fetches the input of an attempt that has its disk space.
+
+        If the input is here already, this tries to unblock the attempt.
+        """
         job = attempt.job
         if job.input and job.home != self.out.peer and not attempt.is_staged:
             self.transfers.begin(attempt, outward=False)
@@ -183,7 +194,7 @@ class Runner:
             else:
                 self.scheduler.unblock(attempt.entry, self.out.now)
 
-    # The scheduler starts it, and may slow or preempt it.
+    # The scheduler starts the attempt, and may slow or preempt it.
 
     def start_jobs(self) -> None:
         """Runs a pass of the scheduler, and carries out what it decides."""
@@ -238,7 +249,7 @@ class Runner:
     def _revisit(self, _: None) -> None:
         self.scheduler.revisit()
 
-    # It ends, and home is told.
+    # The attempt ends, and its home is told.
 
     def on_ended(self, backend: int, ended: r.Ended) -> None:
         """The backend has ended an attempt's work."""
@@ -311,7 +322,7 @@ class Runner:
             self.quota.free(attempt)
             self.scheduler.revisit()
 
-    # It is given back or stopped early.
+    # The attempt is given back, or is stopped early.
 
     def on_recall(self, home: int, recall: Recall) -> None:
         """Gives back a queued attempt. A running one stops only if the recall demands it."""
@@ -372,7 +383,10 @@ class Runner:
         self._woke = self.out.now
 
     def _ask_again(self, attempt: Attempt) -> None:
-        """Blocks an attempt whose grant ran out while the site was away, until home answers."""
+        """Asks again for a grant that ran out while this site was away.
+
+        The attempt stays blocked until its home answers.
+        """
         assert attempt.entry
         self.scheduler.withdraw(attempt.entry, self.out.now)
         attempt.entry = self.scheduler.admit(attempt.job, self.out.now, blocked=True)
@@ -383,7 +397,8 @@ class Runner:
     def allow_overrun(self, entry: Entry) -> None:
         """Lets a real job run past its planned end.
 
-        It may have no time limit, and time for which its machine slept does not count towards one.
+        The job may have no time limit. Even if it has one, the time for which its machine slept
+        does not count towards that limit.
         """
         assert entry.end is not None
         self._may_overrun[entry.job.id] = entry

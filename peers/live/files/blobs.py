@@ -1,9 +1,9 @@
 """Stores a site's archives and logs, which are called blobs. They are written and read in pieces.
 
-A blob arrives in `files/NAME.part`, and loses that suffix when a job's payload names it. The
-journal then gets its first `copied` bytes, and so do the journal's copies on other nodes. If the
-journal has the whole blob, the file is deleted. So a reader looks in the file first, and in the
-journal next.
+A blob is first written to `files/NAME.part`. The file loses that suffix when the blob is saved as
+part of a job's inputs or results. The blob's first `copied` bytes are then also stored in the
+journal, and so reach the journal's copies on other nodes. If the journal has the whole blob, the
+file is deleted. So a reader looks in the file first, and in the journal next.
 """
 
 import errno
@@ -20,12 +20,14 @@ from peergrid.peers.journal.journal_file import FILE
 from peergrid.peers.journal.private_files import sync_to_disk
 from peergrid.peers.live.requests import PIECE_BYTES, Blob, Write
 
-HEAD_BYTES = 16_384  # A blob up to this size needs no file, and travels in the call that names it.
+# A blob up to this size needs no file, since the `Blob` object itself carries its bytes.
+HEAD_BYTES = 16_384
 SYNC_BYTES = 8 * PIECE_BYTES  # Syncing this often leaves little to sync when the blob is complete.
 # This much of the disk is kept free for the records and results of jobs that are accepted already.
-# The smaller of the two amounts counts.
+# The reserve is this many bytes or this share of the disk, whichever is less counts.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
-# A shortage is reported for this long. A refused transfer is tried again sooner.
+# A lack of disk space is reported for this long. A transfer that still lacks room is tried again
+# within that time, and so renews the report.
 SHORTAGE_SECONDS = 15
 PART = ".part"
 
@@ -118,7 +120,7 @@ class Blobs:
             part.hardlink_to(path)
         except OSError:  # Some file systems have no hard links.
             shutil.copyfile(path, part)
-        part.touch()  # With an old time, it could be taken for abandoned.
+        part.touch()  # A `.part` file with an old modification time could be deleted as abandoned.
         sync_to_disk(part)
         return Blob(size, name=name, copied=min(size, copied))
 
@@ -163,7 +165,11 @@ def whole(content: bytes) -> Blob:
 
 
 def room_in(folder: Path, is_for_result: bool = False) -> int:
-    """Returns how many bytes may still be written there. A result may use half of the reserve."""
+    """Returns how many bytes may still be written to the folder's disk, leaving the reserve free.
+
+    With `is_for_result`, which is for the files of an accepted job, half of the reserve may be
+    used.
+    """
     disk = shutil.disk_usage(folder)
     reserve = int(min(RESERVE_BYTES, RESERVE_SHARE * disk.total))
     return disk.free - (reserve // 2 if is_for_result else reserve)

@@ -1,4 +1,8 @@
-"""`peergrid chaos`: it runs seeds, says how to repeat each failure, and shrinks the first."""
+"""The command `peergrid chaos`, which tests the scheduler under random faults.
+
+Each seed gives one random scenario. The command prints how to repeat each run that fails. It then
+*shrinks* the first failing scenario, by looking for a smaller one that still fails.
+"""
 
 import shlex
 from collections import Counter
@@ -116,7 +120,7 @@ def chaos(
 def _options_to_repeat(
     policy: str | None, settings: list[str], shrink: int, strict: bool
 ) -> list[str]:
-    """The options of this command that a command which repeats one of its seeds needs too."""
+    """Return the options that a command needs in order to repeat one run of this command."""
     words = ["--policy", policy] if policy else []
     for setting in settings:
         words += ["--set", setting]
