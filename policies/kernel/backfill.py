@@ -1,8 +1,9 @@
-"""A pass: going down the queue, to start each job that can start, or else to reserve for it.
+"""Makes a *pass*, which goes down the queue and starts jobs or reserves nodes for them.
 
 A job starts if that delays no reservation made before its turn. Of the jobs that cannot start, the
-first `depth` in each group of partitions get a reservation. A job at a limit is passed over, and
-one at a cap of the agreement holds up only the jobs under the same cap.
+first `depth` in each group of partitions get a reservation. A job that has reached a limit on
+running jobs is skipped. A job that has reached a cap of the site's sharing agreement holds up only
+the jobs under the same cap.
 
 A reservation matters only to the jobs that come after it. So where no other step reads the plan,
 the pass is *lazy*: it leaves out the reservations after which no job could start anyway.
@@ -37,7 +38,7 @@ class Backfill:
         groups: int,
         preempt: Callable[[Entry], bool],
     ) -> None:
-        """`preempt` takes enough running jobs off for one to start, and says whether it did."""
+        """`preempt` tries to make room for a job by preempting others, and says whether it did."""
         self._plan, self._waiting, self._ranking, self._promises = plan, waiting, ranking, promises
         self._groups, self._preempt = groups, preempt
         self._full_depth, self._window = rules.reservations_a_pass, rules.window or 0
@@ -46,22 +47,28 @@ class Backfill:
         self._never_overtakes = rules.backfill == "none"
         self._is_greedy = rules.backfill == "greedy"
         self._tiles, self._preempts = rules.tiling, rules.preempt != "none"
-        # Jobs grow into what the plan leaves, and tiling reorders jobs that are over their shares.
+        # Two features rule out lazy passes. Malleable jobs grow into the room that the reservations
+        # leave, and tiling reorders the jobs that are over their shares.
         self._is_thorough = rules.has_malleable_jobs or (rules.tiling and ranking.is_enforced)
-        # By group: how many of its jobs have had to wait, the least `over_share` among those, and
-        # the last place in the queue at which one might still start.
+        # These arrays have an item for each group of partitions. They hold how many of the group's
+        # jobs have had to wait in this pass, the least `over_share` among those jobs, and the last
+        # place in the queue at which a job of the group might still start.
         self._blocked = array("q", [0]) * groups
         self._first_over = array("q", [0]) * groups
         self._last_hope = array("q", [0]) * groups
         self._queue: list[Entry] = []
-        self._queued_at: set[Limit] | None = None  # the caps at which a job has been reserved for
+        # These are the caps that have held up a job in this pass so far.
+        self._queued_at: set[Limit] | None = None
         self._passes, self._has_begun = 0, False
-        self.is_awaited = False  # Some job has a start in sight, which may need the calendar.
+        # This is true if some waiting job can start later, perhaps only in a pass that the calendar
+        # calls for.
+        self.is_awaited = False
 
     def run(self, backfills: bool, has_edge: bool) -> list[Entry]:
-        """Returns the jobs that it has put on nodes. `finish` must follow.
+        """Make a pass, and return the jobs that it put on nodes. Call `finish` afterwards.
 
-        `has_edge` says that the calendar will call for a pass, so that `is_awaited` is needed.
+        `has_edge` says that the site's calendar will call for a later pass. Only then does this
+        pass work out `is_awaited`.
         """
         plan, waiting = self._plan, self._waiting
         self.is_awaited, self._has_edge = False, has_edge
@@ -95,7 +102,11 @@ class Backfill:
         return placed
 
     def finish(self, promises: bool) -> None:
-        """Take the pass's reservations out of the plan, or promise those that stand."""
+        """End the pass, and take its reservations out of the plan.
+
+        Under conservative backfilling they stay in the plan instead. If `promises` is true, they
+        also become promises, which later passes must keep.
+        """
         if not self._has_begun:
             return
         self._has_begun = False
@@ -105,7 +116,7 @@ class Backfill:
             self._promises.renew(self._queue, self._promised_places)
 
     def _may_any_start(self) -> bool:
-        """To ask this costs less than to rank the queue."""
+        """Whether any waiting job might start. Checking this is cheaper than ranking the queue."""
         for entry in self._waiting.entries:
             if self._is_hopeful(entry):
                 return True
@@ -138,11 +149,13 @@ class Backfill:
                 self._least_urgency = min(self._least_urgency, entry.urgency)
 
     def _try(self, entry: Entry, place: int) -> bool:
-        """Says whether the job got nodes."""
+        """Put the job on nodes if it can start now, and return whether it could."""
         plan, group = self._plan, entry.group
         if self._is_lazy and place > self._last_hope[group]:
             return False
-        if entry.booking is not None:  # Jobs ahead may be waiting for it to keep its promise.
+        # A job with a reservation is always looked at, since jobs ahead of it may be waiting for it
+        # to start as promised.
+        if entry.booking is not None:
             entry.looked_at = self._passes
         is_closed = self._blocked[group] > 0 and not (self._overtakes and self._is_seen(entry))
         is_shut_out = is_closed or entry.over_share > self._first_over[group]
@@ -190,7 +203,10 @@ class Backfill:
             self._tile(place + 1, group)
 
     def _is_hopeful(self, entry: Entry) -> bool:
-        """If not, it cannot start later in this pass either, until a running job is taken off."""
+        """Whether the job might start now.
+
+        If it cannot, it cannot start later in this pass either, unless a running job is preempted.
+        """
         if entry.is_blocked:
             return False
         if self._may_preempt and entry.urgency > self._waiting.least_urgency:
@@ -198,7 +214,7 @@ class Backfill:
         return entry.width <= self._plan.room and self._plan.lane_now(entry) != NOWHERE
 
     def _has_hope(self, place: int) -> bool:
-        """Whether a job after that place might start, of those that the job there could delay."""
+        """Whether a reservation for the job at `place` could delay a later job that might start."""
         group = self._queue[place].group
         last, are_apart = self._last_hope[group], not self._waiting.has_limits
         while last > place:
@@ -215,7 +231,10 @@ class Backfill:
         return last > place
 
     def _makes_way(self, place: int) -> bool:
-        """For the job at that place. The room that this frees gives later jobs new hope."""
+        """Try to preempt running jobs for the job at `place`, and return whether that worked.
+
+        The room that this frees may let later jobs start too, so they are considered again.
+        """
         entry = self._queue[place]
         if entry.urgency <= self._least_urgency or not self._preempt(entry):
             return False
@@ -225,7 +244,7 @@ class Backfill:
         return True
 
     def _look_ahead(self, first: int) -> None:
-        """From the first job that has to wait, mark those that backfilling looks at."""
+        """Mark the jobs that backfilling looks at, beginning with the first that has to wait."""
         self._has_looked, left = True, self._lookahead
         self._sees_all = len(self._queue) - first <= min(self._lookahead, self._per_user)
         of_user: dict[object, int] = {}
@@ -233,7 +252,8 @@ class Backfill:
             entry = self._queue[place]
             if entry.is_blocked:
                 continue
-            if not (entry.limits and self._plan.is_at_limit(entry)):  # Those use up no look.
+            # A job at a limit does not count towards the lookahead.
+            if not (entry.limits and self._plan.is_at_limit(entry)):
                 if self._per_user < NEVER:
                     of_user[user] = seen = of_user.get(user := entry.user, 0) + 1
                     if seen > self._per_user:
@@ -247,7 +267,7 @@ class Backfill:
         return self._sees_all or entry.looked_at == self._passes
 
     def _tile(self, first: int, group: int) -> None:
-        """Of the group's jobs from there on, put first those that together fill the most room."""
+        """Reorder the group's jobs from `first` on, so those that best fill idle slots go first."""
         rows, is_enforced = [], self._ranking.is_enforced
         tiles: list[Entry] = []
         for place in range(first, self._last_hope[group] + 1):

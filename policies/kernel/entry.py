@@ -1,4 +1,7 @@
-"""A job in a scheduler, or a placeholder for one. Only the scheduler changes it."""
+"""Defines `Entry`, a scheduler's record of one job. Only the scheduler changes an entry.
+
+An entry may also be a *placeholder*, which waits in the queue and holds nodes on a job's behalf.
+"""
 
 from operator import attrgetter
 
@@ -13,7 +16,7 @@ from peergrid.policies.model.timebase import FULL_RATE, NEVER
 from . import NOWHERE
 from .shape import Shape
 
-User = tuple[int, str]  # A user is a name at one home.
+User = tuple[int, str]  # A user is identified by the number of a home site and a name there.
 by_key = attrgetter("key")
 
 
@@ -24,13 +27,14 @@ class Booking:
     end: int
     lane: int
     shares: NodeShares
-    # A forecast's booking also says what it rests on, so that the next forecast can keep it.
+    # Only a forecast sets these two. They hold the earliest start that the job was allowed, and
+    # whether a cap held it up. The next forecast needs them to reuse the booking.
     not_before: int
     is_capped: bool
 
     @staticmethod
     def of(start: int, end: int, lane: int, shares: NodeShares) -> "Booking":
-        """Unlike a constructor, this can be called with C numbers."""
+        """Make a booking. Unlike a constructor, this can be called with C numbers."""
         booking = Booking()
         booking.start, booking.end, booking.lane, booking.shares = start, end, lane, shares
         return booking
@@ -41,74 +45,91 @@ _NO_SHAPES: list[Shape] = []
 
 
 class LimitCheck:
-    """Whether jobs were at a limit. Like jobs share one check, since thousands may wait."""
+    """A cached answer to whether a job has reached a limit on running jobs.
+
+    Jobs with the same limits share one check, since thousands of them may be waiting.
+    """
 
     def __init__(self) -> None:
-        self.version = -1  # of the plan that it holds for
-        self.duration = 0  # of the job that was checked
+        self.version = -1  # The answer holds for this version of the plan.
+        self.duration = 0  # This is the duration of the job that was checked.
         self.is_at_limit = False
 
 
 class Entry:
-    """All that a scheduler knows of one job. The comments on its fields group them."""
+    """All that a scheduler knows of one job."""
 
     def __init__(self, job: Job, width: int, duration: int, key: tuple[float, int]) -> None:
         self.job = job
         self.submit: float = job.submit
-        self.width = width  # the slots that it is planned with
-        self.duration = duration  # its time limit at this site's speed
-        self.key = key  # its fixed place in the order, and then its turn: the lowest goes first
-        self.lead = 0  # of a placeholder's duration, the time for which it may hold nodes idle
-        self.is_counted = True  # in forecasts
-        self.is_blocked = False  # It lacks its grant or its input.
-        self.end: int | None = None  # set when it starts, to that time plus its duration
+        self.width = width  # The job is planned with this many slots.
+        self.duration = duration  # This is the job's time limit at this site's speed.
+        # The lowest key goes first in the queue. Its first number comes from the site's order, and
+        # its second breaks ties.
+        self.key = key
+        self.lead = 0  # A placeholder may hold its nodes idle for this part of its duration.
+        self.is_counted = True  # Forecasts of other jobs' waits take this job into account.
+        # A blocked job still lacks its input, or its home's permission to start.
+        self.is_blocked = False
+        self.end: int | None = None  # Once the job starts, this is its start plus its duration.
 
-        # Where nodes are named:
+        # These fields are used only at a site with named nodes.
         self.fit: Fit | None = None
         self.shapes = _NO_SHAPES
-        self.group = 0  # of its partition. Jobs in different groups never compete for a node.
-        self.shares: NodeShares = ()  # once it has nodes
-        self.is_pinned = False  # It has started, and can go on only on those nodes.
+        # This is the group of the job's partition. Jobs in different groups never compete for a
+        # node.
+        self.group = 0
+        self.shares: NodeShares = ()  # This is empty until the job has nodes.
+        self.is_pinned = False  # The job has started, and can resume only on the same nodes.
 
-        # What orders it:
+        # These fields decide the job's place in the queue.
         self.queue = OPEN_QUEUE
-        self.priority = 0.0  # the part of its score that does not change
-        self.urgency = 0.0  # It may preempt jobs that have less.
-        self.tier = 0.0  # of its partition
-        self.rank = 0.0  # how much the site wants it
-        self.node_share = 0.0  # of the site's named nodes, the share that it needs
+        self.priority = 0.0  # This is the part of the job's score that does not change.
+        self.urgency = 0.0  # The job may preempt jobs that have a lower urgency.
+        self.tier = 0.0  # This is the priority tier of the job's partition.
+        self.rank = 0.0  # This is the value of the site's `rank` expression for the job.
+        self.node_share = 0.0  # The job needs this fraction of the site's named nodes.
         self.accounts: tuple[Account, ...] = ()
-        self.over_share = 0  # a bit for each account whose share it would pass, the VO's highest
+        # This has a bit set for each account that the job would take past its share. The highest
+        # bit is that of the job's virtual organization (VO).
+        self.over_share = 0
 
-        # What holds it back:
-        self.claims: Claims = ()  # on the caps of the site's agreement
-        self.limits: Claims = ()  # on running jobs. A job at one of these holds up no other.
-        self.counts_towards: Claims = ()  # limits that do not bind it, but bind other jobs
-        # Each limit of which the job's nodes decide how much it takes, and whether it binds this
-        # job. Those are limits on named nodes, and on CPUs if some nodes would give it more.
+        # These fields say what may hold the job back.
+        self.claims: Claims = ()  # The job takes these amounts of the caps of the site's agreement.
+        # The job takes these amounts of the limits on running jobs. A job that has reached such a
+        # limit holds up no other job.
+        self.limits: Claims = ()
+        # The job counts towards these limits, but they bind only other jobs.
+        self.counts_towards: Claims = ()
+        # How much the job takes of these limits depends on which nodes it gets. They are the limits
+        # on named nodes, and those on CPUs if some nodes would give the job more CPUs than others.
+        # Each is paired with whether it binds this job.
         self.node_limits: tuple[tuple[Limit, bool], ...] = ()
         self.limit_check: LimitCheck | None = None
-        self.most_slots = NEVER  # that its limits let it grow to
-        self.own_lane = NOWHERE  # that of the advance reservation which it names
+        self.most_slots = NEVER  # The job's limits let it grow to this many slots.
+        self.own_lane = NOWHERE  # This is the lane of the advance reservation that the job names.
 
-        # What the backend was last told, and the service that the job had received by then:
+        # These fields hold the job's lane, and the slots and the rate that it has had from the time
+        # `since`. `served` is the work that it had done by then, as time at full rate.
         self.lane = NOWHERE
         self.slots = self.rate = self.since = self.served = 0
-        self.is_disturbed = False  # Its rate has changed, which rounds its limit up.
+        # The job has run at other than the full rate, so its time limit no longer ends exactly at
+        # `end`.
+        self.is_disturbed = False
 
-        # What `Waiting` notes of it:
+        # These fields are notes that `Waiting` and the passes keep on a waiting job.
         self.is_waiting = False
-        self.number = 0  # its user's, in fair share
-        self.charge = 0.0  # what the rest of it would add to its user's use
-        self.work = 0.0  # the slot-time that forecasts count
-        self.looked_at = 0  # the number of the last pass whose lookahead reached it
+        self.number = 0  # This is the number that fair share knows the job's user by.
+        self.charge = 0.0  # The rest of the job would add this much to its user's use.
+        self.work = 0.0  # Forecasts count the job as this much slot-time.
+        self.looked_at = 0  # This is the number of the last pass whose lookahead reached the job.
 
-        # Its places in the plan:
-        self.hold = _UNBOOKED  # while it is on nodes
-        self.booking: Booking | None = None  # its reservation
-        self.promise: Booking | None = None  # the reservation that later passes are to keep
-        self.last_start = -1  # that was found for it on named nodes
-        self.forecast = _UNBOOKED  # while the last forecast's bookings include it
+        # These fields hold the job's bookings in the plan.
+        self.hold = _UNBOOKED  # This is the job's booking while it is on nodes.
+        self.booking: Booking | None = None  # This is the job's reservation.
+        self.promise: Booking | None = None  # Later passes must keep this reservation.
+        self.last_start = -1  # This is the start that the last search of named nodes found.
+        self.forecast = _UNBOOKED  # This is valid while the plan holds the last forecast.
 
     @property
     def allocation(self) -> Allocation:
@@ -137,7 +158,10 @@ class Entry:
         return self.fit.fits_without(down)
 
     def seat(self, shares: NodeShares, machine: Machine) -> None:
-        """Its nodes settle its width, its claims and its time limit. Without any, it is as new."""
+        """Give the job these nodes, and set its width, claims and time limit to match them.
+
+        With no shares, the job gets back the values that it had before it was given nodes.
+        """
         assert self.fit is not None
         self.shares = shares = self.fit.trimmed(shares)
         self.width = sum([share[1] for share in shares]) or self.fit.cpus
@@ -165,13 +189,17 @@ class Entry:
         return self.served + _work_in(now - self.since, self.rate)
 
     def pace_until(self, now: int) -> float:
-        """The work that it has done since it started, over the time that has passed."""
+        """Return the work that the job has done, divided by the time since it started."""
         assert self.end is not None
         took = now - self.end + self.duration
         return self.served_at(now) / took if took else 1.0
 
     def left_at(self, now: int) -> int:
-        """Of its limit. One that was slowed holds its nodes until it is known to have ended."""
+        """Return how much of the job's time limit is left.
+
+        The result is at least 1, since a slowed job holds its nodes until it is known to have
+        ended.
+        """
         return max(1, self.duration - self.served_at(now))
 
 
@@ -180,5 +208,5 @@ def _with_amount(claims: Claims, limit: Limit, amount: int) -> Claims:
 
 
 def _work_in(time: int, rate: int) -> int:
-    """This has no C types, since the product can pass 64 bits."""
+    """Return the work done in that time. It has no C types, as the product can pass 64 bits."""
     return time * rate // FULL_RATE

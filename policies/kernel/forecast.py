@@ -1,7 +1,8 @@
-"""A bid: going down the queue as a pass does, but reserving for every job and starting none.
+"""Forecasts how long a job would wait, which is what a site bids with.
 
-It has one approximation, under every rule. With more than `bid_depth` jobs ahead, a wait is the
-time that the machine would need for their work and that of the running jobs, as if it were a fluid.
+A forecast goes down the queue as a pass does, but it reserves nodes for every job and starts none.
+Whatever the site's rules, it makes one approximation. If more than `bid_depth` jobs are ahead, it
+adds up their work and that of the running jobs, and divides the sum by the site's slots.
 """
 
 from array import array
@@ -30,19 +31,20 @@ class Forecast:
         groups: int,
         victims: Callable[[Entry], list[Entry]],
     ) -> None:
-        """`victims` names the running jobs that would make way for one."""
+        """`victims` returns the running jobs that would be preempted for a given job."""
         self._plan, self._waiting, self._ranking, self._promises = plan, waiting, ranking, promises
         self._victims, self._preempts = victims, rules.preempt != "none"
         self._bid_depth, self._overtakes = rules.bid_depth, rules.backfill != "none"
         self._lookahead = rules.lookahead or NEVER
         self._per_user = rules.lookahead_per_user or NEVER
-        # A promise holds whoever comes later.
+        # Under conservative backfilling no newcomer can delay a waiting job, so all the waiting
+        # jobs count as ahead of it.
         self._all_are_ahead = promises.are_made and not ranking.changes_with_time
         self._last_starts = array("q", [0]) * groups
         self.has_gone_by_work = False
 
     def wait(self, entry: Entry) -> int:
-        """A job's wait from its place in the queue, or from the one that it would get."""
+        """Return the job's wait. A job that is not queued is given the place that it would get."""
         waiting, now, is_new = self._waiting, self._plan.now, not entry.is_waiting
         if self._all_are_ahead and self._is_deep(waiting.counted):
             return self._wait_by_work(waiting.work)
@@ -71,7 +73,10 @@ class Forecast:
         return self._is_deep(ahead)
 
     def place_all(self) -> int:
-        """Put every job in the plan, and return 0. Past the depth, return their wait instead."""
+        """Put every waiting job in the plan, and return 0.
+
+        If more than `bid_depth` jobs wait, place none, and return the time that all the work needs.
+        """
         if self._is_deep(self._waiting.counted):
             return self._wait_by_work(self._waiting.work)
         self._ranking.rank()
@@ -90,7 +95,7 @@ class Forecast:
         return min(-(-round(work) // self._plan.slots), FAR // 2)
 
     def _place(self, queue: list[Entry], until: Entry | None) -> int:
-        """Place the jobs ahead of that one, or all of them, and return its start."""
+        """Place the jobs ahead of `until`, and return its start. If it is None, place them all."""
         plan = self._plan
         self._promises.keep(queue, True)
         for group in range(len(self._last_starts)):
@@ -132,7 +137,7 @@ class Forecast:
         return plan.earliest(entry, not_before)
 
     def _first_seen(self, queue: list[Entry], place: int) -> int:
-        """When enough of the jobs ahead will have started for a pass to look at this one."""
+        """Return when enough jobs will have started for a pass to look at the job at `place`."""
         job, in_turn = queue[place], self._plan.now
         starts, own_starts = [], []
         for earlier in range(place):

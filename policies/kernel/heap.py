@@ -1,4 +1,4 @@
-"""Nodes in order of a key. Unlike `heapq`, it makes no Python object for each of them."""
+"""A heap of nodes, ordered by a key. Unlike `heapq`, it makes no Python object for a node."""
 
 from array import array
 

@@ -1,7 +1,7 @@
-"""Limits on how many named nodes some jobs may be on. A node that they share counts once.
+"""Enforces limits on how many named nodes a set of jobs may use. A shared node counts once.
 
-A plan over time cannot tell which nodes jobs will share, so it has each such limit as one on as
-many CPUs as those nodes could have. This module has the last word when a job is to start.
+A plan over time cannot tell which nodes jobs will share, so it treats a limit of n nodes as a limit
+on the CPUs that n nodes could have. This module makes the exact check when a job is about to start.
 """
 
 from bisect import bisect
@@ -19,7 +19,8 @@ class NodeLimits:
     """How many running jobs are on each node, under each limit on nodes."""
 
     def __init__(self) -> None:
-        self._jobs = defaultdict[str | int, Counter[int]](Counter)  # by limit, and then by node
+        # The counts are kept by limit, and then by node.
+        self._jobs = defaultdict[str | int, Counter[int]](Counter)
 
     def count(self, entry: Entry, times: int) -> None:
         """With +1 the job takes its nodes, and with -1 it leaves them."""
@@ -33,7 +34,10 @@ class NodeLimits:
     def choose(
         self, entry: Entry, nodes: NodeProfile, now: int, duration: int
     ) -> NodeShares | None:
-        """Where the job can start now: no shares for want of room, or None for its limits."""
+        """Return the shares of nodes on which the job can start now.
+
+        Return an empty tuple if there is no room, and None if a limit on nodes forbids the start.
+        """
         assert entry.fit
         if entry.is_pinned:
             shares = entry.shares if nodes.has_room(entry.shares, now, duration) else ()
@@ -47,7 +51,10 @@ class NodeLimits:
         return shares if self._passed(entry, shares) is None else None
 
     def _passed(self, entry: Entry, shares: NodeShares) -> Collection[int] | None:
-        """The nodes that count towards the first limit which has no room for those shares."""
+        """Find the first limit that the shares would exceed, and return the nodes in use under it.
+
+        Return None if the shares exceed no limit.
+        """
         for limit, binds in _on_nodes(entry):
             held = self._jobs[limit.whose]
             new = len([share for share in shares if share[0] not in held])
@@ -69,7 +76,7 @@ def _moved(
     now: int,
     duration: int,
 ) -> NodeShares:
-    """The same shares, each moved if it can be to a node of its type that is held already."""
+    """Move each share, if possible, to a node of the same type that is already in `held`."""
     unused, firsts = sorted(set(held) - {share[0] for share in shares}), cluster.first_nodes
     moved = []
     for share in shares:

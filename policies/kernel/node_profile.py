@@ -1,4 +1,6 @@
-"""For named nodes, what `Profile` is for a count: when a job could start, and on which nodes.
+"""Finds when a job could start at a site with named nodes, and on which of them.
+
+`Profile` does the same for a site that only counts slots.
 
 A job is a list of shapes, one for each of its components, which all start together.
 """
@@ -17,7 +19,8 @@ from .node_steps import NodeSteps
 from .profile import Profile
 from .shape import NodeRange, Shape
 
-# A node's place in the choice is one number, of these terms and of a count of CPUs or of units.
+# Nodes are chosen by a key, the lowest first. The key is a sum of these terms and of a count of
+# CPUs or units.
 IDLE, RANK_STEP, TOO_SMALL = 2**60, 2**33, 2**32
 
 
@@ -26,16 +29,18 @@ class NodeProfile:
 
     def __init__(self, steps: NodeSteps) -> None:
         self._steps, self._heap = steps, NodeHeap(steps.nodes)
-        # By node, the units that a search or a choice counts there, and the range that it is in.
+        # For each node, these hold how many units the current search or choice counts on it, and
+        # which of the shape's ranges it is in.
         self._units = array("q", [0]) * steps.nodes
         self._range_of = array("q", [0]) * steps.nodes
-        # The nodes that the last search found open to its shape and duration, at some start in a
-        # span. The choice that follows a search needs to look at no others.
+        # `_open` lists the nodes on which the last search found room for a unit. The list is valid
+        # for the shape `_open_to`, the duration `_open_for`, and starts from `_open_from` up to
+        # `_open_before`. Choosing nodes after a search then needs to look at no others.
         self._open, self._open_count = array("q", [0]) * steps.nodes, 0
         self._open_to: Shape | None = None
         self._open_for = self._open_from = self._open_before = 0
-        # By shape, a duration and a time before which no job that long or longer can start.
-        # That holds until something is given back.
+        # This maps a shape to a duration and a time. No job of that shape that lasts at least that
+        # long can start before that time. The bounds hold until some share is given back.
         self._bounds: dict[Shape, tuple[int, int]] = {}
 
     @staticmethod
@@ -58,7 +63,7 @@ class NodeProfile:
 
     @staticmethod
     def unpacked(packed: bytes, shift: int = 0) -> "NodeProfile":
-        """`shift` is added to all its times."""
+        """Rebuild a profile from the bytes that `packed` made, and add `shift` to its times."""
         numbers = np.frombuffer(packed, "<i8")
         now, nodes = numbers[:2].tolist()
         counts, cells = np.split(numbers[2:], [nodes])
@@ -72,7 +77,7 @@ class NodeProfile:
         return numbers.astype("<i8", copy=False).tobytes()
 
     def copy(self, since: int = 0) -> "NodeProfile":
-        """It forgets what is past at that time."""
+        """Return a copy that leaves out everything before `since`."""
         now = max(since, self._steps.now)
         return NodeProfile(NodeSteps(*self._steps.as_rows(now), now))
 
@@ -121,7 +126,8 @@ class NodeProfile:
             found = start
             for shape in shapes:
                 start = self._search(shape, duration, start, before)
-            # A search is exact, but for pools and tallies, and components that want the same nodes.
+            # The start that a search finds needs another check only if the shape uses pools or
+            # tallies, or if several components may want the same nodes.
             if len(shapes) == 1 and shapes[0].is_plain:
                 break
             if start == found:
@@ -131,7 +137,7 @@ class NodeProfile:
         return start
 
     def earliest_on(self, shares: NodeShares, duration: int, not_before: int) -> int:
-        """For a job that can go on only where it was."""
+        """Return the first start on exactly these shares, for a job that must resume on them."""
         start = not_before
         while start < FAR and not self.has_room(shares, start, duration):
             start = self._next_step(start, [share[0] for share in shares])
@@ -140,10 +146,11 @@ class NodeProfile:
     def choose(
         self, shapes: list[Shape], start: int, duration: int, spares_idle: bool
     ) -> NodeShares:
-        """The nodes of lowest rank, and of those the fullest, so that empty ones stay empty.
+        """Choose the job's nodes, and return its shares of them, or none if it does not fit.
 
-        A reservation `spares_idle` nodes for other jobs if it can. A job that does not fit gets
-        no shares.
+        Nodes of the lowest rank go first, and among them the fullest, so that empty nodes stay
+        empty. A reservation passes `spares_idle` to avoid the nodes that have room now, which
+        leaves them for other jobs.
         """
         end = start + duration
         if len(shapes) == 1:
@@ -179,7 +186,10 @@ class NodeProfile:
         return self._steps.now
 
     def _search(self, shape: Shape, duration: int, time: int, before: int) -> int:
-        """Go through the moments at which the units that some node could take change."""
+        """Return the first start from `time` on at which the nodes can take all the units.
+
+        The search visits, in order, each moment at which some node can take more units or fewer.
+        """
         bound = self._bound(shape, duration)
         is_from_the_start, time = time <= bound, max(time, bound)
         if time >= before:
@@ -346,7 +356,7 @@ class NodeProfile:
         return (node, cpus, gpus, memory, *taken)
 
     def _pieces(self, nodes: NodeRange, count: int) -> list[int]:
-        """What they take of each pool.
+        """Return how many parts of a GPU `count` pieces take from each pool of the node.
 
         GPUs that are partly in use go first, and of those the fullest, so that whole GPUs stay
         whole. The others go in their order, as in Slurm.
@@ -363,7 +373,7 @@ class NodeProfile:
 
 
 def _summed(parts: Sequence[NodeShares]) -> NodeShares:
-    """One share for each node, in order of node."""
+    """Add up the components' shares into one share for each node, in order of node."""
     size = max([len(share) for shares in parts for share in shares])
     totals: dict[int, list[int]] = {}
     for shares in parts:

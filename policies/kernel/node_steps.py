@@ -26,11 +26,11 @@ class NodeSteps:
         self.cells, self._used = _cells(steps), steps.size
         self._first, self._end = _cells(sizes.cumsum() - sizes), _cells(sizes.cumsum())
         self._limit = _cells(sizes.cumsum())  # A node's steps may grow in place this far.
-        self.least = array("q", [0]) * self.stride  # This is what `look` found.
+        self.least = array("q", [0]) * self.stride  # `look` leaves its result here.
         self._amounts = array("q", [0]) * self.stride
 
     def as_rows(self, now: int) -> tuple["np.ndarray", "np.ndarray"]:
-        """What it would be made from, without the steps that are past by then."""
+        """Return `counts` and `steps` for the constructor, without the steps that end by `now`."""
         firsts = np.array([self.step_at(node, now) for node in range(self.nodes)])
         counts = (np.asarray(self._end) - firsts) // self.stride
         rows = np.arange(counts.sum()) + (firsts // self.stride - counts.cumsum() + counts).repeat(
@@ -47,10 +47,11 @@ class NodeSteps:
     def next_open(
         self, shape: Shape, nodes: NodeRange, node: int, start: int, duration: int, before: int
     ) -> int:
-        """The next node of the range after that one which has room for a unit, or else its end.
+        """Return the next node after `node` that has room for a unit, or else the range's end.
 
-        The room must be there at `start`, or at a later start before `before`, and `opens` is then
-        the first. Most of a search is spent here, so it leaves pools of GPUs to the caller.
+        The room must last for `duration`, from `start` or from a later time before `before`.
+        `self.opens` is set to the first such time. Most of a search is spent here, so checking the
+        pools of GPUs is left to the caller.
         """
         cpus, gpus, memory = nodes.cpus_for(1), shape.gpus, nodes.memory_for(1)
         stride, end = self.stride, nodes.end
@@ -73,7 +74,10 @@ class NodeSteps:
         return end
 
     def look(self, node: int, start: int, end: int, cpus: int) -> bool:
-        """Says whether that many CPUs stay free in that span. If so, `least` has what does."""
+        """Return whether the node has that many CPUs free from `start` until `end`.
+
+        If it does, `self.least` is set to the amount of each resource that stays free that long.
+        """
         first = step = self.step_at(node, start)
         while self.cells[step + CPUS] >= cpus and self.cells[step] < end:
             step += self.stride
@@ -132,7 +136,7 @@ class NodeSteps:
         return step + self.stride
 
     def _join(self, node: int, step: int) -> None:
-        """Make a step one with the step before it, if they have the same amounts."""
+        """Merge a step with the step before it, if they have the same amounts."""
         if step == self._first[node] or step == self._end[node]:
             return
         for place in range(1, self.stride):
@@ -151,5 +155,5 @@ class NodeSteps:
 
 
 def _cells(numbers: "np.ndarray") -> "array[int]":
-    """Uncompiled code then reads Python's integers from it, and not NumPy's."""
+    """Copy numbers into an `array`, so uncompiled code gets Python's integers, not NumPy's."""
     return array("q", numbers.astype(np.int64, copy=False).tobytes())

@@ -1,9 +1,9 @@
-"""The plan of a site's free capacity over time, by estimates.
+"""Plans a site's free capacity over time, going by the jobs' estimated run times.
 
 Capacity comes in *lanes*: one for each layer of time sharing, and then one for each advance
-reservation, whose nodes belong to the first layer. Where nodes are named, each lane has a profile
-of them too. Each limit on running jobs, and each cap of the site's agreement, is planned like a
-lane of its own.
+reservation, whose nodes belong to the first layer. Where nodes are named, each lane also has a
+profile of what is free on each node. Each limit on running jobs, and each cap of the site's
+agreement, is planned like a lane of its own.
 
 The plan is kept from one pass to the next, and holds three kinds of booking: the running jobs, the
 reservations that a pass makes, and on top of those the jobs that a forecast places. Any other
@@ -36,20 +36,22 @@ class Plan:
     """What is booked at one site, and the questions that passes and bids ask about it."""
 
     def __init__(self, machine: Machine, rules: Rules) -> None:
-        """It can be asked nothing until it has been laid out."""
-        self.running: dict[Entry, None] = {}  # in order of start
-        self.taken = 0  # the slots of those
-        self.first_end = NEVER  # None of their time limits ends earlier.
+        """The plan can answer no question until `lay_out` has been called."""
+        self.running: dict[Entry, None] = {}  # The jobs are in order of start.
+        self.taken = 0  # The running jobs have this many slots in all.
+        self.first_end = NEVER  # No running job's time limit ends before this time.
         self.reserved: dict[Entry, None] = {}
-        self.foreseen: list[Entry] = []  # in the order in which a forecast placed them
+        self.foreseen: list[Entry] = []  # The last forecast placed these jobs, in this order.
         self.has_gaps = False  # Room has been freed, so some reservation might move up.
         self.now = self.valid_until = 0
         self._first_foreseen = NEVER
         self._version = 0  # It goes up with every change.
         self.layers = rules.layers
         self._machine, self._whole_nodes = machine, rules.reserve_whole_nodes
-        self._used = array("q", [0]) * rules.layers  # the slots in use in each layer
-        self._ends: list[tuple[int, int, Entry]] = []  # a heap, which keeps jobs that have left
+        self._used = array("q", [0]) * rules.layers  # This counts the slots in use in each layer.
+        # This is a heap of the times at which time limits end. It may still list jobs that have
+        # left.
+        self._ends: list[tuple[int, int, Entry]] = []
         self._node_cpus = machine.named_nodes.slots_by_node if machine.named_nodes else []
         self._turns = self._effort = 0
 
@@ -68,7 +70,8 @@ class Plan:
         self.lanes, self.nodes = layout.lanes, layout.nodes
         self._node_limits = NodeLimits()
         self._version += 1
-        self.limits: dict[Limit, Any] = {}  # what is left of each: a profile, or a budget
+        # A `Profile` or a `Budget` says what is left of each limit.
+        self.limits: dict[Limit, Any] = {}
         self.has_gaps = True
         for layer in range(self.layers):
             self._used[layer] = 0
@@ -81,7 +84,7 @@ class Plan:
         self.valid_until = 0
 
     def advance(self, now: int) -> bool:
-        """Go on to a later time. Says whether it could, or must be laid out anew."""
+        """Move the plan on to `now`. Return False if it must be laid out anew instead."""
         if now >= self.valid_until or now < self.now:
             return False
         if now > self.now:
@@ -98,7 +101,7 @@ class Plan:
     # Running jobs.
 
     def place(self, entry: Entry, lane: int) -> None:
-        """Put a job on nodes from now on. Unless it has some already, they are chosen."""
+        """Put a job on nodes from now on. Its nodes are chosen here, unless it has some already."""
         self.forget_from(0)
         if self.nodes and not entry.shares:
             if entry.node_limits:
@@ -114,7 +117,7 @@ class Plan:
         self._hold_from_now(entry)
 
     def start(self, entry: Entry, now: int) -> None:
-        """Let its time limit run from that time on."""
+        """Start the job, so that its time limit runs from `now`."""
         entry.start(now)
         self.watch(entry)
 
@@ -159,8 +162,12 @@ class Plan:
             self._node_limits.count(entry, times)
 
     def grow(self, entry: Entry, slots: int) -> int:
-        """Up to that many more for a running job, within its limits. Epochs pay for no growth."""
-        caps = [(cap, 1) for cap in self.slot_caps(entry)]  # each with its units for one slot
+        """Give a running job up to `slots` more slots, within its limits, and return how many.
+
+        A job that draws on an account's budget for an epoch does not grow.
+        """
+        # Each cap is paired with the amount of it that one slot takes.
+        caps = [(cap, 1) for cap in self.slot_caps(entry)]
         for limit, _ in entry.limits + entry.counts_towards:
             if limit.what == "cpus":
                 caps.append((self._left_of(limit), self._machine.cpus_per_slot))
@@ -178,9 +185,10 @@ class Plan:
         return lane if lane < self.layers else 0
 
     def lane_now(self, entry: Entry, reserved_only: bool = False) -> int:
-        """Where the job can start at once without delaying anything that is planned, or NOWHERE.
+        """Return a lane where the job can start now without delaying any booking, or NOWHERE.
 
-        Its own reservation comes first, and then the fullest layer, so that few are in use.
+        The advance reservation that the job names is tried first. After that the fullest layer is
+        preferred, so that few layers are in use.
         """
         if entry.width > self.room:
             return NOWHERE
@@ -220,7 +228,7 @@ class Plan:
         return check.is_at_limit
 
     def caps_reached(self, entry: Entry) -> set[Limit]:
-        """Those of the agreement that keep the job from starting now."""
+        """Return the caps of the site's agreement that keep the job from starting now."""
         reached, duration = set(), self.duration(entry)
         for limit, amount in entry.claims:
             if self._left_of(limit).earliest(amount, duration, self.now) > self.now:
@@ -241,7 +249,7 @@ class Plan:
     # Reservations.
 
     def reserve(self, entry: Entry, not_before: int, before: int) -> None:
-        """Book the job's first possible start, unless that is not `before`."""
+        """Book the job's first possible start, if that is earlier than `before`."""
         booking = self._booking(entry, not_before, before)
         if booking.start < before:
             self.enter(entry, booking)
@@ -275,13 +283,16 @@ class Plan:
     # Forecasts.
 
     def foreseen_at(self, place: int, entry: Entry, not_before: int) -> Booking | None:
-        """The booking that the last forecast made at that place, if this one would repeat it."""
+        """Return the last forecast's booking at `place`, if the new forecast would repeat it."""
         if place >= len(self.foreseen) or self.foreseen[place] is not entry:
             return None
         return entry.forecast if max(entry.forecast.not_before, self.now) == not_before else None
 
     def foresee(self, place: int, entry: Entry, not_before: int) -> Booking:
-        """Book a job after the first `place` of a forecast, and take out any that follow those."""
+        """Book a job at `place` in a forecast, or reuse the last forecast's booking there.
+
+        A new booking first takes out the last forecast's bookings from `place` on.
+        """
         if (booking := self.foreseen_at(place, entry, not_before)) is None:
             self.forget_from(place)
             is_capped = len(entry.claims) > 0 and len(self.caps_reached(entry)) > 0
@@ -301,7 +312,7 @@ class Plan:
             self._first_foreseen = NEVER
 
     def spend(self) -> None:
-        """Note that a search is to come."""
+        """Count the effort of one search, and check for Ctrl-C once enough has added up."""
         self._effort += self.lanes[0].steps + len(self._node_cpus)
         if self._effort > EFFORT:
             self._effort = 0
@@ -311,11 +322,15 @@ class Plan:
         end = self.now + self.duration(entry)
         entry.hold = Booking.of(self.now, end, entry.lane, entry.shares)
         self.hold(entry, 1)
-        if entry.is_disturbed or end - self.now == LONGEST:  # It may outlast its booking.
+        # The job may outlast this booking if its rate has changed, or if the booking was cut short.
+        if entry.is_disturbed or end - self.now == LONGEST:
             self.valid_until = min(self.valid_until, entry.hold.end)
 
     def _count_room(self) -> None:
-        """For the widest job that could start. After nodes have failed, a layer may be overfull."""
+        """Set `room` to the width of the widest job that could start now.
+
+        After nodes have failed a layer may be overfull, and its excess counts against the others.
+        """
         in_one = in_all = self.available - self._used[0]
         for layer in range(1, self.layers):
             in_one = max(in_one, self.available - self._used[layer])
@@ -323,7 +338,10 @@ class Plan:
         self.room = max(0, min(in_one, in_all))
 
     def _find(self, entry: Entry, not_before: int, before: int) -> Booking:
-        """A start and a lane, but no nodes yet. Of equal starts, it takes as `lane_now` does."""
+        """Find the job's first start and its lane, but choose no nodes yet.
+
+        If several lanes offer the same start, it prefers the one that `lane_now` would.
+        """
         first, lane, fullest = before, NOWHERE, NEVER
         if entry.own_lane != NOWHERE:
             lane = entry.own_lane
@@ -357,7 +375,7 @@ class Plan:
         return booking
 
     def _can_start(self, entry: Entry, lane: int, start: int, shares: NodeShares) -> bool:
-        """On those nodes, or if there are none, on any."""
+        """Whether the job can start then on these shares, or on any nodes if `shares` is empty."""
         duration = self.duration(entry)
         if (entry.claims or entry.limits) and self._within_limits(entry, duration, start) > start:
             return False
@@ -394,11 +412,12 @@ class Plan:
         return shares
 
     def _earliest_in(self, entry: Entry, lane: int, start: int, before: int) -> int:
-        """If there is no start before `before`, it returns some time that is not before it."""
+        """Return the job's first start in the lane. A result of `before` or later means none."""
         self.spend()
         duration = self.duration(entry)
         while start < before:
-            if not self.nodes:  # Named nodes tell all that a count would, and more.
+            # Where nodes are named, searching them makes the count of slots needless.
+            if not self.nodes:
                 start = self.lanes[lane].earliest(entry.width, duration, start)
             elif entry.is_pinned:
                 start = self.nodes[lane].earliest_on(entry.shares, duration, start)
@@ -413,7 +432,7 @@ class Plan:
         return start
 
     def _within_limits(self, entry: Entry, duration: int, start: int) -> int:
-        """The start, if all the job's limits allow it, and else a later one to try."""
+        """Return `start` if all the job's limits allow it, or else a later start to try."""
         for limit, amount in entry.claims + entry.limits:
             start = self._left_of(limit).earliest(amount, duration, start)
         return start
@@ -438,10 +457,10 @@ class Plan:
 
 
 def _whole(shares: Iterable[tuple[int, ...]], slots_by_node: list[int]) -> NodeShares:
-    """With all the CPUs of each node, which leaves no room there for any other job."""
+    """Widen each share to all the CPUs of its node, so that no other job has room there."""
     return tuple([(share[0], slots_by_node[share[0]], *share[2:]) for share in shares])
 
 
 def _time_for(work: int, rate: int) -> int:
-    """This has no C types, since the product can pass 64 bits."""
+    """Return the time that the work takes. It has no C types, as the product can pass 64 bits."""
     return min(-(-work * FULL_RATE // rate), LONGEST)

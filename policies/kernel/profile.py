@@ -17,7 +17,8 @@ class Profile:
         self.steps = len(all_free)
         all_free.append(0)
         self._times, self._free = all_times * 2, all_free * 2  # The second halves are spare room.
-        # The last shortage that `fits_now` met. It rules out most later jobs without a search.
+        # When `fits_now` last failed, it found only `_scarce` slots free at `_scarce_at`. That
+        # rules out most later jobs without a search.
         self._scarce, self._scarce_at = 0, NEVER
 
     @property
@@ -33,7 +34,7 @@ class Profile:
         return Profile(bytes(self._times[: self.steps + 1]), bytes(self._free[: self.steps]))
 
     def within(self, other: "Profile") -> "Profile":
-        """The lesser of the two at each time. They begin together."""
+        """Return the minimum of two profiles at each time. Both must begin at the same time."""
         starts = sorted({*self.times, *other.times} - {NEVER})
         free = [min(self.free_at(start), other.free_at(start)) for start in starts]
         return Profile([*starts, NEVER], free)
@@ -58,7 +59,8 @@ class Profile:
     def earliest(self, width: int, duration: int, not_before: int, held_from: int = FAR) -> int:
         """The first time at which `width` slots stay free for `duration`, or FAR if there is none.
 
-        A job that already has a reservation at `held_from` may overlap it, and gets no later.
+        A job that already has a reservation at `held_from` may overlap that reservation, and never
+        gets a later start.
         """
         start, end = not_before, min(not_before + duration, held_from)
         for step in range(self._step_at(not_before), self.steps):

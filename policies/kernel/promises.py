@@ -1,7 +1,8 @@
-"""Under conservative backfilling, reservations stand from pass to pass, and only move up.
+"""Keeps the *promises* of conservative backfilling: reservations that last from pass to pass.
 
-That lasts until some rule puts a job ahead of one that came before it. From that place in the queue
-on, each pass plans afresh, or priorities and shares would count for nothing.
+A promised start may move earlier, but not later. That holds until some rule puts a job ahead of one
+that came before it. From that place in the queue on, each pass plans afresh, or priorities and
+shares would count for nothing.
 """
 
 from math import inf
@@ -52,7 +53,7 @@ class Promises:
         return entry.promise is not None
 
     def is_settled(self, entry: Entry) -> bool:
-        """Whether a pass would only give the job the later start that it has."""
+        """Whether the job has a reservation in the future that a pass would leave as it is."""
         booking = entry.booking
         return booking is not None and booking.start > self._plan.now and self._is_plain(entry)
 
@@ -62,7 +63,7 @@ class Promises:
                 entry.promise = None
 
     def move_up(self, leaving: Entry | None = None) -> None:
-        """Place each job that has a promise once more, in order, with the others in place."""
+        """Move each promised job, in turn, to the earliest start that the other promises allow."""
         plan, queue = self._plan, self._waiting.entries
         self._enter(queue, len(queue))
         if leaving is not None:
@@ -89,7 +90,7 @@ class Promises:
         self.renew(queue, len(queue))
 
     def _enter(self, queue: list[Entry], count: int) -> None:
-        """Put the promises of the first jobs in the plan, unless any of them no longer holds."""
+        """Put the promises of the first `count` jobs in the plan, or none if any cannot be kept."""
         plan, promised, are_in = self._plan, 0, True
         for place in range(count):
             entry = queue[place]
@@ -109,5 +110,5 @@ class Promises:
                 plan.enter(entry, entry.promise)
 
     def _is_plain(self, entry: Entry) -> bool:
-        """Whether a start is all that there is to its reservation."""
+        """Whether the job's reservation involves no choice of lane or nodes, and no limits."""
         return len(self._plan.lanes) == 1 and not (self._plan.nodes or entry.claims or entry.limits)

@@ -1,8 +1,9 @@
 """The order of the queue at one moment.
 
-A partition's tier comes first, and then the site's `rank`. Then come jobs past their `ageing`, and
-then the `order`. Shares are a term of the priority, or under an order without one, come before it.
-Ties keep their fixed order.
+Jobs are sorted first by their partition's tier, and then by the site's `rank` expression. Among
+equals, the jobs that have waited longer than `ageing` go first, and the rest follow the site's
+`order`. The shares of the site's agreement add a term to a job's priority. If the order has no
+priorities, the shares count before the order does. Jobs that tie keep their order in `Waiting`.
 """
 
 from array import array
@@ -36,7 +37,8 @@ class Ranking:
         self._users, self._accounts = users, accounts
         self._is_scored = rules.order in SCORED_ORDERS
         self._takes_turns = rules.order == "fairshare"
-        # Where shares are enforced, a large one must not also outrank a small one's older jobs.
+        # Enforced shares are not also added to an order that has no priorities. Otherwise the jobs
+        # of an account with a large share would overtake older jobs of one with a small share.
         self.is_enforced = accounts is not None and accounts.are_enforced
         self._adds_shares = accounts is not None and (self._is_scored or not self.is_enforced)
         self._has_classes = has_tiers or bool(rules.rank)
@@ -46,9 +48,9 @@ class Ranking:
         self._static, self._age, self._size = weights.static, weights.age, weights.size
         self._expansion, self._fairshare = weights.expansion, weights.fairshare
         self._max_age: float = rules.max_age or inf
-        self._array = np.zeros(0)  # It has the memory of the keys, for NumPy to sort.
-        self._by_user: Any  # standings or turns, by the users' numbers
-        self.work_ahead = 0.0  # of the jobs that `ahead_of` last counted
+        self._array = np.zeros(0)  # This is a view of `_keys`, so that NumPy can sort them.
+        self._by_user: Any  # This holds each user's standing or next turn, by the user's number.
+        self.work_ahead = 0.0  # This is the work of the jobs that `ahead_of` last counted.
 
     def rank(self) -> None:
         entries, count, now = self._waiting.entries, len(self._waiting.entries), self._plan.now
@@ -76,7 +78,7 @@ class Ranking:
             self._number_in_order()
 
     def ahead_of(self, row: int) -> int:
-        """How many jobs go before the one in that row, of those that forecasts count."""
+        """Count the jobs ahead of the one in `row`, leaving out those that forecasts ignore."""
         waiting, count = self._waiting, len(self._waiting.entries)
         if count < 2 or (self.is_fixed and row == count - 1):
             self.work_ahead = waiting.work - waiting.entries[row].work
@@ -95,7 +97,11 @@ class Ranking:
         return ahead
 
     def in_order(self, blocked_too: bool) -> list[Entry]:
-        """It may be the queue's own list. Blocked jobs may be in it though they are not wanted."""
+        """Return the waiting jobs in order.
+
+        The result may be the queue's own list, so do not change it. It may include blocked jobs
+        even if `blocked_too` is false.
+        """
         queue, count = self._waiting.entries, len(self._waiting.entries)
         if count > 1 and not self.is_fixed:
             self._rows = self._array[:count].argsort(kind="stable")
@@ -106,7 +112,7 @@ class Ranking:
         return queue
 
     def up_to(self, row: int) -> list[Entry]:
-        """In order, at least the job in that row and those that go before it."""
+        """Return the waiting jobs in order, at least as far as the job in `row`."""
         queue, count = self._waiting.entries, len(self._waiting.entries)
         if count < 2 or self.is_fixed or self.is_enforced:
             return self.in_order(True)
@@ -115,7 +121,7 @@ class Ranking:
         return [queue[self._rows[place]] for place in range(len(self._rows))]
 
     def _score(self, now: int, slots: int) -> None:
-        """A key is a score with its sign turned, so that the lowest goes first."""
+        """Set each job's key to minus its score, since the lowest key goes first."""
         entries, whole = self._waiting.entries, 1.0
         periods = [period for period in self._rules.periods if period.window.span_at(now)]
         if self._fairshare and self._users is not None:

@@ -20,17 +20,18 @@ class NodeRange:
         self.pools = self.tally = 0
 
     def round_up(self, grain: int, memory_grain: int) -> None:
-        """What a job takes of a node is a multiple of these, such as a core or the whole node."""
+        """Make a job take a node's CPUs and memory in these multiples, such as whole cores."""
         self.grain, self.memory_grain = grain, memory_grain
 
     def use_pools(self, sizes: Sequence[int]) -> None:
-        """By pool of GPUs, what a piece takes if it lies there. A size of 0 rules the pool out."""
+        """Set how many parts of a GPU one piece takes in each pool. A 0 rules the pool out."""
         self.pools, self.sizes = len(sizes), array("q", sizes)
 
     def use_tally(self, place: int, untouched: Sequence[int]) -> None:
-        """The job's CPUs also count at that place in a step, which is its partition's own.
+        """Also count the job's CPUs in its partition's tally, which is at `place` in a step.
 
-        `untouched` is by place too: what must be free there, though the job takes none of it.
+        `untouched` gives, for each place in a step, an amount that must be free there although the
+        job takes none of it.
         """
         self.tally, self.untouched = place, array("q", untouched)
 
@@ -42,7 +43,7 @@ class NodeRange:
 
 
 class Shape:
-    """`count` units, each with some whole `gpus`, and with `pieces` from the pools of GPUs.
+    """A request for `count` equal units, each with `gpus` whole GPUs and `pieces` from pools.
 
     A node takes one unit, or as many as fit if the shape is loose. `ranges` are in order of node.
     """
@@ -64,7 +65,7 @@ class Shape:
 
     @property
     def nodes(self) -> int:
-        """How many suit it."""
+        """The number of nodes that can take a unit of this shape."""
         return sum([nodes.end - nodes.first for nodes in self.ranges])
 
 

@@ -1,7 +1,7 @@
 """The jobs that wait for nodes, in their fixed order.
 
-What is noted of a job when it is added does not follow it. So one whose width or time limit
-changes must be added anew.
+A job's work and its charge in fair share are worked out once, when it is added. So a job whose
+width or time limit changes must be removed and added again.
 """
 
 from bisect import bisect_left
@@ -18,15 +18,18 @@ class Waiting:
 
     def __init__(self, ageing: int | None, users: Users | None, takes_turns: bool) -> None:
         """Under `takes_turns`, a user's waiting jobs count towards that user's use."""
-        self.entries: list[Entry] = []  # by key
-        self.aged = 0  # how many are past their `ageing`, and so come first
+        self.entries: list[Entry] = []  # The jobs are sorted by their keys.
+        self.aged = 0  # This many jobs have waited longer than `ageing`, and so come first.
         self.unblocked = 0
-        self.counted, self.work = 0, 0.0  # the jobs that forecasts count, and their slot-time
-        self.least_urgency, self.most_urgency = inf, -inf  # of all that have ever waited
+        # These are the number of jobs that forecasts count, and their slot-time.
+        self.counted, self.work = 0, 0.0
+        # These bounds cover all the jobs that have ever waited here.
+        self.least_urgency, self.most_urgency = inf, -inf
         self.has_limits = False  # Some job with claims or limits has waited.
         self.by_user: dict[int, dict[Entry, None]] = {}
         self._ageing, self._users, self._takes_turns = ageing, users, takes_turns
-        self._coming_of_age: list[tuple[int, int, int, Entry]] = []  # a heap
+        # This is a heap of the times at which jobs will have waited for `ageing`.
+        self._coming_of_age: list[tuple[int, int, int, Entry]] = []
 
     def add(self, entry: Entry, now: int) -> None:
         self.insert(entry, now)
@@ -39,7 +42,7 @@ class Waiting:
             heappush(self._coming_of_age, (of_age, entry.key[1], id(entry), entry))
 
     def discard(self, entry: Entry) -> bool:
-        """Says whether it was here."""
+        """Remove the job if it is waiting, and return whether it was."""
         if not entry.is_waiting:
             return False
         self.remove(entry, self.row(entry))
@@ -52,7 +55,7 @@ class Waiting:
         entry.is_blocked, entry.promise = is_blocked, None
 
     def comes_last(self, entry: Entry) -> bool:
-        """Among the jobs that have yet to start, and are not blocked."""
+        """Whether the job is last among those that have yet to start and are not blocked."""
         for row in range(self.row(entry) + 1, len(self.entries)):
             if not self.entries[row].is_blocked and self.entries[row].end is None:
                 return False
@@ -76,7 +79,7 @@ class Waiting:
         return self.entries.index(entry, bisect_left(self.entries, entry.key, key=by_key))
 
     def insert(self, entry: Entry, now: int) -> int:
-        """Returns its row. A bid puts a job in this way, only to take it out again."""
+        """Put a job in the queue and return its row. A forecast uses this for a trial job."""
         row = len(self.entries)
         if row and not self.entries[row - 1].key < entry.key:
             row = bisect_left(self.entries, entry.key, key=by_key)
@@ -98,7 +101,8 @@ class Waiting:
         del self.entries[row]
         entry.is_waiting = False
         self.counted -= entry.is_counted
-        self.work = self.work - entry.work if self.counted else 0.0  # Rounding does not pile up.
+        # The sum is reset when no job counts, so that rounding errors do not pile up.
+        self.work = self.work - entry.work if self.counted else 0.0
         self.unblocked -= not entry.is_blocked
         self.aged -= row < self.aged
         if self._users is not None:

@@ -1,4 +1,4 @@
-"""The step that admits: whether a job can run at a site, and where it would stand in the queue."""
+"""Decides whether a job can run at a site, and where it would stand in the queue."""
 
 from fractions import Fraction
 
@@ -17,8 +17,8 @@ from .order import ORDERS, Order, Predictor, aged_key, first_come
 from .rules import SCORED_ORDERS, Rules
 
 ARRIVALS = 2**48  # No scheduler sees so many jobs.
-LONGEST_LIMIT = FAR // 2  # Longer ones, of 36,000 years, would overflow in the kernel.
-MOST_KINDS = 10_000  # of job, whose checks of limits are remembered
+LONGEST_LIMIT = FAR // 2  # This is 36,000 years. A longer time limit would overflow in the kernel.
+MOST_KINDS = 10_000  # Checks of limits are remembered for at most this many kinds of job.
 ONE_AT_A_TIME: Claims = ((Limit("jobs", "", (1,)), 1),)
 
 
@@ -35,8 +35,8 @@ class Admitter:
     ) -> None:
         """`goes_by_submission` settles ties by the jobs' own priorities and then by submission.
 
-        Otherwise they go by arrival. With it, a priority counts under any order, and a job that
-        was interrupted keeps its place.
+        Without it, ties go by arrival at this site. With it, a job's priority counts under any
+        order, and a job that was interrupted keeps its place.
         """
         self._machine, self._rules, self._seed = machine, rules, seed
         self._goes_by_submission = goes_by_submission
@@ -47,14 +47,15 @@ class Admitter:
         self._has_caps = machine.admission is not None and machine.admission.has_caps
         self._has_priorities = rules.accounting.has_priorities
         self._billing = Billing(rules, machine) if rules.weights.resources else None
-        self._limit_checks: dict[object, LimitCheck] = {}  # by kind of job
+        self._limit_checks: dict[object, LimitCheck] = {}  # Each kind of job has one check.
         self.arrivals = 0
         self.has_tiers = bool(machine.cluster and machine.cluster.has_tiers)
         self.order = order or ORDERS.get(rules.order, first_come)
         self.is_scored = rules.order in SCORED_ORDERS or bool(agreement and agreement.cpu)
         is_first_come = self.order is first_come and not self.is_scored
         self.ageing = None if is_first_come else rules.ageing
-        # Otherwise an instant's submissions are all queued first, since a later one may go ahead.
+        # A pass follows each arrival only if jobs never overtake. Otherwise all the jobs of one
+        # instant are queued before the pass, since a later one may go ahead.
         reorders = rules.rank or rules.tiling or rules.can_change_running_jobs or self.has_tiers
         self.passes_at_once = is_first_come and not reorders
 
@@ -85,7 +86,7 @@ class Admitter:
         return entry
 
     def offer(self, job: Job, now: int, slots: int, down: tuple[int, ...]) -> Entry | None:
-        """As `entry_for`, but only if the job fits while those are up and down."""
+        """Like `entry_for`, but the job must also fit with `slots` up and the nodes `down` out."""
         entry = self.entry_for(job, now)
         if entry is None or not entry.can_run_on(slots, down):
             return None
@@ -95,7 +96,8 @@ class Admitter:
         entry = self.entry_for(job, now)
         assert entry is not None
         entry.lead, entry.is_counted = min(lead, LONGEST_LIMIT), is_counted
-        entry.duration += entry.lead  # Then its hold delays no reservation.
+        # The idle time is planned too, so that it delays no reservation.
+        entry.duration += entry.lead
         return entry
 
     def never_fits(self, job: Job, now: int) -> bool:
@@ -107,7 +109,7 @@ class Admitter:
         return entry is not None and self.can_never_start(entry, now)
 
     def can_never_start(self, entry: Entry, now: int) -> bool:
-        """Even alone on the machine, for want of a long enough gap in its calendar."""
+        """Whether the site's calendar has no gap long enough for the job, even if it runs alone."""
         machine, rules, owners = self._machine, self._rules, self._rules.owners
         if not (rules.reservations or owners or self._agreement):
             return False
@@ -121,12 +123,12 @@ class Admitter:
         return True
 
     def owned(self, now: int) -> tuple[int, int]:
-        """The slots that owners have, and until when."""
+        """Return how many slots the nodes' owners have taken back, and until when."""
         nodes, until = calendar.reclaimed(self._rules.owners, self._seed, now)
         return nodes * self._machine.slots_per_node, until
 
     def learn(self, entry: Entry, now: int) -> None:
-        """From a job that has ended."""
+        """Tell the predictor of run times how long a job that has ended ran."""
         if self._predictor:
             self._predictor.learn(entry.job, min(entry.duration, entry.served_at(now)))
 
@@ -167,7 +169,7 @@ class Admitter:
                 entry.claims = self._agreement.claims(entry.job, fit.most_cpus)
 
     def _add_limits(self, entry: Entry, fit: Fit | None) -> None:
-        """Those of its queue, its QOS and its association."""
+        """Give the entry the limits of its queue, its QOS and its association."""
         machine, job = self._machine, entry.job
         assert machine.admission
         size = machine.size(job, fit, entry.width)

@@ -24,11 +24,12 @@ class Billing:
     def __init__(self, rules: Rules, machine: Machine) -> None:
         self._rules, self._machine = rules, machine
         has_factors = any(qos.usage_factor != 1 for qos in rules.accounting.qos)
-        self.counts_slots = not (rules.billing or has_factors)  # and nothing else
-        self._totals: dict[str, Amounts] = {}  # by partition
+        # A job is then billed for its slots alone.
+        self.counts_slots = not (rules.billing or has_factors)
+        self._totals: dict[str, Amounts] = {}  # This caches each partition's total resources.
 
     def rate(self, job: Job, slots: int, shares: NodeShares) -> float:
-        """The slots that a job counts as in fair share, while it has these."""
+        """Return how many slots fair share bills a job for, while it has these slots and nodes."""
         machine, rules = self._machine, self._rules
         fit = machine.fit(job)
         bill: float = slots * machine.cpus_per_slot
@@ -64,7 +65,7 @@ class Billing:
         return asked
 
     def _given(self, job: Job, fit: Fit | None, shares: NodeShares) -> Amounts:
-        """What only its nodes tell: how many they are, their memory, and their types of GPU."""
+        """Return the amounts that depend on the job's nodes: their count, memory and GPU types."""
         cluster, request = self._machine.cluster, job.request
         if not (cluster and fit):
             return {}

@@ -59,7 +59,7 @@ def overlap(windows: Sequence[Window]) -> bool:
 
 
 def gaps(reservations: Sequence[Reservation], slots: int) -> tuple[tuple[int, int], ...]:
-    """For each number of slots that recurring reservations leave, the longest that it lasts."""
+    """Pair each number of slots that recurring reservations leave free with its longest span."""
     since = steady_from(reservations)
     until = since + 2 * WEEK
     profile = unreserved(reservations, slots, since, until)

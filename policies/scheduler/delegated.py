@@ -25,19 +25,21 @@ from .rules import Rules
 from .scheduler import Decision, Lapse, Paces
 from .use import PastUse, Use
 
-LEAST_WAIT = 5 * SECOND  # no start is certain, so no bid promises one
-UNKNOWN_WAIT = 7 * DAY  # which makes the site a job's last choice
+LEAST_WAIT = 5 * SECOND  # No start is certain, so no bid promises a shorter wait than this.
+UNKNOWN_WAIT = 7 * DAY  # A wait this long makes the site a job's last choice.
 
 
 class BatchStatus(Struct, frozen=True):
-    """What the batch system last said. It is an event too."""
+    """What the batch system last said. The site receives it as an event."""
 
-    ready: dict[Need, int] = {}  # pilots that have their nodes, and no attempt yet
-    waits: dict[Need, int | None] = {}  # its estimates; None where it refuses
+    # This counts the pilots that have their nodes, but no job to run yet.
+    ready: dict[Need, int] = {}
+    # These are the batch system's estimates of waits. None means that it refuses the need.
+    waits: dict[Need, int | None] = {}
 
 
 class DelegatedScheduler:
-    """`Scheduler` says what each of its methods is for."""
+    """Starts jobs as their pilots start. `Scheduler` says what each method is for."""
 
     def __init__(self, machine: Machine, rules: Rules) -> None:
         self.machine, self.slots, self.bid_depth = machine, machine.slots, rules.bid_depth
@@ -51,19 +53,22 @@ class DelegatedScheduler:
         self._decisions: list[Decision] = []
         self._used = 0
         self.batch_status = BatchStatus()
-        self.asked: set[Need] = set()  # for which estimates were wanted. The host empties it.
-        self._by_need = defaultdict[Need, dict[Entry, None]](dict)  # those that wait
-        self._holds = Counter[Need]()  # placeholders that have started
+        # Estimates of waits were wanted for these needs. The site's peer empties the set as it asks
+        # for them.
+        self.asked: set[Need] = set()
+        # This holds the waiting entries of each need.
+        self._by_need = defaultdict[Need, dict[Entry, None]](dict)
+        self._holds = Counter[Need]()  # This counts the placeholders that have started.
         # A placeholder and the attempt that follows it are two entries, and want one pilot.
         self._jobs = defaultdict[Need, Counter[int]](Counter)
-        self._work = 0  # of the entries that wait, and are counted
+        self._work = 0  # This is the slot-time of the waiting entries that forecasts count.
 
     def hear(self, batch_status: BatchStatus) -> None:
         self.batch_status = batch_status
         self.revisit()
 
     def demand(self) -> dict[Need, int]:
-        """How many pilots it could use, the oldest need first."""
+        """Return how many pilots the site could use for each need, with the oldest need first."""
         return {need: len(jobs) for need, jobs in self._jobs.items()}
 
     def validate(self) -> set[Entry]:
@@ -95,7 +100,7 @@ class DelegatedScheduler:
         return self._admitter.placeholder(job, lead, is_counted, now)
 
     def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
-        """Which nodes a job gets is not this scheduler's to say."""
+        """Check only the number of slots, since the batch system chooses the nodes."""
         return entry.width <= slots
 
     def starts_within(self, job: Job, now: int, limit: int) -> bool:
@@ -115,10 +120,16 @@ class DelegatedScheduler:
         return False
 
     def wait_of(self, entry: Entry, now: int) -> int:
-        """An estimate does not know of the jobs that have come since, or that have no pilot yet."""
+        """Return the batch system's estimate, or the time that the waiting work needs if longer.
+
+        The estimate leaves out the jobs that have come since it was made, or that have no pilot
+        yet.
+        """
         self.asked.add(need := need_of(entry.job))
         waits = self.batch_status.waits
-        if (estimate := waits.get(need)) is None:  # they come one at a time, so the worst stands in
+        # Estimates arrive one need at a time. Until this need has one, the longest of the others is
+        # used.
+        if (estimate := waits.get(need)) is None:
             estimate = max((w for w in waits.values() if w is not None), default=UNKNOWN_WAIT)
         is_crowded = self._waiting_count * entry.width >= self.idle
         own = self._work // max(self.slots, 1) if is_crowded else 0
@@ -130,7 +141,7 @@ class DelegatedScheduler:
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
-        """A batch system shows no plan, so all counts as taken for as long as the worst wait."""
+        """Treat the machine as full for the longest wait, since a batch system shows no plan."""
         until = now + max([LEAST_WAIT, *filter(None, self.batch_status.waits.values())])
         until += self._work // max(self.slots, 1)
         return busy_until(now, until, self.machine, self.slots, ())
@@ -168,7 +179,7 @@ class DelegatedScheduler:
         self.revisit()
 
     def restore(self, past: PastUse, ran: Iterable[tuple[Job, int, int]]) -> None:
-        """The batch system counts use."""
+        """Do nothing, since the batch system keeps track of use."""
 
     def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
         entry = self.admit(job, now)
@@ -176,7 +187,7 @@ class DelegatedScheduler:
         return entry
 
     def prolong(self, entry: Entry, now: int) -> bool:
-        """It keeps no plan, and takes no job to have ended until it is told so."""
+        """Do nothing, since this scheduler keeps no plan, and waits to be told of a job's end."""
         return False
 
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
@@ -185,7 +196,7 @@ class DelegatedScheduler:
         self._begin(entry, now)
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:
-        """It slows no job, so it has no laggards."""
+        """Do nothing, since only slowed jobs are evicted, and this scheduler slows none."""
 
     def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
         self.slots, before = slots, self.slots

@@ -17,7 +17,7 @@ Number = TypeVar("Number", int, float)
 
 
 def grown(old: "array[Number]", size: int) -> "array[Number]":
-    """A copy, padded with zeros. An array cannot grow while compiled code has a view of it."""
+    """Return a copy padded with zeros. An array cannot grow while compiled code views it."""
     return old + array(old.typecode, bytes(old.itemsize * (size - len(old))))
 
 
@@ -31,11 +31,15 @@ class FairTree:
         self._amounts_by_node = [array("d") for _ in range(4)]
         self._grow()
         self._is_laid_out = self._is_counted = False
-        self._asked = 0  # how often the tree has been asked to rank
+        self._asked = 0  # This counts the calls of `rank` and `weigh`.
         self.add(ROOT_NODE, 1.0, False, True)
 
     def add(self, parent: int, shares: float, is_user: bool, is_member: bool) -> int:
-        """A node that is no member counts only while it, or one beneath it, is asked about."""
+        """Add an account or a user to the tree, and return its number.
+
+        A node that is not a member is ignored, unless a member is beneath it, or a call of `rank`
+        or `weigh` asks about it or about a user beneath it.
+        """
         node = self.size
         if node == len(self._parent):
             self._grow()
@@ -51,7 +55,10 @@ class FairTree:
             self._is_counted = False
 
     def rank(self, use: "array[float]", users: Collection[int], ranks: "array[float]") -> int:
-        """Fair Tree. Writes how many users are ahead of each, and returns how many there are."""
+        """Rank users by Slurm's Fair Tree algorithm, and return how many users the tree has.
+
+        For each of `users`, the number of users ahead of that user is written into `ranks`.
+        """
         visitors = self._prepare(use, users)
         count = self._users[ROOT_NODE]
         if not self._is_laid_out:
@@ -68,7 +75,7 @@ class FairTree:
         dampening: float,
         standings: "array[float]",
     ) -> None:
-        """Writes, for each of the users, 1 less Slurm's classic fair-share factor."""
+        """Write 1 minus Slurm's classic fair-share factor into `standings` for each of `users`."""
         visitors = self._prepare(use, users)
         for user in users:
             node = self._parent[user] if self._shares[user] == self._as_parent else user
@@ -80,17 +87,19 @@ class FairTree:
         counts = self._counts_by_node = [grown(old, room) for old in self._counts_by_node]
         amounts = self._amounts_by_node = [grown(old, room) for old in self._amounts_by_node]
         self._parent, self._is_user, self._is_member = counts[0], counts[1], counts[2]
-        self._users = counts[3]  # how many members that are users are at or beneath the node
-        self._wanted = counts[4]  # the last question that was about a user at or beneath it
-        self._has_members = counts[5]  # at or beneath it
-        self._first, self._end = counts[6], counts[7]  # of its children, in `_order`
+        self._users = counts[3]  # This counts the member users at or beneath each node.
+        # This is the value of `_asked` when a user at or beneath the node was last asked about.
+        self._wanted = counts[4]
+        self._has_members = counts[5]  # This says whether any member is at or beneath the node.
+        # A node's children lie between these two indexes in `_order`.
+        self._first, self._end = counts[6], counts[7]
         self._shares = amounts[0]
-        self._level = amounts[1]  # the shares of its children together
-        self._total = amounts[2]  # its use, with that of all beneath it
+        self._level = amounts[1]  # This is the sum of the shares of the node's children.
+        self._total = amounts[2]  # This is the use of the node and of all the nodes beneath it.
         self._key = amounts[3]  # Siblings are sorted by it, the lowest first.
 
     def _prepare(self, use: "array[float]", users: Collection[int]) -> list[int]:
-        """Sums use up the tree. Returns the users that are members only for this question."""
+        """Sums use up the tree. Returns the users that were made members only for this call."""
         visitors = []
         self._asked += 1
         for user in users:
@@ -156,14 +165,16 @@ class FairTree:
     ) -> None:
         """Ranks the users at or beneath the nodes in one stretch of `_order`.
 
-        So many users are `ahead` of them all. The best of them get the rank `best`, which is less
-        if they tie with users higher up. `_order` is free from `spare` on.
+        `ahead` is the number of users who rank before all of these. The best of these get the rank
+        `best`, which is less than `ahead` if they tie with users higher up in the tree. `_order` is
+        free from `spare` on.
         """
         order, key, users = self._order, self._key, self._users
         self._set_keys(first, end, first >= self.size)
         self._sort(first, end)
         while first < end:
-            # These tie. The users among them share one rank with the best of the accounts' users.
+            # The next loop takes a run of nodes with equal keys. The users in that run share one
+            # rank with the best users of the accounts in it.
             last, tied_users, beneath, accounts, is_wanted, account = first, 0, 0, 0, False, 0
             while last < end and key[order[last]] == key[order[first]]:
                 node = order[last]
@@ -198,7 +209,8 @@ class FairTree:
     def _set_keys(self, first: int, end: int, are_merged: bool) -> None:
         """A key is the inverse of Slurm's level fair share: use over shares.
 
-        Both are parts of the siblings' totals there, which matters only among several accounts.
+        Slurm takes both as fractions of the siblings' totals. That changes the order only if the
+        children of several accounts are merged, so it is done only then.
         """
         for place in range(first, end):
             node = self._order[place]
@@ -213,7 +225,11 @@ class FairTree:
             self._key[node] = key
 
     def _sort(self, first: int, end: int) -> None:
-        """Shell's sort. Decay keeps the order, so a plain insertion sort mostly does at once."""
+        """Sort a stretch of `_order` by key.
+
+        Decay does not change the order, so the stretch is usually almost sorted, and an insertion
+        sort is enough. If that takes too many moves, Shell's sort takes over.
+        """
         if not self._sort_with_gap(first, end, 1, 8 * (end - first)):
             gap = end - first
             while gap > 1:
@@ -221,7 +237,7 @@ class FairTree:
                 self._sort_with_gap(first, end, gap, (end - first) * (end - first))
 
     def _sort_with_gap(self, first: int, end: int, gap: int, most_moves: int) -> bool:
-        """Gives up, and says so, after that many moves."""
+        """Do one round of Shell's sort. Give up and return False after `most_moves` moves."""
         order, key = self._order, self._key
         for place in range(first + gap, end):
             node, hole = order[place], place
@@ -263,7 +279,7 @@ class FairTree:
         return above * power(local, 1.0 / (1.0 + power(5.0 * log(above), 2.0)))
 
     def _use_of_children(self, parent: int) -> float:
-        """Of those that have shares of their own."""
+        """Return the total use of the node's children that have shares of their own."""
         if not self._is_laid_out:
             self._lay_out()
         use = 0.0

@@ -1,4 +1,4 @@
-"""How much each user has had of late. The user who has had least, for their share, goes first.
+"""Tracks each user's recent use. The user with the least use for their share goes first.
 
 Users are numbered as they come, and the use of all of them is one array, which accrues in one loop.
 Under Slurm's modes a "user" is one user within one account, and accounts have numbers too.
@@ -17,9 +17,9 @@ from .billing import Billing
 from .fair_tree import FairTree, grown
 from .rules import TREE_MODES, Rules
 
-UserInAccount = tuple[int, str, str]  # a home, a name there, and an account
-_GRAIN = 2.0**24  # rates are whole multiples of its inverse, so that their sums are exact
-_NO_SHARES = 1e-9  # stands in for none, where use is divided by shares
+UserInAccount = tuple[int, str, str]  # This is a home site, a user's name there, and an account.
+_GRAIN = 2.0**24  # Rates are rounded to multiples of 1 / _GRAIN, so that their sums are exact.
+_NO_SHARES = 1e-9  # This replaces zero shares, since use is divided by shares.
 
 
 class Users:
@@ -34,19 +34,25 @@ class Users:
         self._second = SECOND
         self._half_life = rules.half_life / SECOND
         self._since = 0
-        self._latest = -1  # the time of `_current`
+        self._latest = -1  # `_current` was worked out for this time.
         self._count = 0
         self._columns = [array("d") for _ in range(6)]
         self._grow()
-        self._numbers: dict[UserInAccount, int] = {}  # by what jobs state
+        # This finds a user's number from the names that a job states.
+        self._numbers: dict[UserInAccount, int] = {}
         self._members: dict[Member, int] = {}
-        self._users: dict[Entry, int] = {}  # of the jobs that were present at the last settling
-        self._holders: list[dict[Entry, float]] = []  # by user, the rate of each job that has slots
-        self._seen: dict[int, Member] = {}  # those that are listed, or have had a job here
-        # Use whose account is not known. It goes to the account of that user's next job.
+        # This gives the user of each job that was here at the last `settle`.
+        self._users: dict[Entry, int] = {}
+        # For each user, this gives the rate at which each job that has slots adds to their use.
+        self._holders: list[dict[Entry, float]] = []
+        # These users are listed in the accounting, or have had a job here.
+        self._seen: dict[int, Member] = {}
+        # These users have past use whose account is not known. That use goes to the account of the
+        # user's next job.
         self._unassigned: dict[User, int] = {}
         self._accounts: dict[str | tuple[int, str], int] = {}
-        self._parts: dict[str, float] = {}  # by listed account, what a share within it is worth
+        # This says what one share within each listed account is worth.
+        self._parts: dict[str, float] = {}
         self._tree = FairTree() if rules.fairshare in TREE_MODES else None
         if self._tree is not None:
             self._accounts[ROOT] = self._append()
@@ -56,10 +62,10 @@ class Users:
     def _grow(self) -> None:
         columns = self._columns = [grown(old, 2 * self._count + 16) for old in self._columns]
         self._standings = columns[0]
-        self._use = columns[1]  # at `_since`
-        self._current = columns[2]  # at `_latest`
-        self._held = columns[3]  # the rates of the user's jobs together
-        self._jobs = columns[4]  # how many the user has here
+        self._use = columns[1]  # This is each user's use at the time `_since`.
+        self._current = columns[2]  # This is each user's use at the time `_latest`.
+        self._held = columns[3]  # This is the sum of the rates of each user's jobs.
+        self._jobs = columns[4]  # This counts each user's jobs at this site.
         self._shares = columns[5]
 
     def number(self, entry: Entry) -> int:
@@ -72,7 +78,10 @@ class Users:
         return number
 
     def settle(self, now: int, changed: Collection[Entry], present: Container[Entry]) -> None:
-        """Count use up to now. Since the last time, these jobs came, went, or changed size."""
+        """Count use up to now.
+
+        The `changed` jobs have come, gone or been resized since the last call.
+        """
         if now == self._since and not changed:
             return
         self._advance(now)
@@ -96,7 +105,10 @@ class Users:
     def standings(
         self, waiting: Mapping[int, Collection[Entry]], now: int
     ) -> tuple["array[float]", float]:
-        """By user, for those who wait; and the whole that these are parts of. Less is better."""
+        """Return the standings of the waiting users, and a number to divide them by.
+
+        The array is indexed by the user's number. A user with a lower standing goes first.
+        """
         self._look_at(now)
         if self._ranks:
             assert self._tree is not None
@@ -116,12 +128,12 @@ class Users:
         return self._columns[0], total + lost or 1.0
 
     def next_turns(self, waiting: Iterable[int], now: int) -> dict[int, float]:
-        """Each user's use for their shares, with what their running jobs have yet to add to it."""
+        """Return each user's use per share, plus what their running jobs have yet to add to it."""
         self._look_at(now)
         turns = {}
         for user in waiting:
             to_come = 0.0
-            if not self._is_equal:  # which counts a running job in full already
+            if not self._is_equal:  # The mode `equal` already counts a running job in full.
                 holders = self._holders[user]
                 for entry in holders:
                     to_come += self.charge(entry, user, self._since)
@@ -129,7 +141,7 @@ class Users:
         return turns
 
     def charge(self, entry: Entry, user: int, now: int) -> float:
-        """What the rest of the job would add to its user's turn."""
+        """Return what the rest of the job would add to its user's use per share."""
         use = self._rate(entry, entry.width)
         seconds = entry.left_at(now) / self._second
         if self._is_up_down:
@@ -140,7 +152,7 @@ class Users:
         return use / self._shares[user]
 
     def saved(self) -> tuple[dict[User, float], dict[UserInAccount, float]]:
-        """The use that belongs to no account, and the use that does."""
+        """Return the use to save, in two parts: that without an account, and that with one."""
         alone: dict[User, float] = {}
         in_accounts: dict[UserInAccount, float] = {}
         for user, member in self._seen.items():
@@ -156,7 +168,7 @@ class Users:
     def restore(
         self, since: int, alone: Mapping[User, float], in_accounts: Mapping[UserInAccount, float]
     ) -> None:
-        """The saved use already includes what those users had at the start."""
+        """Load saved use. It replaces those users' initial use, which it already includes."""
         self._advance(since)
         stated = [(Member(*name, ""), use) for name, use in alone.items()]
         stated += [(Member(*name), use) for name, use in in_accounts.items()]
@@ -180,7 +192,7 @@ class Users:
         self._latest = -1
 
     def _look_at(self, now: int) -> None:
-        """Works out the use at that time, and leaves what is settled as it is."""
+        """Work out the use at `now` into `_current`, and leave `_use` as it is."""
         if now == self._latest:
             return
         self._latest = now
@@ -190,7 +202,8 @@ class Users:
             for user in range(self._count):
                 current[user] = use[user]
         elif self._is_up_down:
-            # Up while the user has nodes, down while they are kept waiting, and else towards zero.
+            # Use rises while the user has nodes, and falls while they are kept waiting. Otherwise
+            # it moves towards zero.
             for user in range(self._count):
                 if held[user]:
                     current[user] = use[user] + held[user] * seconds
@@ -247,7 +260,8 @@ class Users:
         return self._members[key]
 
     def _add_user(self, member: Member) -> int:
-        if self._tree is None:  # all of a user's accounts are one, so the first sets the shares
+        # Without a tree, a user's accounts are not told apart, so the first one sets the shares.
+        if self._tree is None:
             member = self._accounting.member(member.home, member.user, "")
         lineage = self._accounting.lineage(member)
         shares = self._rules.user_shares.get(member.user, 1.0)
@@ -265,7 +279,11 @@ class Users:
         return user
 
     def _unlisted_account(self, member: Member) -> int:
-        """It has one share of the site, and belongs to one home. So do the jobs with no account."""
+        """Return the node of an account that the site does not list, and add it if it is new.
+
+        Such an account gets one share under the root, and each home site's accounts are kept apart.
+        A home's jobs that name no account are treated as one more such account.
+        """
         assert self._tree is not None
         key = member.home, member.account
         if key not in self._accounts:
@@ -274,10 +292,15 @@ class Users:
         return self._accounts[key]
 
     def _add_accounts(self) -> None:
-        """What is within an account that has its parent's shares belongs to that parent."""
+        """Add the listed accounts to the tree.
+
+        An account with Slurm's `Fairshare=parent` gets no node, and its children go under its
+        parent.
+        """
         assert self._tree is not None
         stands_for = {ROOT: ROOT}
-        within: dict[str, float] = {}  # by account, the shares of all that is listed in it
+        # This sums the shares of the users and accounts listed in each account.
+        within: dict[str, float] = {}
         for one in self._accounting.associations:
             above = stands_for.get(one.account if one.user else one.parent, ROOT)
             if one.shares != AS_PARENT and one.account:
@@ -295,7 +318,7 @@ class Users:
                 self._parts[name] = worth / (within.get(name) or 1.0)
 
     def _add_past_use(self, cpus_per_slot: int) -> None:
-        """Use is kept as an average of slots, and not as their sum over time."""
+        """Add the use that the accounting lists, converted from CPU time to an average of slots."""
         scale = 0.0 if self._is_equal else 1.0 if self._is_up_down else log(2) / self._half_life
         for one in self._accounting.associations:
             use = one.use * scale / cpus_per_slot

@@ -14,7 +14,7 @@ from peergrid.policies.model.timebase import DAY, FAR, NEVER, WEEK
 from .calendar import steady_from, unreserved
 from .rules import Reservation, Rules, Window
 
-# How far past the horizon a calendar is laid out, at most. Since it repeats each week, a job that
+# A calendar is laid out at most this far past the horizon. Since it repeats each week, a job that
 # starts within the horizon and fits that far fits for any length of time.
 CALENDAR_REACH = 8 * WEEK
 
@@ -33,7 +33,11 @@ class Layout:
         entries: Collection[Entry],
         spent: Callable[[str, int], int] = lambda account, now: 0,
     ) -> None:
-        """`owned` is the slots that owners have, and until when. `entries` are all the jobs."""
+        """Lay out the machine from `now` on.
+
+        `owned` says how many slots the nodes' owners have taken back, and until when. `entries` are
+        all the site's jobs, both running and waiting.
+        """
         self.now, self.slots, self.available = now, slots, max(0, slots - owned[0])
         self._agreement, self._spent = machine.agreement, spent
         self._periods = self._agreement.periods if self._agreement else ()
@@ -46,7 +50,8 @@ class Layout:
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods))
         self.horizon += WEEK + epoch
         self.has_calendar = bool(rules.reservations or self._periods)
-        self.longest = self.valid_until = NEVER  # It holds for no longer job, and no later time.
+        # The layout is valid only for jobs no longer than `longest`, and only before `valid_until`.
+        self.longest = self.valid_until = NEVER
         self._until = self.horizon
         if self.has_calendar:
             self.longest = max((entry.duration for entry in entries), default=0)
@@ -78,7 +83,7 @@ class Layout:
 def busy_until(
     now: int, until: int, machine: Machine, slots: int, down: Sequence[int]
 ) -> tuple[Profile, NodeProfile | None]:
-    """A machine that is all taken, and then all free. It stands in where there is no plan."""
+    """Return a machine that is full up to `until` and empty after it, in place of a plan."""
     nodes = None
     if cluster := machine.named_nodes:
         closure = list(range(machine.nodes)), Profile((now, until, NEVER), (-OFF, 0))
@@ -90,7 +95,7 @@ def busy_until(
 def _empty_lanes(
     reservations: tuple[Reservation, ...], slots: int, first_day: int, last_day: int
 ) -> list[Profile]:
-    """What is not reserved, and then each reservation."""
+    """Return a lane of the unreserved slots, followed by a lane for each advance reservation."""
     since, until = first_day * DAY, last_day * DAY
     lanes = [unreserved(reservations, slots, since, until)]
     for reservation in reservations:
@@ -108,7 +113,7 @@ def _empty_nodes(
     first_day: int,
     last_day: int,
 ) -> list[NodeProfile]:
-    """The same lanes, by node."""
+    """Return the same lanes as `_empty_lanes`, but as profiles of named nodes."""
     since, until = first_day * DAY, last_day * DAY
     capacity = cluster.capacity_without(down)
     reserved_in = defaultdict[int, list[Reservation]](list)
@@ -154,7 +159,7 @@ class Budget:
     """
 
     def __init__(self, each: int, epoch: int, began: int, spent: int) -> None:
-        """Epochs are numbered from the present one, which `began` then."""
+        """`each` is the budget for one epoch. Epoch 0 is the present one, and starts at `began`."""
         self._each, self._epoch, self._began = each, epoch, began
         self._spent = Counter({0: spent})
 

@@ -1,9 +1,10 @@
 """A site's own scheduler. `Scheduler` says what each of its methods is for.
 
-A pass is: order the jobs that were admitted, place them, backfill to a depth, and set the pace of
-those that run. The kernel does the first three, for a pass and for a bid alike. This file keeps the
-kernel's queue and plan in step with what happens to jobs, and adds the rarer steps around a pass.
-Each rule is a step that is present or absent, and one that restricts nothing changes nothing.
+A pass has four steps. It orders the waiting jobs, starts them in that order, backfills, and sets
+the pace of the running jobs. `policies/kernel/` does the first three, both for a pass and for a
+forecast. This file keeps the kernel's queue and plan in step with what happens to jobs, and adds
+the rarer steps around a pass. Each of the site's rules adds such a step. A rule that is set so that
+it restricts nothing must leave the schedule unchanged.
 """
 
 from collections.abc import Iterable
@@ -53,13 +54,15 @@ class LocalScheduler:
         self._rules = rules
         self._admitter = admitter = Admitter(machine, rules, seed, order, goes_by_submission)
         self.passes_at_once = admitter.passes_at_once
-        self._entries: dict[Entry, None] = {}  # in order of arrival
-        self._overdue: set[Entry] = set()  # past their limits, and not yet known to have ended
+        self._entries: dict[Entry, None] = {}  # The jobs are in order of arrival.
+        # These jobs are past their time limits, but are not yet known to have ended.
+        self._overdue: set[Entry] = set()
         self._decisions: list[Decision] = []
         self._pace_forecast = PaceForecast()
         self._has_steps = bool(rules.has_calendar or rules.changes_paces or machine.agreement)
-        self._next_edge = self._next_backfill = 0  # the first is that of the agreement's calendar
-        self._longest = NEVER  # The plan is laid out for no longer job.
+        # `_next_edge` is when the agreement's calendar next changes.
+        self._next_edge = self._next_backfill = 0
+        self._longest = NEVER  # A job longer than this needs the plan to be laid out anew.
         self._has_told_depth = False
 
         self._plan = plan = Plan(machine, rules)
@@ -89,7 +92,8 @@ class LocalScheduler:
         if admitter.is_scored or rules.rank or self.machine.admission or self.machine.cluster:
             return False
         if admitter.order is shortest_first and not rules.predict and rules.ageing is None:
-            # A longer job may stand past the depth, where waits are guessed and may be less.
+            # A longer job may stand past `bid_depth`, where its wait is only approximated and may
+            # come out shorter.
             return self._waiting.counted <= self.bid_depth
         return admitter.order is first_come
 
@@ -174,7 +178,8 @@ class LocalScheduler:
         if not entry.is_blocked:
             self._arrive(entry, now)
         elif self._admitter.is_scored or (self.machine.agreement and self._edge_after(now)):
-            # It moves others' scores, or it may lapse or get its disk at the calendar's next edge.
+            # Even a blocked job needs a pass. It may change other jobs' scores, and when the
+            # calendar next changes, it may lapse or get its disk space.
             self.needs_pass = True
 
     def unblock(self, entry: Entry, now: int) -> None:
@@ -191,7 +196,7 @@ class LocalScheduler:
     def release(self, entry: Entry, now: int) -> None:
         if now >= self._plan.first_end:
             self._expire(now)
-        if entry in self._entries or entry in self._overdue:  # An evicted one has gone already.
+        if entry in self._entries or entry in self._overdue:  # An evicted job has gone already.
             if self._rules.predict and not entry.lead:
                 self._admitter.learn(entry, now)
             self._remove(entry, now)
@@ -339,7 +344,7 @@ class LocalScheduler:
         self._longest = layout.longest
 
     def _expire(self, now: int) -> None:
-        """Jobs that have run undisturbed to their time limit cannot be running any longer."""
+        """Free the slots of undisturbed jobs whose time limit is over, as they must have ended."""
         for entry in self._plan.expire(now):
             del self._entries[entry]
             self._overdue.add(entry)
@@ -350,7 +355,12 @@ class LocalScheduler:
             self._waiting.add(entry, now)
 
     def _arrive(self, entry: Entry, now: int) -> None:
-        """A job that comes last and does not fit needs no pass, or leaves it to a finish."""
+        """Ask for a pass now that a job has arrived, unless the pass can be skipped.
+
+        It can be skipped under first come, first served if the job is last in the queue and too
+        wide for the idle slots. Either the pass would start nothing, or the end of an overdue job
+        is about to call for one anyway.
+        """
         if now >= self._plan.first_end:
             self._expire(now)
         if entry.is_waiting and not (

@@ -22,5 +22,6 @@ def need_of(job: Job) -> Need:
     terms = job.terms or PLAIN
     stated = Terms(queue=terms.queue, overrun=terms.overrun, limit=terms.limit, sbatch=terms.sbatch)
     size = job.input - job.input % INPUT_STEP
-    home = job.home if terms.queue or terms.sbatch else 0  # where its names come from
+    # The names of queues and the options of sbatch have their meaning at the job's home.
+    home = job.home if terms.queue or terms.sbatch else 0
     return Need(0, home, 0, job.request, job.estimate, job.speed, size, terms=stated)

@@ -23,7 +23,8 @@ def shortest_first(job: Job, duration: int, seed: int) -> int:
 
 
 def shuffled(job: Job, duration: int, seed: int) -> int:
-    # A digest and not a draw, so that a bid sees the place that the job will get.
+    # The key is a hash and not a random draw, so that a forecast sees the place that the job will
+    # get.
     return digest(seed, job.id)
 
 
@@ -42,7 +43,7 @@ class Predictor:
     """
 
     def __init__(self) -> None:
-        self._recent: dict[int, tuple[int, int]] = {}  # by user, the last two run times
+        self._recent: dict[int, tuple[int, int]] = {}  # This holds each user's last two run times.
 
     def guess(self, job: Job, limit: int) -> int:
         recent = self._recent.get(job.user)

@@ -1,4 +1,4 @@
-"""How many slots each running job has, how fast it goes, and how fast later jobs are likely to.
+"""Sets each running job's slots and speed, and forecasts the speed of later jobs.
 
 Time sharing is fluid: a job that would run in one quantum of every two runs steadily at half speed.
 """
@@ -18,7 +18,7 @@ from .rules import Rules
 
 
 def paces(plan: Plan, rules: Rules, machine: Machine) -> Iterator[tuple[Entry, int, int]]:
-    """Each running job, with the slots and the rate that it is to have. The oldest grow first."""
+    """Yield each running job with its new slots and rate. The oldest malleable jobs grow first."""
     # A draining site offers no slots, and its jobs run on.
     load, used = plan.taken / (plan.slots or machine.slots or 1), plan.used
     rows = max(sum(slots > 0 for slots in used), ceil(load))
@@ -63,8 +63,9 @@ class PaceForecast:
     """
 
     def __init__(self) -> None:
-        self.pace = 1.0  # work done over the time that it took
-        self.has_begun = False  # It need hear of no job until one has been slowed.
+        self.pace = 1.0  # A pace is the work done, divided by the time that it took.
+        # Jobs need not be observed until one has run at a pace other than 1.
+        self.has_begun = False
         self._seen: deque[float] = deque(maxlen=MEMORY)
         self._guesses = [self.pace] * len(_METHODS)
         self._errors = [0.0] * len(_METHODS)

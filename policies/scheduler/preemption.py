@@ -8,7 +8,7 @@ from peergrid.policies.kernel.plan import Plan
 
 
 def victims_of(plan: Plan, entry: Entry, protected: int) -> list[Entry]:
-    """Just enough jobs of lower priority for this one to start in their place, or none.
+    """Return just enough less urgent jobs for `entry` to start in their place, or else none.
 
     The least urgent go first, and of those the youngest. The plan is left as it was.
     """
@@ -33,7 +33,7 @@ def victims_of(plan: Plan, entry: Entry, protected: int) -> list[Entry]:
 
 
 def crowded_out(plan: Plan) -> list[Entry]:
-    """The youngest jobs, until the others fit on the nodes that owners have left."""
+    """Return the youngest jobs, as many as must go for the rest to fit on what owners leave."""
     used, guests = plan.used, []
     for entry in reversed(plan.running):
         layer = plan.layer(entry.lane)
@@ -44,7 +44,10 @@ def crowded_out(plan: Plan) -> list[Entry]:
 
 
 def _exposed(running: Iterable[Entry], protected: int) -> Iterator[Entry]:
-    """The oldest jobs that fit on the protected slots are taken to be there."""
+    """Yield the jobs that may be preempted.
+
+    The oldest jobs that fit in the `protected` slots are assumed to run there, and are safe.
+    """
     for entry in running:
         if entry.width <= protected:
             protected -= entry.width

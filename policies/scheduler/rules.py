@@ -24,7 +24,7 @@ BACKFILLS = ("none", "greedy", "easy", "conservative")
 
 
 class DepthLimit(IntEnum):
-    """A key of `[scheduler]` that bounds a look into a queue. Histories store these numbers."""
+    """A key of `[scheduler]` that limits how far a queue is read. Histories store the numbers."""
 
     BID_DEPTH = 1
 
@@ -59,7 +59,7 @@ class Reservation(Struct, frozen=True):
     name: str
     window: Window
     slots: int
-    # Where nodes are named, it takes these.
+    # At a site with named nodes, the reservation takes these nodes.
     nodes: tuple[int, ...] = ()
 
 
@@ -82,7 +82,7 @@ class PriorityPeriod(Struct, frozen=True):
     max_time: int | None = None
 
     def covers(self, queues: tuple[str, str], duration: int) -> bool:
-        """Whether it holds for a job that has joined or named one of those queues."""
+        """Whether the period applies to a job this long that joined or named these queues."""
         return self.queue in (None, *queues) and duration <= (self.max_time or duration)
 
 
@@ -182,7 +182,7 @@ class Rules(Struct, frozen=True):
 
     @property
     def are_basic(self) -> bool:
-        """Whether they are an order by arrival or length, with plain backfilling, and no more."""
+        """Whether the rules use only a fixed order and plain backfilling, with no other feature."""
         steps = self.rank, self.reservations, self.tiling, self.owners, self.reserve_whole_nodes
         is_usual = self.backfill != "greedy" and self.sharing == "space"
         is_usual &= self.depth == 1 and not (self.window or self.backfill_interval)

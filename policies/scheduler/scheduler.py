@@ -45,7 +45,7 @@ class Lapse(Struct, frozen=True, gc=False):
 
 
 class Revisit(Struct, frozen=True, gc=False):
-    """The calendar calls for a pass at that time, or with None, at no time."""
+    """The calendar calls for a pass at the time `at`. None means that it calls for no pass."""
 
     at: int | None
     # Some job can start only after that pass, so the run must not end before it.
@@ -56,8 +56,8 @@ class Revisit(Struct, frozen=True, gc=False):
 Decision = Pace | Evict | Lapse | Revisit | DepthLimit
 
 
-# Each is a time, and the slots and the rate that a job had from then on. The first is the job's
-# start.
+# Each item is a time, and the slots and the rate that a job had from then on. The first item is the
+# job's start.
 Paces = Sequence[tuple[int, int, int]]
 
 
@@ -83,14 +83,17 @@ class Forecaster(Protocol):
 
     @property
     def pace(self) -> float:
-        """A forecast of work done over the time that it takes."""
+        """A forecast of how fast jobs run here, where 1 is full speed."""
 
     @property
     def bid_depth(self) -> int: ...
 
     @property
     def favours_shorter(self) -> bool:
-        """Whether, of two jobs with one request and no terms, the longer never waits less."""
+        """Whether a job never waits longer than a longer job that makes the same request.
+
+        This covers only jobs without `terms`, such as a queue or a priority.
+        """
 
     def fits(self, job: Job, now: int) -> bool:
         """Whether the job could run here, on the nodes that are up."""
@@ -133,13 +136,13 @@ class Scheduler(Forecaster, Protocol):
         """The job as it would stand here if it came next, or None if it does not fit now."""
 
     def placeholder(self, job: Job, lead: int, is_counted: bool, now: int) -> Entry:
-        """For a job that fits, a stand-in that may hold its nodes idle for `lead` beforehand."""
+        """Make a stand-in for a job that fits. It may hold nodes idle for `lead` before the job."""
 
     def can_never_start(self, entry: Entry, now: int) -> bool:
         """Whether the calendar has no gap for the job, even alone on the machine."""
 
     def has_nodes_up(self, entry: Entry, slots: int, down: tuple[int, ...]) -> bool:
-        """Whether it could start on an empty machine that has only those."""
+        """Whether the job could start on an empty machine with `slots` up and nodes `down` out."""
 
     # Forecasts.
 
@@ -152,7 +155,10 @@ class Scheduler(Forecaster, Protocol):
     def free_after_queue(
         self, now: int, job: Job | None = None
     ) -> tuple[Profile, NodeProfile | None]:
-        """What is left once every job here has its turn: of the machine, or of this job's caps."""
+        """Return what is free over time once every waiting job has been planned.
+
+        If a `job` is given, the free slots are also limited by the caps that apply to that job.
+        """
 
     # Changes.
 
@@ -177,10 +183,10 @@ class Scheduler(Forecaster, Protocol):
         """Start a blocked job on its placeholder's slots, which are held for at least as long."""
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:
-        """Let a laggard go, with all its work but `loss`."""
+        """Evict a slowed or suspended job. It keeps the work that it has done, less `loss`."""
 
     def resize(self, slots: int, down: tuple[int, ...], now: int) -> list[Entry]:
-        """Change what is up. Returns the waiting jobs that have stopped fitting."""
+        """Set which slots and nodes are up, and return the waiting jobs that no longer fit."""
 
     def revisit(self) -> None:
         """The time of a `Revisit` has come, or something that jobs wait for has been freed."""
@@ -194,10 +200,10 @@ class Scheduler(Forecaster, Protocol):
     # After a restart.
 
     def restore(self, past: PastUse, ran: Iterable[tuple[Job, int, int]]) -> None:
-        """Go on from that use, with the jobs that ran then: each with its slots and its end."""
+        """Load saved use. `ran` has each job that was running then, with its slots and its end."""
 
     def adopt(self, job: Job, paces: Paces, shares: NodeShares, now: int) -> Entry:
-        """Take on a job that an earlier incarnation started."""
+        """Take on a job that the site started before it restarted."""
 
     def validate(self) -> set[Entry]:
         """Check that its indexes agree, and return the jobs that have yet to start."""

@@ -1,4 +1,7 @@
-"""Repacking, so that fewer nodes stand idle. The key `tiling` turns both kinds on."""
+"""Repacks waiting jobs and running jobs, so that fewer nodes stand idle.
+
+The scheduler's key `tiling` turns on both kinds of repacking.
+"""
 
 from collections.abc import Collection, Sequence
 
@@ -9,8 +12,8 @@ MAX_TILES = 100
 
 
 def best_fitting(tiles: Sequence[Entry], room: int) -> list[Entry]:
-    """The jobs that together fill the most idle slots. Of equal sets, it takes the earliest."""
-    sums = [1]  # sums[n] has bit w set if some of the last n tiles are w wide together
+    """Return the jobs that together fill the most of `room`. Ties go to the earliest jobs."""
+    sums = [1]  # Bit w of sums[n] is set if the widths of some of the last n jobs add up to w.
     for entry in reversed(tiles):
         sums.append((sums[-1] | sums[-1] << entry.width) & ((2 << room) - 1))
     goal, chosen = sums.pop().bit_length() - 1, []
@@ -23,7 +26,7 @@ def best_fitting(tiles: Sequence[Entry], room: int) -> list[Entry]:
 
 
 def repack_layers(running: Collection[Entry], layers: int, slots: int) -> None:
-    """Move running jobs among the layers of time sharing, if that frees one."""
+    """Move running jobs among the layers of time sharing, if that empties a layer."""
     movable = [entry for entry in running if entry.lane < layers]
     used = [sum(entry.width for entry in running if entry not in movable)] + [0] * (layers - 1)
     lanes = {}

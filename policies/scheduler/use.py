@@ -13,12 +13,12 @@ from .vo_shares import VoShares
 
 
 class PastUse(Struct, frozen=True):
-    """What users and accounts had used by some time. Journals store it, by its fields' names."""
+    """What users and accounts had used by some time. Journals store it by its fields' names."""
 
     since: int
     users: dict[User, float]
     accounts: dict[str, float]
-    # This is the slot-time that each account had spent in that epoch.
+    # This is the slot-time that each account had spent in the epoch that includes `since`.
     spent: dict[str, int]
     associations: dict[UserInAccount, float] = field(default_factory=dict)
 
@@ -48,12 +48,12 @@ class Use:
         return self._past
 
     def note(self, entry: Entry) -> None:
-        """A job has come, gone, or changed its slots. That counts once the use is settled."""
+        """Note that a job has come, gone or changed its slots, for the next `settle` to count."""
         if self.users is not None:
             self._changed[entry] = None
 
     def settle(self, now: int, entries: Collection[Entry]) -> None:
-        """Count use up to now, and go on from these jobs."""
+        """Count use up to now. From now on, it accrues from the jobs in `entries`."""
         self._since, self._past = now, None
         if self.users is not None:
             self.users.settle(now, self._changed, entries)
@@ -65,7 +65,7 @@ class Use:
         return self.accounts.spent(account, now) if self.accounts else 0
 
     def restore(self, past: PastUse, ends: Mapping[Entry, int]) -> None:
-        """Go on from there, with the jobs that were running then, each until its end."""
+        """Load saved use, and add that of the jobs that were running then, each up to its end."""
         if self.users is not None:
             self.users.restore(past.since, past.users, past.associations)
         if accounts := self.accounts:
@@ -74,4 +74,6 @@ class Use:
         self._changed |= dict.fromkeys(ends)
         for time in [past.since, *sorted(set(ends.values()) - {NEVER})]:
             self.settle(time, {entry for entry, end in ends.items() if end > time})
-            self._changed |= dict.fromkeys(ends)  # the scheduler has entries of its own for these
+            # The next `settle` drops these entries, since the scheduler makes its own for the same
+            # jobs.
+            self._changed |= dict.fromkeys(ends)

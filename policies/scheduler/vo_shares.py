@@ -1,7 +1,7 @@
 """What each account of a site's agreement holds and has used, and how that orders the queue.
 
-These accounts are the VOs and groups of `policies/model/shares/`. Slurm's tree of accounts is
-another thing, and is in `fairshare.py`.
+These accounts are the virtual organizations (VOs) and groups of `policies/model/shares/`. Slurm's
+tree of accounts is another thing, and is in `fairshare.py`.
 """
 
 from collections import Counter
@@ -23,10 +23,11 @@ class VoShares:
         self.since = 0
         self._held = Counter[str]()
         self.recent: dict[str, float] = {}  # This is a decaying average of the slots held.
-        self.spent_before: dict[str, int] = {}  # This is slot-time, up to `since` in its epoch.
+        # This is the slot-time that each account spent from the start of the epoch until `since`.
+        self.spent_before: dict[str, int] = {}
 
     def settle(self, now: int, entries: Iterable[Entry]) -> None:
-        """Count use up to now, and go on from these jobs."""
+        """Count use up to now. From now on, it accrues from the jobs in `entries`."""
         names = [account.name for account in self._cpu.accounts]
         self.recent = {name: self._recent_at(name, now) for name in names}
         if self._agreement.epoch:
@@ -43,7 +44,7 @@ class VoShares:
         return earlier + self._held[name] * (now - max(self.since, began))
 
     def priorities(self, now: int) -> dict[str, float]:
-        """As in Maui, by how many points of the machine each account is short of its share."""
+        """Return by how many percentage points each account is short of its share, as in Maui."""
         period, priorities = self._agreement.period_at(now), {}
         for account in self._cpu.accounts:
             allowance = account.allowances[period]
