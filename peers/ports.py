@@ -1,8 +1,8 @@
-"""The ports through which a runtime reaches the outside world.
+"""The interfaces, or *ports*, through which a peer's runtime reaches the outside world.
 
-There are four: a journal, a transport, a backend, and the `EventQueue` that serves as its clock.
-Only the ports differ between engines. The simulated ones are in `simulation/`, and the real ones
-are in `live/`.
+There are four. A journal saves records, a transport carries messages, a backend runs jobs, and an
+`EventQueue` serves as the clock. Only the ports differ between engines. The simulated ones are in
+`simulation/`, and the real ones are in `live/`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -28,7 +28,7 @@ class Journal(Protocol):
     def append(
         self, rows: Sequence[r.Row], jobs: Sequence[Job] = (), use: Use | None = None
     ) -> None:
-        """Adds rows, together with the jobs that they name and users' latest use."""
+        """Adds rows, together with the jobs that they name and how much each user has now used."""
 
     def keep_state(self, state: bytes) -> None:
         """Replaces the saved state of the protocol, in one write with the latest rows."""
@@ -37,7 +37,7 @@ class Journal(Protocol):
         """Returns once all that was appended would survive a kill. If it raises, call it again.
 
         `before_acting` says that commands or messages will follow. A journal with copies then also
-        makes sure that no successor has taken it over.
+        makes sure that no newer process of the site has taken it over.
         """
 
     def read(self) -> Saved: ...
@@ -82,7 +82,8 @@ class OpenRun(Struct):
     slots: int
     shares: NodeShares = ()
     deadline: int = NEVER
-    dropped: int = NEVER  # when the peer gave the attempt's nodes to other jobs, if it has
+    # This is when the peer gave the attempt's nodes to other jobs, or NEVER if it has not.
+    dropped: int = NEVER
     paces: list[tuple[int, r.Paced]] = []
 
 

@@ -1,8 +1,12 @@
-"""Journals in a SQLite file: that of a live site, or those of one real-time actor's peers.
+"""Keeps journals in a SQLite file.
+
+A file holds the journal of one live site, or the journals of all the peers in one actor of the
+`realtime` engine.
 
 The tables `records` and `jobs` hold what a restart needs. Older records move to `archive`,
-compressed. The table `host` holds packed states: the engine's own at the id 0, each peer's past use
-at a positive id, and each peer's protocol state at a negative one.
+compressed. The table `host` holds packed states. The engine's own state has the id 0. For each
+peer, a positive id holds how much its users have used, and a negative id holds its protocol's
+state.
 
 Nothing is written until `commit`. Every write goes through `change`, as a list of SQL statements,
 so that the journal's copies can run the same statements. Copies start out equal, and so they stay
@@ -34,8 +38,8 @@ Change = list[tuple[str, Sequence[Sequence[object]]]]  # statements, each with i
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 EngineState = TypeVar("EngineState")
 _NETWORK_DISKS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph", "afs", "panfs", "fuse.")
-PIECE_BYTES = 16_000_000  # of a snapshot
-_KEY = "standing"  # the id of a copy's state in the table `host`
+PIECE_BYTES = 16_000_000  # A snapshot of a journal is sent in pieces of this size.
+_KEY = "standing"  # This is the id of a copy's `CopyState` in the table `host`.
 
 
 class EmptyJournal(EngineError):
@@ -54,7 +58,7 @@ class JournalFile:
     INDEXES = ""
     # Peers that share a file each keep their own copy of a job, in their own range of ids.
     IDS_PER_PEER = 2**40
-    # This setting outlives any death of the process, but not a loss of power.
+    # With this setting, a commit survives the death of the process, but not always a loss of power.
     SYNCHRONOUS = "NORMAL"
     writer: Writer | None = None
 
@@ -184,16 +188,18 @@ def insert(table: str, rows: Sequence[Sequence[object]]) -> Change:
 def apply(database: sqlite3.Connection, change: Change) -> None:
     with database:
         for statement, rows in change:
-            if len(rows) == 1:  # `executemany` refuses to create what exists already.
+            # `executemany` cannot run a CREATE statement for something that exists already.
+            if len(rows) == 1:
                 database.execute(statement, rows[0])
             else:
                 database.executemany(statement, rows)
 
 
 def pack_job(job: Job) -> bytes:
-    """Packs a job in the order of format 1.
+    """Packs a job with its fields in the order that the journal's format 1 defines.
 
-    That has the request's first four fields among the job's own, and any further ones at the end.
+    The first four fields of the job's `Request` are mixed in with the job's own fields. Any further
+    fields of the request come at the end.
     """
     request = job.request
     first = (
@@ -232,14 +238,18 @@ class FileCopyStore(CopyStore):
         put: Callable[[bytes], Any] = bytes,
         get: Callable[[Any], bytes] = bytes,
     ) -> None:
-        """A snapshot travels in pieces, through `put` and `get`, so it need not fit in memory."""
+        """Opens the copy at `path`.
+
+        Each piece of a snapshot is handed to `put`, which returns a handle that `get` turns back
+        into the piece. So a snapshot need not fit in memory.
+        """
         self.path, self._put, self._get = path, put, get
         self._synchronous = "FULL" if is_durable else "NORMAL"
         self._file: JournalFile | None = None
         self._state = copy_state_in(path)
 
     def share(self, file: JournalFile) -> None:
-        """Writes through the connection that the peer reads from, whose cache then stays warm."""
+        """Uses the peer's own connection for writes, so that they do not empty its page cache."""
         self.close()
         self._file = file
 

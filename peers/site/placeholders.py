@@ -90,8 +90,7 @@ class Placeholders:
         self.out.wake(self.out.now + entry.lead, self.remove, entry.job.id)
 
     def occupied_until(self, job: Job) -> int | None:
-        """Returns the time at which the job's placeholder will free its nodes, or None if it has
-        none.
+        """Returns when the job's placeholder will free its nodes, or None if it occupies none.
 
         For a split job, the placeholder must be for this very part.
         """

@@ -52,7 +52,8 @@ def paths_of(files: LogFiles, node: str) -> dict[str, bytes]:
 def write(path: bytes, chunk: bytes, is_first: bool = False) -> None:
     """Appends to a log file, or replaces it if `is_first`.
 
-    Begin with an empty chunk, which makes any missing folders, as Slurm does.
+    The first call for a file should pass an empty chunk. That makes any missing folders, as Slurm
+    does.
     """
     file = Path(os.fsdecode(path))
     if not chunk:
@@ -62,7 +63,10 @@ def write(path: bytes, chunk: bytes, is_first: bool = False) -> None:
 
 
 def deliver(files: LogFiles, folder: Path) -> list[str]:
-    """Writes the whole logs of an attempt that could not write them as it ran. Returns remarks."""
+    """Writes the whole logs of an attempt that could not write them as it ran.
+
+    Returns a remark for the user about each file that could not be written.
+    """
     remarks, begun, told = [], set[bytes](), folder / NODE
     node = os.fsdecode(told.read_bytes()).strip() if told.exists() else gethostname()
     for stream, path in paths_of(files, node).items():

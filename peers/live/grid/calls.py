@@ -1,4 +1,6 @@
-"""Calls to a method by its name, within one machine. Commands call the gateway in this way.
+"""Calls the methods of another process on the same machine, by their names.
+
+Commands use this to call the *gateway*, the process through which they reach the sites.
 
 Calls are pickled, so they go only over Unix sockets in the run's private folder. A channel carries
 one call at a time. A method's error reaches the caller as an EngineError, while OSError and
@@ -25,7 +27,8 @@ def call(path: Path, key: bytes, patience: float, method: str, *arguments: objec
     with channel.connect(path, key, patience) as callee:
         callee.socket.settimeout(patience)
         callee.send_bytes(pickle.dumps((method, arguments)))
-        # An answer may take long, but a living callee accepts a new connection at once.
+        # An answer may take long. A living callee still accepts a new connection at once, so
+        # connecting again shows whether it is alive.
         while not wait([callee.socket], patience):
             channel.connect(path, key, patience).close()
         return unpack_answer(callee.recv_bytes())

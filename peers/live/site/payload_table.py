@@ -8,11 +8,11 @@ job and an attempt:
 - The invocation that an array's tasks share is under its first job's negated id, with its last
   job's id in place of an attempt.
 
-The table `pieces` says which payload needs which blob. It also has the part of each blob that is
-copied to other nodes.
+A payload's archives and logs are stored as *blobs*. The table `pieces` says which payload needs
+which blob. It also has the part of each blob that is copied to other nodes.
 
-In older journals a payload holds each file by itself, and no archive. It is converted as it is read
-and is never rewritten, so a grid that is down can be read too.
+In older journals, a payload lists its files one by one, and has no archive. Such a payload is
+converted each time it is read. It is never rewritten, so it can be read while the grid is down.
 """
 
 import os
@@ -38,7 +38,8 @@ from peergrid.peers.live.requests import STREAMS, Blob, ExitStatus, Invocation, 
 INVOCATION = 0
 ROW_BYTES = 2**18  # Rows are small, so that deleting one needs little room in the journal's log.
 # An unfinished blob is deleted when no blob has had a new piece for an hour, or when it has had
-# none itself for a day. It may be whole, and waiting for a larger blob of the same payload.
+# none itself for a day. Its own hour of silence is not enough, since it may have arrived in full
+# and be waiting for a larger blob of the same payload.
 QUIET_SECONDS, ABANDONED_SECONDS = 3600, 86400
 # The ballast is a file that a purge deletes to get room on a full disk.
 BALLAST, BALLAST_BYTES = "ballast", 8_000_000
@@ -58,7 +59,8 @@ _UNSUCCESSFUL = f"state IN ({', '.join(f'{s:d}' for s in r.State if s != r.State
 _DROP_SHARED = f"""DELETE FROM parcels
     WHERE job = (SELECT min(job) FROM parcels WHERE job >= -?1 AND job < 0) AND attempt >= ?1
     AND NOT {_HAS_TASK.format("state IS NULL")} AND NOT {_HAS_TASK.format(_UNSUCCESSFUL)}"""
-# This names no index, since an older journal has none until its site starts.
+# This finds the arrays whose shared invocation may be purged. It names no index, since an older
+# journal has no index until its site starts.
 _SPENT_ARRAYS = f"""SELECT job FROM parcels WHERE job < 0 AND NOT EXISTS (SELECT 1 FROM tickets
     WHERE {_IS_TASK} AND (state IS NULL OR {_UNSUCCESSFUL} AND ended >= ?))"""
 
@@ -112,7 +114,8 @@ class PayloadTable:
         It must come after those records' changes to the job table. A job that did not complete
         keeps its invocation until a purge, so that it can be retried.
         """
-        # Each is a job and two attempts whose payloads to keep, where -1 means none.
+        # Each item is a job, and the two attempts whose payloads it keeps. -1 stands for no
+        # attempt.
         kept: list[tuple[int, int, int]] = []
         completed = []
         for row in self._journal.rows:
@@ -138,7 +141,10 @@ class PayloadTable:
         return decode(body, Invocation) if body else None
 
     def result(self, job: int, attempt: int) -> tuple[Output, ExitStatus] | None:
-        """Returns an attempt's output and status. Blobs are cut to what this site still has."""
+        """Returns an attempt's output and status.
+
+        If part of a blob was lost, the blob's size is reduced to what this site still has.
+        """
         query = "SELECT body, note FROM parcels WHERE job = ? AND attempt = ?"
         if not (row := self._journal.database.execute(query, (job, attempt)).fetchone()):
             return None
@@ -184,9 +190,9 @@ class PayloadTable:
     def purge(self, before: int, needed: Collection[int]) -> int:
         """Deletes the payloads of jobs that ended before a time, and returns the number of jobs.
 
-        The jobs in `needed` keep theirs. A journal must write in order to delete. So on a full disk
-        the ballast goes first, and then as many rows at a time as there is room for. Each batch
-        gives its room back to the disk.
+        The jobs in `needed` keep their payloads. SQLite needs free space even to delete rows. So
+        the ballast file is deleted first, in case the disk is full. Rows are then deleted in
+        batches that fit the free space, and each batch frees more space for the next.
         """
         query = self._journal.database.execute
         ended = {job for (job,) in query("SELECT id FROM tickets WHERE ended < ?", (before,))}
@@ -210,9 +216,10 @@ class PayloadTable:
         return len(purged)
 
     def _delete_rows(self, table: str, rows: list[tuple[int, int, int]]) -> None:
-        """Deletes rows from the end of the list, where the smallest are.
+        """Deletes the rows in batches, beginning with the smallest.
 
-        Each is given as its size, its rowid and its job.
+        Each row is given as its size, its rowid and its job. The list must have the largest rows
+        first.
         """
         while rows:
             room = min(shutil.disk_usage(self._folder).free // 4, MOST_PURGED_AT_ONCE)

@@ -1,11 +1,12 @@
 """Runs scripts on a cluster's login node, through the user's *prefix*, such as `ssh cluster`.
 
-The prefix is only ever given the word `bash`, and the script comes on standard input. So no text is
-read by a shell twice, whether or not the prefix has a shell in between, as `ssh` does.
+The prefix is only ever given the word `bash`, and the script comes on standard input. So the script
+needs no second layer of quoting, even if the prefix passes its arguments through a shell, as `ssh`
+does.
 
-A refused login is never tried again by itself, since centres ban an address after a few. All the
-threads and processes of a grid that use one prefix log in one at a time. A refusal is kept in the
-state folder, so that it outlasts a restart, `up` and `down`.
+A refused login is not tried again until the user says so, since computing centres ban an address
+after a few failed logins. All the threads and processes of a grid that use one prefix log in one at
+a time. A refusal is kept in the state folder, so that it outlasts a restart, `up` and `down`.
 """
 
 import os
@@ -27,8 +28,8 @@ from peergrid.peers.journal.private_files import lock, make_private
 from peergrid.peers.outcome import EngineError
 from peergrid.policies.model.chance import digest
 
-# ssh prints these for a login that reached the server. Its "connect to host" errors mean that it
-# did not.
+# ssh prints these messages when the server refuses a login. Its "connect to host" errors are left
+# out, because they mean that the server was never reached.
 _REFUSAL = re.compile(
     r"(?im)^(?!ssh: connect to ).*(?:permission denied|access denied|authentication fail"
     r"|too many (?:authentication|logins)|no (?:more|supported) authentication methods"
@@ -37,7 +38,8 @@ _REFUSAL = re.compile(
     r"|account (?:is |has been )?(?:locked|disabled)|account is currently not available"
     r"|password change required|no kerberos credentials).*"
 )
-# A banner may have these words too, so they count only where a login stopped at them.
+# This matches a prompt for a password or a code. A login banner may have the same words, so they
+# count only in the last line that a failed login printed.
 _PROMPT = re.compile(r"(?i)(password|passphrase|passcode|code|token|\botp\b|\bpin\b).*[:?]$")
 
 # A call is given up when no byte has moved for this long, as when a connection is cut silently.
@@ -51,7 +53,7 @@ class LoginRefused(EngineError):
 
 
 class Stop:
-    """A reason to stop something, kept in a file until the user resumes it."""
+    """A file that says why logins or pilots have been stopped. `peergrid resume` removes it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -90,7 +92,7 @@ class Login:
     def turn(self) -> Iterator[None]:
         """Holds the lock while a connection logs in.
 
-        A LoginRefused within stops all later logins.
+        If the block raises LoginRefused, all later logins are stopped.
         """
         make_private(self._lock.parent)
         descriptor = lock(self._lock, wait=True)
@@ -149,7 +151,8 @@ class Shell:
     ) -> None:
         self._command, self._scratch = [*prefix, "bash"], scratch
         self._login = login if prefix else None
-        # With nobody to answer, ssh would open a window, or send three empty passwords.
+        # Nobody is there to type a password. Without these settings, ssh would open a window to ask
+        # for one, or would send three empty passwords.
         self._environment = {"SSH_ASKPASS_REQUIRE": "never", **environment}
         if Path(self._command[0]).name == "ssh":
             self._command.insert(1, "-oNumberOfPasswordPrompts=1")
@@ -264,7 +267,10 @@ def _text_of(file: IO[bytes]) -> str:
 
 
 def _between(output: IO[bytes], mark: bytes) -> tuple[int, int]:
-    """Returns the offsets after the first mark and at the last. The second is -1 with no mark."""
+    """Returns the offsets at which the first mark ends and the last mark begins.
+
+    The second offset is -1 if there is no mark.
+    """
     if not os.fstat(output.fileno()).st_size:
         return 0, -1
     with mmap(output.fileno(), 0, access=ACCESS_READ) as content:

@@ -1,8 +1,9 @@
 """Slurm's commands, and what their answers mean.
 
-Slurm explains a refusal or a wait only in words. The patterns here sort those words into what will
-pass, what will last, and what leaves the outcome unknown. tests/slurm records real answers to check
-them against.
+Slurm explains a refusal or a wait only in words. The patterns here sort its messages into three
+groups: problems that will pass, problems that will last, and errors after which it is not known
+whether the job was submitted. `make test-slurm RECORD=1` records answers from real Slurm, against
+which the tests check these patterns.
 """
 
 import re
@@ -42,8 +43,9 @@ _UNANSWERED = re.compile(
     r"(?i)timed out|zero bytes|connection (reset|forced closed)|(send|receive|shutdown) failure"
     r"|unexpected message|insane message|header lengths|socket error"
 )
-# A job with one of these reasons waits for ever, unless the cluster is set to refuse it, and
-# --test-only sees no fault in it. For some reasons, squeue prints a sentence in place of the name.
+# A pending job with one of these reasons will never start. Slurm still accepts such a job, unless
+# the cluster is set up to refuse it, and `sbatch --test-only` does not warn of it. For some
+# reasons, squeue prints a sentence in place of the name.
 _OBSTACLES = {
     Obstacle.LIMIT: re.compile(
         r"Partition(Config|TimeLimit|NodeLimit)|(Account|QOS)NotAllowed|Invalid(Account|QOS)"
@@ -51,7 +53,7 @@ _OBSTACLES = {
         r"|.*permitted to use this partition.*|Job's (QOS|account) not known.*"
         r"|DependencyNeverSatisfied|Reservation(Deleted|Invalid| .* was deleted)"
     ),
-    # A limit on the minutes of running jobs lifts as those end.
+    # Limits on `RunMinutes` are left out, because they lift as running jobs end.
     Obstacle.ALLOCATION: re.compile(
         r"(QOS|Assoc)Grp(Wall|.*(?<!Run)Minutes)(Limit)?|QOSUsageThreshold"
     ),
@@ -147,7 +149,8 @@ class Slurm:
 def _obstacle(reason: str, partitions: str) -> Obstacle | None:
     """Returns what keeps a pending job from ever starting, if anything does.
 
-    With several partitions, Slurm gives the reason for one, and the job may start in another.
+    If a job names several partitions, Slurm gives the reason for only one of them. The job may
+    still start in another, so only a reason that holds in every partition counts.
     """
     found = next((kind for kind, names in _OBSTACLES.items() if names.fullmatch(reason)), None)
     holds = "," not in partitions or found is Obstacle.LAUNCH or _OF_ANY_PARTITION.fullmatch(reason)
@@ -211,7 +214,10 @@ def _amounts(request: Request, own: Options) -> Options:
 
 
 def _joined(first: str, second: str) -> str:
-    """Joins two lists, since sbatch heeds only one. Where both name a thing, the first wins."""
+    """Joins two comma-separated values of one option, since sbatch heeds the option only once.
+
+    If both values name the same resource, the first value's item is kept.
+    """
     parts = _LIST_ITEM.findall(second)
     return ",".join([first, *(part for part in parts if not _names(part) & _names(first))])
 
