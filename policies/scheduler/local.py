@@ -298,7 +298,11 @@ class LocalScheduler:
         self._bring_plan_to(now)
         plan.clear()
         if entry.fit:
-            entry.seat(shares, self.machine)
+            # A live site may have come up with less hardware than its journal speaks of.
+            amounts, nodes = entry.fit.cluster.capacity.shape
+            entry.seat(
+                tuple([one[: 1 + amounts] for one in shares if one[0] < nodes]), self.machine
+            )
             entry.is_pinned = True
         self._start(entry, paces[0][0])
         for pace in paces:

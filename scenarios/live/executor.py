@@ -46,7 +46,7 @@ answer.write_bytes(pickle.dumps((outcome, failure)))
 """
 
 
-class GridExecutor(concurrent.futures.Executor):
+class Executor(concurrent.futures.Executor):
     """Runs each call as a job, with these options of `LiveGrid.submit`.
 
     Every site needs the caller's Python, at the same path.

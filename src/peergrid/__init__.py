@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.experiments.stepping.simulation import Simulation
     from peergrid.scenarios.experiments.sweeps.api import sweep
-    from peergrid.scenarios.live.executor import GridExecutor as Executor
+    from peergrid.scenarios.live.executor import Executor
     from peergrid.scenarios.live.grid import LiveGrid
     from peergrid.scenarios.opening import report
     from peergrid.scenarios.result import Result
@@ -70,7 +70,6 @@ _MODULES = {
     "sweep": "peergrid.scenarios.experiments.sweeps.api",
 }
 # The class has a longer name in the source, where an executor is what runs a site's jobs.
-_CLASSES = {"Executor": "GridExecutor"}
 
 
 def __getattr__(name: str) -> object:
@@ -79,7 +78,7 @@ def __getattr__(name: str) -> object:
         return import_module(f"peergrid.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'peergrid' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), _CLASSES.get(name, name))
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ import pytest
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import Cluster, NodeType, Partition
 from peergrid.policies.model.resources import Request
 from peergrid.policies.model.timebase import FULL_RATE
 from peergrid.policies.scheduler.local import LocalScheduler
@@ -99,3 +100,11 @@ def test_a_job_past_the_lookahead_keeps_the_reservation_that_others_wait_behind(
     scheduler.admit(Job(2, 0, 10, Request(1), 20), 10)
     scheduler.release(running, 10)
     assert scheduler.start_jobs(10) == [promised]
+
+
+def test_a_job_on_a_node_that_the_site_no_longer_has_is_adopted_on_one_that_it_has():
+    cluster = Cluster(0, (NodeType("n", 1, 2),), (Partition("", (0,)),))
+    scheduler = LocalScheduler(Machine(1, 2, whole_nodes=False, cluster=cluster), Rules())
+    job = Job(0, 0, 0, Request(2), 100)
+    entry = scheduler.adopt(job, [(0, 2, FULL_RATE)], ((10**9, 2, 0, 0),), 5)
+    assert (entry.shares, scheduler.idle) == (((0, 2, 0, 0),), 0)
