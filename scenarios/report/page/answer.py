@@ -49,7 +49,8 @@ class Waits:
     """The waits of a run's measured jobs, beside those of the run without sharing.
 
     A job that ran in only one of the two runs would skew a comparison, so `overall` and `paired`
-    leave it out. `sites` covers every job that ran in each, as summary.json and the terminal do.
+    leave it out. `sites` takes each run's figures over all the jobs that ran in that run, as
+    summary.json and the terminal do.
     """
 
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:

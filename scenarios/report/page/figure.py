@@ -10,7 +10,7 @@ from peergrid.scenarios.results.stored import StoredRun
 
 Trace = dict[str, Any]
 FigureView = dict[str, Any]
-# Okabe and Ito's, which readers with any common colour blindness can tell apart.
+# These are Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
 BLUE, ORANGE, GREY, RED = COLOURS[0], COLOURS[1], "#8c959f", "#d55e00"
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -22,8 +22,9 @@ class Figure:
 
     title: str
     caption: str = ""
-    views: list[FigureView] = field(default_factory=list)  # the reader picks one
-    further: list[FigureView] = field(default_factory=list)  # for the page alone, to search
+    views: list[FigureView] = field(default_factory=list)  # The reader picks one of these.
+    # These extra views are only on the page. The files for a paper leave them out.
+    further: list[FigureView] = field(default_factory=list)
 
     def add(self, name: str, traces: Iterable[Trace], height: int = 340, **layout: Any) -> None:
         self.views.append(view_of(name, traces, height, **layout))
@@ -46,7 +47,7 @@ def view_of(name: str, traces: Iterable[Trace], height: int, **layout: Any) -> F
 
 
 def _with_units(trace: Trace, layout: dict[str, Any]) -> Trace:
-    """A trace with no hover label of its own takes one from the titles of the axes."""
+    """Give the trace a hover label made from the axes' titles, unless it has its own."""
     if {"hovertemplate", "hoverinfo"} & set(trace):
         return trace
     lines = ["%{fullData.name}"] if trace.get("name") else []
@@ -62,7 +63,7 @@ def _with_units(trace: Trace, layout: dict[str, Any]) -> Trace:
 
 
 def text(name: str) -> str:
-    """A user's words, in a form in which plotly finds no tags."""
+    """Escape a user's text, so that plotly does not read any of it as HTML tags."""
     return escape(name, quote=False)
 
 
@@ -71,7 +72,7 @@ def axis(title: str, **more: Any) -> dict[str, Any]:
 
 
 def names_axis(title: str = "", **more: Any) -> dict[str, Any]:
-    """Names stay names, also those that look like numbers or dates."""
+    """Return an axis of categories, so that plotly reads no name as a number or a date."""
     return axis(title, type="category", dtick=1, **more)
 
 
@@ -80,7 +81,7 @@ def rounded(values: Iterable[float | None], digits: int = 5) -> list[float | Non
 
 
 def unit_for(seconds: float) -> tuple[str, int]:
-    """A unit in which times up to this one read well, and its length."""
+    """Return the name and the seconds of a unit that suits times up to this long."""
     return next(unit for unit in _UNITS if seconds >= 3 * unit[1] or unit[1] == 1)
 
 

@@ -39,14 +39,18 @@ def gantt_chart(run: StoredRun, stays: pl.DataFrame) -> Figure:
         figure.caption += f" These are the {len(sites)} sites with the most, of {len(counts):,}."
     used = set(counts["site"])
     unused = [name for name in run.summary["sites"] if name not in used]
-    if unused and used <= set(run.summary["sites"]):  # or else the machines were pooled
+    # Under the policy `ideal`, jobs run at one pooled site that is not among the scenario's sites.
+    if unused and used <= set(run.summary["sites"]):
         more = f" and {len(unused) - SITES_NAMED:,} more" if unused[SITES_NAMED:] else ""
         figure.caption += f" Nothing ran at {', '.join(unused[:SITES_NAMED])}{more}."
     return figure
 
 
 def _labels(run: StoredRun, stays: pl.DataFrame) -> dict[int, list[str]]:
-    """By stay: its job's name and wait, its own length, and what it held."""
+    """Return the hover text of each stay: its job's name and wait, its length, and what it held.
+
+    A stay is an unbroken time that a job spends on the same slots.
+    """
     jobs = run.jobs.select(
         "home",
         "job",
@@ -54,7 +58,7 @@ def _labels(run: StoredRun, stays: pl.DataFrame) -> dict[int, list[str]]:
         wait=pl.col("start") - pl.col("queued"),
         is_measured=run.workload.select(IS_MEASURED).to_series(),
     ).join(stays, ["home", "job"], "semi")
-    # Logs reuse ids, so the time tells such jobs apart.
+    # Logs reuse ids, so a stay is matched to the job with its id that finished nearest to its end.
     stays = stays.sort("end").join_asof(
         jobs.drop_nulls("finish").sort("finish"),
         left_on="end",
@@ -124,7 +128,7 @@ def _bars(boxes: pl.DataFrame, kind: str, time: TimeAxis) -> Trace:
         "y": boxes["bottom"].to_list(),
         "offset": 0,
         "width": (boxes["top"] - boxes["bottom"]).to_list(),
-        "customdata": boxes["label"].to_list(),  # places in the view's jobs
+        "customdata": boxes["label"].to_list(),  # These are indexes into the view's list `jobs`.
         "hoverinfo": "text",
         "marker": {"color": _KINDS[kind], "line": {"color": "white", "width": 0.3}},
     }

@@ -12,7 +12,8 @@ import polars as pl
 from peergrid.scenarios.report.cpu_ranges import lowest_free
 
 STARTS_IN_A_SPAN, BOXES_FOR_A_START = 1_000, 3
-# These bound the page's size: the starts in the sites' first spans, and the boxes and jobs in all.
+# These bound the page's size. The first spans of all sites together hold at most FIRST_STARTS
+# starts. More spans are added while the page has at most MOST_ITEMS boxes and jobs.
 FIRST_STARTS, MOST_ITEMS = 20_000, 90_000
 
 
@@ -21,17 +22,17 @@ class GanttSpan:
     """One site's schedule between two times, as boxes to draw."""
 
     site: str
-    is_first: bool  # of its site's spans to be shown
+    is_first: bool  # The chart shows this span first when its site is chosen.
     begin: float
     end: float
-    boxes: pl.DataFrame  # stays, each with a row from `bottom` to `top` for each range of its CPUs
-    carried: int  # how many of these stays started in an earlier span
+    boxes: pl.DataFrame  # Each row is one range of the CPUs of a stay, from `bottom` to `top`.
+    carried: int  # This many of the stays started in an earlier span.
     faults: pl.DataFrame
     note: str
 
 
 def spans_to_draw(stays: pl.DataFrame, sites: list[str], faults: pl.DataFrame) -> list[GanttSpan]:
-    """One for each site, and then more of each in turn while there is room."""
+    """Return one span for each site, and then more from each in turn while the page has room."""
     size, end = min(STARTS_IN_A_SPAN, FIRST_STARTS // len(sites)), stays["end"].to_numpy().max()
     faults = faults.filter(pl.col("start") <= end).with_columns(last=pl.col("end").clip(0, end))
     by_site = stays.filter(pl.col("site").is_in(sites)).partition_by("site", as_dict=True)
@@ -49,7 +50,11 @@ def spans_to_draw(stays: pl.DataFrame, sites: list[str], faults: pl.DataFrame) -
 
 
 def _spans(stays: pl.DataFrame, faults: pl.DataFrame, size: int) -> Iterator[GanttSpan]:
-    """From the one with the longest fault, or else the middle one, outward."""
+    """Yield one site's spans, each of `size` starts.
+
+    The first is the span in which the longest fault begins, or the middle span if there are no
+    faults. The others follow in order of their distance from it.
+    """
     starts, middle = stays["start"], (len(stays) - 1) // 2
     if len(faults):
         longest = faults.sort(pl.col("start") - pl.col("last"), "start")["start"][0]
@@ -74,7 +79,11 @@ def _spans(stays: pl.DataFrame, faults: pl.DataFrame, size: int) -> Iterator[Gan
 
 
 def _boxes(stays: pl.DataFrame, first_own: int, begin: float, end: float) -> pl.DataFrame:
-    """Largest first, but with one of each stay that starts in the span ahead of the others."""
+    """Return the boxes of these stays, with those that matter most first.
+
+    The largest box of each stay that starts in the span comes first, so that each such stay is
+    drawn. The other boxes follow, from the largest to the smallest.
+    """
     places = lowest_free(stays.select("start", "end", "cpus").iter_rows())
     rows, bottoms, tops = zip(
         *((row, *span) for row, ranges in enumerate(places) for span in ranges), strict=True

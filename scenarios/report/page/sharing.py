@@ -84,7 +84,7 @@ def topology(run: StoredRun) -> Figure:
 
 
 def _part_to_draw(run: StoredRun) -> "nx.Graph[str]":
-    """Of a large grid, the nearest neighbours of its busiest site."""
+    """Return the graph of partners. A large grid is cut to the sites nearest its busiest one."""
     sites = run.summary["sites"]
     partners: dict[str, list[str]] = {
         name: [] if s["partners"] == "all" else s["partners"] for name, s in sites.items()

@@ -26,7 +26,7 @@ from peergrid.scenarios.results.tables import unescape_formulas
 from .figure import COLOURS, Figure, Trace, axis, names_axis, rounded, text, unit_for
 from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
-LOG_ABOVE = 100  # the ratio of the largest mean to the least
+LOG_ABOVE = 100  # An axis is logarithmic if its largest mean is over this many times its least.
 _SHOWN = {
     "Lost jobs": {LOST: "jobs lost (%)"},
     "Wait and response": {
@@ -76,7 +76,7 @@ def content(folder: Path) -> dict[str, Any]:
             if column in runs.columns and runs[column].abs().max():
                 _add_view(chart, rivals, column, name)
     return {
-        "doubts": [],  # Older files lack these.
+        "doubts": [],  # An older sweep.json lacks these five keys.
         "unsettled": [],
         "fit": [],
         "idle": [],
@@ -92,7 +92,11 @@ def content(folder: Path) -> dict[str, Any]:
 
 
 def _upgraded(runs: pl.DataFrame) -> pl.DataFrame:
-    """An older sweep.csv took its ratios over only those jobs that no variant lost."""
+    """Convert the rows of an older sweep.csv to the present columns.
+
+    Its ratios covered only the jobs that no variant lost, so they are kept only where those were
+    all the jobs.
+    """
     covers_all = pl.col("common_jobs").cast(pl.Float64) == pl.col("jobs")
     return runs.with_columns(
         (1 - pl.col("ran_share")).alias(LOST),
@@ -118,7 +122,7 @@ def _curves(stored: Iterable[dict[str, Any]]) -> Figure:
 
 
 def _line(number: int, name: str, points: list[list[float | None]]) -> Trace:
-    """Once the colours run out, dashes tell the lines apart."""
+    """Return one line of a chart. Once the colours run out, dashes tell the lines apart."""
     turn, colour = divmod(number, len(COLOURS))
     return {
         "name": text(name),
@@ -131,7 +135,10 @@ def _line(number: int, name: str, points: list[list[float | None]]) -> Trace:
 
 
 def _add_view(chart: Figure, rivals: Rivals, column: str, name: str) -> None:
-    """With several keys, each value of the first gets a colour."""
+    """Add a view that shows each variant's mean of one column.
+
+    If the sweep varies several keys, each value of the first key gets its own colour.
+    """
     keys = rivals.keys
     estimates = {variant: rivals.mean(variant, column) for variant in rivals.variants}
     means = [estimate.mean or 0 for estimate in estimates.values()]

@@ -1,4 +1,8 @@
-"""The tables of a sweep's report: the means, the pairs of rivals, and the unsettled windows."""
+"""Makes the tables of a sweep's report.
+
+They show each variant's means, the differences between pairs of variants, and the windows of a log
+whose warm-up was too short to rebuild the queue.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -45,7 +49,7 @@ NUMBERS = (*_MEANS, *_WINDOWS, WAIT_CHANGE, *LOSSES)
 
 
 def further_columns(about: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """The columns that only some sweeps have, each with its heading, by their table's title."""
+    """Return the columns that only some sweeps have, as {table's title: {column: heading}}."""
     energy = {key: f"{name} ({unit})" for key, (name, unit) in ENERGY_FIGURES.items()}
     units = about.get("metric_units", {}).items()
     metrics = {METRIC + name: f"{name} ({unit})" if unit else name for name, unit in units}

@@ -42,7 +42,10 @@ class ReportColumn:
         return f"{self.name} ({unit})" if unit else self.heading
 
     def verdict(self, row: int) -> str:
-        """Whether a change "gains" or "loses". It does neither if under a second, or uncertain."""
+        """Return "gains" or "loses" for the change in a row.
+
+        Return "" if the change is under a second, or if its interval includes zero.
+        """
         if self.shown_as != "change" or abs(change := self.values[row] or 0) < 1:
             return ""
         low, high = (self.intervals[row] if self.intervals else None) or (change, change)
@@ -68,7 +71,7 @@ def _usual(seconds: Iterable[float | None]) -> float:
 
 
 def _time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
-    """The one unit in which these times read best, and its length."""
+    """Return the name and the seconds of the unit in which these times read best."""
     usual = _usual(seconds)
     return next((name, length) for name, least, length in _TIME_UNITS if usual >= least)
 

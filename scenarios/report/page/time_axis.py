@@ -11,9 +11,9 @@ from peergrid.policies.model.units import show_time
 from .figure import GREY, RED, Trace, axis, text, unit_for
 
 FAULTS_MARKED, MOST_CUTS, TICKS = 150, 100, 6
-NEARLY_IDLE = 0.1  # of the most CPUs that were ever in use
-# Gaps are cut if each is over the first share of the time that is left, and if that time is under
-# the second share of the whole.
+NEARLY_IDLE = 0.1  # A site is nearly idle while it uses at most this fraction of its peak CPUs.
+# Idle gaps are cut only if the time that remains without them is under LITTLE_LEFT of the whole
+# axis, and each gap is longer than LONG_GAP of that remaining time.
 LONG_GAP, LITTLE_LEFT = 0.05, 0.25
 _BAND = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 0}}
 AxisValues = NDArray[np.float64]
@@ -40,7 +40,7 @@ class TimeAxis:
         self.is_cut = bool(len(gaps))
 
     def places(self, times: ArrayLike) -> AxisValues:
-        """Times beyond the axis are put at its ends."""
+        """Return the places of these times. Times beyond the axis are put at its ends."""
         places: AxisValues = np.interp(np.asarray(times), self._knots, self._places)
         return self.rounded(places)
 
@@ -48,7 +48,10 @@ class TimeAxis:
         return places.round(self._decimals)
 
     def edges(self, spans: int) -> AxisValues:
-        """Of about so many equal spans. Each gap is one more."""
+        """Return the times that divide the axis into about `spans` equal spans.
+
+        Each gap that is cut short is one span, however long it is.
+        """
         lengths = np.diff(self._places)
         counts = np.maximum(1, np.round(spans * lengths / lengths.sum())).astype(int)
         counts[1::2] = 1
@@ -59,7 +62,10 @@ class TimeAxis:
         return list(map(float, (times / self._length).round(self._decimals - 2)))
 
     def drawn(self, faults: pl.DataFrame) -> tuple[Trace, dict[str, Any]]:
-        """A mark for each of the longest faults, and the layout with this axis and its bands."""
+        """Return a trace that marks the longest faults, and a layout for this axis.
+
+        The layout shades the faults in red, and the gaps that are cut short in grey.
+        """
         within = faults.filter(pl.col("end") >= self.begin, pl.col("start") <= self.end)
         longest = within.sort(pl.col("start") - pl.col("end"), maintain_order=True)
         longest = longest.head(FAULTS_MARKED)
@@ -90,7 +96,7 @@ class TimeAxis:
         return f"{kind}: {text(site or 'all sites')}<br>{when}"
 
     def _ticks(self) -> dict[str, Any]:
-        """Times from between the gaps, far enough apart to be read."""
+        """Choose ticks that lie outside the gaps, and are far enough apart to be read."""
         room = (self._places[-1] - self._places[0]) / TICKS
         step = 10.0 ** math.floor(math.log10(room))
         decimals = max(0, -round(math.log10(step)))
@@ -98,7 +104,7 @@ class TimeAxis:
             np.arange(math.ceil(first / step), math.floor(last / step) + 1) * step
             for first, last in self._knots.reshape(-1, 2) / self._length
         ]
-        # The time after a gap comes first, since it tells how long that was.
+        # The tick at the end of a gap is chosen first, since it shows how long the gap was.
         after = self._knots[2::2] / self._length
         longest_first = np.argsort(self._knots[1:-1:2] - self._knots[2::2])
         ticks: dict[float, str] = {}
@@ -110,7 +116,10 @@ class TimeAxis:
 
 
 def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike) -> AxisValues:
-    """Pairs of times between which no job came, started or ended, and hardly any ran."""
+    """Return the start and the end of each gap to cut.
+
+    In a gap no job arrives, starts or ends, and hardly any CPUs are in use.
+    """
     cpus = stays["cpus"].to_numpy()
     others = np.concatenate([np.asarray(arrivals, float), [begin, end]])
     times = np.concatenate([stays["end"], stays["start"], others]).clip(begin, end)
@@ -122,7 +131,8 @@ def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLik
     left = end - begin - lengths[longest].cumsum()
     is_worth = (lengths[longest] > LONG_GAP * left) & (left < LITTLE_LEFT * (end - begin))
     worth = np.flatnonzero(is_worth & (left > 1e-3))
-    # The fewest cuts that give the work half the room that it could have.
+    # Make the fewest cuts that draw the busy times at least half as wide as all the worthwhile cuts
+    # would.
     count = np.argmax(left <= 2 * left[worth[-1]]) + 1 if len(worth) else 0
     cuts = np.sort(longest[:count])
     return np.column_stack([times[cuts], times[cuts + 1]])

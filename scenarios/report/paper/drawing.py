@@ -22,15 +22,17 @@ from .marks import put_annotation, put_shape
 from .scales import AxisScale
 from .traces import KINDS, SMALL_TEXT, Panel
 
-WIDTH, PIXELS_AN_INCH = 6.5, 110  # inches: the text of a page with one column
-MOST_HEIGHT = 40  # inches
-_LEGEND_CHARACTERS, _LEGEND_ROW = 95, 0.18  # across, and inches
+# WIDTH is in inches, and is that of the text on a page with one column.
+WIDTH, PIXELS_AN_INCH = 6.5, 110
+MOST_HEIGHT = 40  # This is in inches.
+# A row of the legend holds this many characters, and is this many inches high.
+_LEGEND_CHARACTERS, _LEGEND_ROW = 95, 0.18
 _STYLE = {
     "font.size": 8.5,
-    "text.parse_math": False,  # names may have dollar signs
-    "svg.fonttype": "none",  # text stays text
-    "svg.hashsalt": "peergrid",  # or ids would be random
-    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "text.parse_math": False,  # Names may have dollar signs.
+    "svg.fonttype": "none",  # Text is stored as text, and not as outlines.
+    "svg.hashsalt": "peergrid",  # Without a fixed salt, the ids in an SVG are random.
+    "pdf.fonttype": 42,  # This embeds TrueType fonts, since publishers refuse Type 3.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -49,15 +51,16 @@ class Drawing:
     """The bytes of one drawn view, in each format."""
 
     by_format: dict[str, bytes]
-    lacks_glyphs: bool  # then the PDF shows boxes for them
+    lacks_glyphs: bool  # The font lacks some characters, which the PDF shows as boxes.
 
 
 def render(title: str, view: dict[str, Any]) -> Drawing:
-    """The user's own matplotlib settings have no effect, and are left as they were."""
+    """Draw a view in each format. The user's matplotlib settings are neither used nor changed."""
     with style.context(["default", _STYLE]), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         canvas, by_format = draw(title, view), {}
-        # savefig would draw all once more for each format, only to find this layout.
+        # The layout is worked out once here. Otherwise savefig would draw the figure an extra time
+        # for each format to find it.
         ConstrainedLayoutEngine().execute(canvas)
         canvas.set_layout_engine(None)
         for format_, date in _UNDATED.items():
@@ -112,7 +115,7 @@ def _kind(trace: Trace) -> str:
 
 
 def _side_by_side(traces: list[Trace], layout: dict[str, Any]) -> Iterator[tuple[float, float]]:
-    """Each trace's shift and room within a category."""
+    """Yield each trace's offset from the middle of a category, and its width there."""
     for trace in traces:
         kind, is_bar = _kind(trace), _kind(trace) == "bar"
         room = 1 - layout.get(f"{kind}gap", 0.2)
@@ -139,7 +142,10 @@ def _stacked(traces: list[Trace], layout: dict[str, Any]) -> Iterator[Trace]:
 
 
 def _put_legend(axes: Axes, keys: list[tuple[Artist | None, dict[str, Any]]]) -> int:
-    """Even where the page has none, since paper has no hover labels. Returns its rows."""
+    """Add a legend of the named traces, and return how many rows it has.
+
+    It is added even where the web page shows none, since paper has no hover labels.
+    """
     named = [
         (key, short(plain(part["name"]), _LEGEND_CHARACTERS - 20))
         for key, part in keys

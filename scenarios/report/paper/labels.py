@@ -11,18 +11,21 @@ LONGEST_NAME = 40
 
 
 def plain(markup: object) -> str:
-    """Users' words are escaped in a figure, so any tag is the figure's own."""
+    """Turn plotly's markup into plain text.
+
+    Users' text is escaped in a figure, so removing the tags loses none of it.
+    """
     lines = re.split(r"<br\s*/?>", str(markup))
     return "\n".join(one_line(unescape(re.sub(r"<[^>]*>", "", line))) for line in lines)
 
 
 def one_line(words: str) -> str:
-    """Without the characters that XML or UTF-8 cannot hold."""
+    """Return the text on one line, with any character that XML or UTF-8 cannot hold replaced."""
     return re.sub(r"[\n\ud800-\udfff\ufffe\uffff]", "?", printable(words))
 
 
 def short(name: str, most: int = LONGEST_NAME) -> str:
-    """Long names often differ only at one end, so the middle goes."""
+    """Shorten a name by cutting out its middle, since long names often differ only at one end."""
     half = most // 2
     lines = name.split("\n")
     return "\n".join(s if len(s) <= most else f"{s[: half - 1]}…{s[-half:]}" for s in lines)

@@ -44,7 +44,7 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-# A table that is too wide shrinks to the text, in a document that has graphicx.
+# If the document loads graphicx, a table that is too wide is shrunk to the width of the text.
 _FLOAT = r"""\begin{table}
 \centering\footnotesize\setlength{\tabcolsep}{4pt}\renewcommand{\arraystretch}{1.15}
 \caption{%(caption)s}

@@ -46,7 +46,10 @@ def put_annotation(panel: Panel, note: dict[str, Any]) -> None:
 def _placed(
     panel: Panel, mark: dict[str, Any], ends: tuple[str, ...]
 ) -> tuple[list[float], list[float], Transform]:
-    """Each coordinate is on its axis, or is a fraction of the plot."""
+    """Return a mark's x and y coordinates, and the transform that places them.
+
+    A coordinate is either a value on its axis or a fraction of the plot's size.
+    """
     places, transforms = [], []
     for letter, scale in (("x", panel.x), ("y", panel.y)):
         values = [mark[letter + end] for end in ends]

@@ -13,7 +13,8 @@ from .labels import LONGEST_NAME, plain, short, title_of, wrapped
 
 Coordinates = NDArray[np.float64]
 CHARACTERS_ACROSS = 55
-_LINE, _SLANTED_CHARACTER = 0.12, 0.045  # inches of height
+# A line of text, and a character of a slanted label, each need this many inches of height.
+_LINE, _SLANTED_CHARACTER = 0.12, 0.045
 
 
 class AxisScale:
@@ -22,7 +23,7 @@ class AxisScale:
     def __init__(self, axes: Axes, letter: str, settings: dict[str, Any]) -> None:
         self._axes, self._letter, self._settings = axes, letter, settings
         self.names: dict[str, int] = {}
-        self.more_height = 0.0  # inches, for long names
+        self.more_height = 0.0  # Long names on the axis need this many more inches.
         self.has_range = "range" in settings
         self.kind = settings.get("type", "linear")
         if self.kind not in ("linear", "log", "category"):
@@ -32,14 +33,17 @@ class AxisScale:
         self.places(settings.get("categoryarray", ()))
 
     def places(self, values: Iterable[Any]) -> Coordinates:
-        """None leaves a gap, and so does what a logarithmic axis has no place for."""
+        """Return the coordinates of these values on the axis.
+
+        None becomes NaN, which leaves a gap. On a logarithmic axis, so does a value of 0 or less.
+        """
         if self.kind == "category":
             values = [self.names.setdefault(str(name), len(self.names)) for name in values]
         numbers = np.array(list(values), float)
         return np.where(numbers > 0, numbers, np.nan) if self.kind == "log" else numbers
 
     def finish(self) -> None:
-        """Once all is drawn, since that decides the limits."""
+        """Set the limits, ticks and title. Call it last, since the limits depend on the data."""
         settings, axes, is_x = self._settings, self._axes, self._letter == "x"
         axis = axes.xaxis if is_x else axes.yaxis
         low, high = self._limits(*(axes.get_xlim() if is_x else axes.get_ylim()))
@@ -76,7 +80,8 @@ class AxisScale:
 
     def _put_ticks(self, axis: Axis, low: float, high: float) -> None:
         settings = self._settings
-        # matplotlib's own formats are mathtext, or put a factor in a corner.
+        # matplotlib's own formatters are replaced, since they write mathtext, or move a common
+        # factor to a corner of the plot.
         axis.set_major_formatter(FuncFormatter(lambda value, _: self._shown(value)))
         axis.set_minor_formatter(NullFormatter())
         if values := settings.get("tickvals"):

@@ -17,9 +17,9 @@ from peergrid.scenarios.report.page.figure import Trace
 from .labels import colour, plain, short, title_of
 from .scales import AxisScale, Coordinates
 
-Look = dict[str, Any]  # matplotlib's keywords
+Look = dict[str, Any]  # These are keyword arguments for matplotlib.
 POINTS_A_PIXEL, SMALL_TEXT = 0.7, 7
-_SMALL_ACROSS = 100  # characters of small text that fit across a plot
+_SMALL_ACROSS = 100  # This many characters of small text fit across a plot.
 _OVER_LINES = {"facecolor": "white", "linewidth": 0, "pad": 0.8, "alpha": 0.85}
 DASHES = {"solid": "-", "dot": ":", "dash": "--", "longdash": "--", "dashdot": "-."}
 _STEPS = {"linear": "default", "hv": "steps-post", "vh": "steps-pre", "hvh": "steps-mid"}
@@ -34,13 +34,14 @@ class Panel:
     axes: Axes
     x: AxisScale
     y: AxisScale
-    colour: str  # if the trace has none
-    shift: float = 0  # from the middle of a category, among traces that stand side by side
-    room: float = 0.8  # the width that it has there
+    colour: str  # This is used if the trace has no colour of its own.
+    # Where traces stand side by side, this is the offset from the middle of a category.
+    shift: float = 0
+    room: float = 0.8  # The trace gets this much of a category's width.
 
 
 def scatter(panel: Panel, trace: Trace) -> Artist:
-    """Returns its key in a legend, as the other kinds do."""
+    """Draw a trace of lines, markers or text, and return its symbol for the legend."""
     x, y = _points(panel, trace)
     modes = trace.get("mode", "lines+markers" if len(x) < 20 else "lines").split("+")
     line, marker = trace.get("line", {}), trace.get("marker", {})
@@ -73,7 +74,10 @@ def scatter(panel: Panel, trace: Trace) -> Artist:
 
 
 def bar(panel: Panel, trace: Trace) -> Artist:
-    """All its bars are one collection, since a Gantt chart has thousands."""
+    """Draw a trace of bars, and return its symbol for the legend.
+
+    The bars are drawn as one collection, since a Gantt chart has thousands of them.
+    """
     is_flat = trace.get("orientation") == "h"
     across, along = ("y", "x") if is_flat else ("x", "y")
     places = getattr(panel, across).places(trace[across])
@@ -119,7 +123,7 @@ def heatmap(panel: Panel, trace: Trace) -> None:
         key = panel.axes.figure.colorbar(mesh, ticks=ticks, format=StrMethodFormatter("{x:,.12g}"))
         key.set_label(title_of(trace.get("colorbar", {}), 36))
         assert key.solids
-        key.solids.set(rasterized=False, edgecolor="face")  # some publishers refuse bitmaps
+        key.solids.set(rasterized=False, edgecolor="face")  # Some publishers refuse bitmaps.
     if trace.get("texttemplate"):
         for at, value in zip(product(y, x), cells.flat, strict=True):
             is_dark = np.dot(shades(mesh.norm(value))[:3], (0.3, 0.59, 0.11)) < 0.5
@@ -160,7 +164,9 @@ def _error_bars(panel: Panel, trace: Trace, x: Coordinates, y: Coordinates, ink:
     for letter in "xy":
         if (error := trace.get(f"error_{letter}")) and error.get("visible", True):
             spans = np.array([error.get("arrayminus", error["array"]), error["array"]], float)
-            spans[:, ~(spans > 0).any(axis=0)] = np.nan  # caps alone would look like an interval
+            # An error bar of no length is left out, since its caps alone would look like an
+            # interval.
+            spans[:, ~(spans > 0).any(axis=0)] = np.nan
             look: Look = {f"{letter}err": spans.clip(0), "elinewidth": 0.9, "capsize": 2.5}
             panel.axes.errorbar(x, y, fmt="none", ecolor=ink, **look)
 
@@ -168,7 +174,7 @@ def _error_bars(panel: Panel, trace: Trace, x: Coordinates, y: Coordinates, ink:
 def _put_text(
     panel: Panel, text: object, at: list[float], where: str, gap: float, **look: Any
 ) -> None:
-    """`where` says on which side of the point it goes, in plotly's words."""
+    """Write text beside a point. `where` names the side in plotly's words, such as "top left"."""
     if text is None or np.isnan(at).any():
         return
     right, up = (("right" in where) - ("left" in where), ("top" in where) - ("bottom" in where))
