@@ -3,7 +3,8 @@
 Bids rest on estimates, which are far above true run times. So this protocol gives a job to a site
 only when that site can start it at once. Each home sends its partners a list of its first held
 jobs. A site with free CPUs goes through its own held jobs and the listed ones, in the order in
-which they fall due, and claims those that fit. Small jobs fall due soon.
+which they fall due, and claims those that fit. A job *falls due* once it has waited for a time in
+proportion to its work, so small jobs fall due soon.
 
 A wide job might never find room in that way. So once it is due, or once many CPUs stand idle that
 it cannot use, it is put up for bids as under `sender`. It then gets a reservation in the winner's
@@ -202,7 +203,8 @@ class Adaptive(Protocol):
         job, bid = listing.job, self.site.forecast(listing.job)
         if bid is None or bid.wait:
             return False
-        # Transfers and slower nodes must cost a job less than it stands to wait, or has waited.
+        # Transfers and slower nodes may cost a job no more time than the longer of its forecast
+        # wait at home and its wait so far.
         cost = bid.response - job.estimate
         return job.home == bid.site or cost <= max(listing.wait, self.site.now - job.submit)
 
@@ -215,5 +217,8 @@ class Adaptive(Protocol):
         self._review()
 
     def _fall_due(self) -> None:
-        """This is a method of its own, so that a timer on `_review` does not replace its timer."""
+        """Review the jobs when one falls due.
+
+        A method has only one timer, so a timer on `_review` itself would be replaced by the next.
+        """
         self._review()

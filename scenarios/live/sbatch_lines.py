@@ -207,7 +207,10 @@ def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
 
 
 def _amounts(options: Options) -> dict[str, int]:
-    """Returns the least that Slurm would give the job in total. Other sites give exactly that."""
+    """Returns the least CPUs, GPUs and other amounts that Slurm would give the whole job.
+
+    A site that does not run Slurm gives the job exactly these amounts.
+    """
 
     def count(name: str, default: int = 0) -> int:
         return _count(options[name], name) if name in options else default

@@ -1,7 +1,7 @@
 """The jobs that a command names, and how their homes are asked about them.
 
-A site does nothing else while it answers. So it is asked for counts where those will do, and for
-anything else a page of jobs at a time.
+A site does nothing else while it answers. So it is asked only for counts if those are enough.
+Anything more is fetched one page of jobs at a time.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -65,7 +65,7 @@ class JobFilter:
         return sum(sum(one.counts.values()) for one in self._ask_of_open(sites, "overview", 0))
 
     def _ask_of_open(self, sites: Connection, *request: Any) -> list[Any]:
-        """Asks about the open jobs.
+        """Asks about the jobs that are queued or running.
 
         Every site must answer, or its jobs would seem to have ended.
         """

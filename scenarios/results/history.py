@@ -58,12 +58,14 @@ class Promise:
     site: int
     resource: str
     whose: str | int  # This is an account's name, or else a home's number or ALL_HOMES.
-    whole: int  # This is what is shared, in slots or bytes. It is 0 for bandwidth.
+    whole: int  # This is the total that is shared out, in slots or bytes. It is 0 for bandwidth.
     # The usual value comes first, and then the value in each period. The same goes for `caps`.
     shares: list[float]
     caps: list[float | None]
     periods: list[tuple[int, int, int]]  # Each has its `at`, `duration` and `every`.
-    listed: list[str]  # A share for all unlisted accounts does not cover these.
+    # If this is the share for all unlisted accounts, these are the listed ones, which it leaves
+    # out.
+    listed: list[str]
 
     def covers(self) -> pl.Expr:
         """Select the rows that use this share, by their columns `site`, `home` and `account`."""
@@ -110,7 +112,7 @@ class NodeDetails:
 
     site: int
     gpu_types: list[str]
-    # Each has its number of GPUs, and the type names that match them.
+    # Each pool has its number of GPUs, and the names of GPU types by which a job may ask for them.
     pools: list[tuple[int, list[str]]]
     threads: int = 1
     # These are the most CPUs that each tally may count at once.
@@ -173,8 +175,8 @@ class History:
     accounts: pl.Series | None = field(default=None, repr=False)
     # If jobs have parents or a `not_before`, this says when each became eligible, or null if never.
     eligible: pl.Series | None = field(default=None, repr=False)
-    # If the header has caps, this lists each job's: an index into them, and the amount that it
-    # takes.
+    # If the header has caps, this lists the caps on each job. An item is an index into
+    # `header.caps`, and the amount of that cap that the job takes.
     claims: pl.Series | None = field(default=None, repr=False)
     # This has the GPU types that each job named, if any job named one.
     gpu_types: pl.Series | None = field(default=None, repr=False)
@@ -186,7 +188,8 @@ class History:
     def chunks(self) -> Iterator[Chunk]:
         """Return the chunks one at a time.
 
-        Use `map` on them, since a loop's variable would keep one in memory while the next is read.
+        Go through them with `map`. The variable of a `for` loop would keep one chunk in memory
+        while the next is read.
         """
         if len(self.stored) == 1:
             return iter([self._only_chunk])
@@ -223,8 +226,8 @@ class History:
     def usage_under_caps(self, stays: pl.DataFrame) -> pl.DataFrame:
         """Return the rows of `under_caps` for the caps that running jobs share.
 
-        Where a cap counts nodes, a row is instead a span in which any of those jobs was on one
-        node. It has the job that came there first.
+        For a cap that counts nodes, a row is instead an unbroken time in which one node ran some
+        job under the cap. The row names the first of those jobs to start there.
         """
         usage = self.under_caps(stays).filter(pl.col("start") < pl.col("end"))
         usage = usage.filter(pl.col("shared_by") != "")
@@ -272,8 +275,9 @@ class History:
         return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
-        """Write history.parquet. The facts about a job go in its `Accepted` and `Concluded`
-        records.
+        """Write history.parquet.
+
+        A job's name and other facts go in the rows of its `Accepted` and `Concluded` records.
         """
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
@@ -481,8 +485,10 @@ def _check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> No
 
 
 def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> None:
-    """Check a made-up record that has the least, or the greatest, value of each column of a
-    kind.
+    """Check that the values of one record are in range.
+
+    The caller makes the record up from each column's least or greatest value among the records of
+    one kind. Two such checks then cover all the records of that kind.
     """
     try:
         record = r.record_in(cast(r.Row, tuple(cells[name] for name in FIELDS)))

@@ -59,7 +59,7 @@ class Diagnostics:
     skipped: Counter[str] = field(default_factory=Counter)
     repaired: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
-    # Each says why a gain cannot be trusted, and what to do about it.
+    # Each of these says why the run's gain from sharing cannot be trusted, and what to do about it.
     doubts: list[str] = field(default_factory=list)
 
 
@@ -73,7 +73,8 @@ class ExpandedSite:
     source: Source | None = None
     log: Log | None = None
     stated_cpus: int | None = None  # This is the size that its log states, if it states one.
-    begins: float | None = None  # Its work begins here, after any stragglers.
+    # The bulk of the site's jobs begins at this time. Earlier jobs in its log are stragglers.
+    begins: float | None = None
     # This is its local time at time zero, in seconds since the start of Monday.
     time_of_week: float | None = None
     # This is the date of time zero by its log, in seconds since 1970.

@@ -16,7 +16,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.errors import InputError
 from .accounting import accounting_notices
 
-# These columns matter under any rules.
+# These columns are used whatever the sites' scheduling rules are.
 ALWAYS_HEEDED = (
     "requirements",
     "rank",
@@ -78,7 +78,7 @@ def with_terms(
 
 
 def has_scheduling_terms(terms: list[Terms | None]) -> bool:
-    """Return whether any job has a term that more than a site's order and admission must heed."""
+    """Return whether any job has a term that affects more than its admission and queue order."""
     return any(some and not some.are_only_labels for some in terms)
 
 

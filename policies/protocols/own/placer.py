@@ -1,7 +1,8 @@
 """Keeps track of the jobs that a user's protocol has yet to place, and moves waiting jobs for it.
 
-No job depends on that protocol for ever. A job that has had no site for the protocol's `patience`
-is overdue. It is then placed as by `sender`, with true bids, and the run's notices say so.
+A user's protocol cannot leave a job unplaced for ever. A job that has had no site for the
+protocol's `patience` is overdue. The built-in policy `sender` then places it, with the sites' own
+bids and not the user's, and the run's notices say so.
 
 Nothing here calls the user's code. `ProtocolAdapter` adds that.
 """
@@ -25,14 +26,14 @@ class Steal(Message, frozen=True):
 
 
 class Redirect(Message, frozen=True):
-    """A runner asks a job's home to move the job."""
+    """The site at which a job is queued asks the job's home to move it."""
 
     job: int
     site: int | None  # If this is None, home chooses the site.
 
 
 class Placer(Sender):
-    """`sender`, with the bookkeeping that lets a user's code place a job at any later time."""
+    """Extends the policy `sender` so that a user's code can place a job at any later time."""
 
     def __init__(self, site: SiteView, patience: int) -> None:
         super().__init__(site)

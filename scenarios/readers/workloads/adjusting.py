@@ -1,4 +1,4 @@
-"""Changes that a scenario makes to a workload's jobs: their number, and their VOs."""
+"""Scales the number of a workload's jobs, and assigns them to virtual organizations (VOs)."""
 
 from collections.abc import Mapping, Sequence
 
@@ -54,7 +54,10 @@ def with_drawn_vos(
 
 
 def with_mapped_vos(jobs: pl.DataFrame, groups: Mapping[str, Sequence[str]]) -> pl.DataFrame:
-    """Gives each job without a VO the one that lists its group. Raises ValueError if it cannot."""
+    """Gives each job that has no VO the VO that lists the job's group.
+
+    Raises ValueError if the jobs have no groups, or if two VOs list the same group.
+    """
     if "group" not in jobs.columns:
         raise ValueError("the file has no group column to map")
     vo_of: dict[str, str] = {}

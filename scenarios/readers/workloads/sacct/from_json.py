@@ -20,7 +20,8 @@ from peergrid.scenarios.readers.workloads.runs import Remarks
 from .jobs import sacct_log
 
 _MARK = re.compile(r'"(submission|allocation_nodes|derived_exit_code|data_parser|Slurm)"\s*:')
-_UNSET = 0xFFFFFFFE  # Slurm writes this for no value, and the next number for no limit.
+# Slurm writes this number for "no value", and this number plus 1 for "no limit".
+_UNSET = 0xFFFFFFFE
 _HEADER = (
     "jobid",
     "user",
