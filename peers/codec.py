@@ -15,7 +15,9 @@ import peergrid.peers.site.site  # noqa: F401
 from peergrid.policies.protocols.message import Message
 
 VERSION = 1
-Envelope = tuple[int, int, int, int, Message]  # arrival, sender, sequence, receiver, message
+# An envelope holds the time of arrival, the sender, the sender's sequence number, the receiver and
+# the message.
+Envelope = tuple[int, int, int, int, Message]
 
 _MALFORMED = (DecodeError, UnicodeDecodeError)
 _encode = msgpack.Encoder().encode
@@ -35,7 +37,7 @@ def decode(batch: bytes) -> Sequence[Envelope | None]:
 
 
 def _decode_one_by_one(batch: bytes) -> list[Envelope | None]:
-    """Saves the good envelopes of a bad batch, by reading each as a batch of its own."""
+    """Recovers the good envelopes of a bad batch, by reading each as a batch of its own."""
     try:
         version, envelopes = msgpack.decode(batch, type=tuple[int, list[Raw]])
     except _MALFORMED:

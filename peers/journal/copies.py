@@ -36,10 +36,11 @@ _OWN = None  # Among the nodes, this stands for the writer's own journal.
 class CopyState(Struct, frozen=True):
     """What a copy says of itself. It is saved together with each write."""
 
-    # A name is never used again, so a copy that lost its disk cannot vote as if it remembered.
+    # A copy's name is never used again. So a copy that lost its disk comes back under a new name,
+    # and cannot vote in place of the old copy, whose writes it has forgotten.
     name: str
-    promised: Term = (0, "")  # the latest term that has claimed it
-    position: Position = (0, 0)  # of the last write that it has
+    promised: Term = (0, "")  # This is the latest term that has claimed the copy.
+    position: Position = (0, 0)  # This is the position of the last write that the copy has.
     # A new term needs a quorum of each of these sets. There is more than one set only while the
     # members are changing.
     voters: tuple[Members, ...] = ()
@@ -52,7 +53,10 @@ class CopyStore(ABC):
     """
 
     def claim(self, term: Term) -> CopyState | None:
-        """Promises to obey this term alone. Returns None if there is no copy, or a later claim."""
+        """Promises to obey this term alone, and returns the copy's state.
+
+        Returns None if there is no copy here, or if a later term has claimed it.
+        """
         state = self.copy_state()
         if not state or state.promised > term:
             return None
@@ -167,7 +171,7 @@ class Writer:
         """`name` names this incarnation, and no other may ever have the same name."""
         self._name, self._own, self._keepers, self._replicas = name, own, keepers, replicas
         self.members: list[Hashable] = []  # the nodes of the other members
-        self._tried = 0  # the number of the last term that it tried to begin
+        self._tried = 0  # This is the number of the last term that this writer tried to begin.
         self._position: Position = (0, 0)
         self._voters: tuple[Members, ...] = ()
         self._has_taken_over = False
@@ -205,10 +209,11 @@ class Writer:
         self.confirm()
 
     def overrule(self, term: int) -> None:
-        """Makes the furthest copy in reach the only member, without a quorum.
+        """Goes on without a quorum, from the most recent copy that can be reached.
 
-        Writes that only other copies have are given up. The term must be above any that they have
-        had.
+        The writer's own journal gets that copy's content, and becomes the only member. Any writes
+        that only unreachable copies have are lost. `term` must be higher than any term that those
+        copies have seen.
         """
         claim = term, self._name
         found = self._ask([_OWN, *self._keepers.nodes()], "claim", claim)
@@ -251,7 +256,8 @@ class Writer:
             state = CopyState(names[node], term, best.position, best.voters)
             if snapshot is None or not self._all([node], "install_snapshot", state, snapshot):
                 del names[node]
-        # Steps 3 and 4: with a quorum, go from the old members to the new by way of both.
+        # Steps 3 and 4: check the quorum. Then record both the old and the new members as voters,
+        # and finally the new members alone.
         self._require_quorum(best, frozenset(names.values()), term)
         members = [node for node in members if node in names]
         new = frozenset(names[node] for node in members)
@@ -271,10 +277,10 @@ class Writer:
         return term, {node: one for node, one in self._ask(found, "claim", term).items() if one}
 
     def _furthest(self, found: dict[Any, CopyState]) -> Any:
-        """The node whose copy has the latest write.
+        """Returns the node whose copy has the latest write.
 
-        A writer that has taken over always has the latest itself, unless a successor has written
-        since.
+        Once this writer has taken over, its own copy has the latest write unless a successor has
+        written since. So if another copy is ahead then, this raises Fenced.
         """
         if not found:
             raise NoQuorum(0, 0)

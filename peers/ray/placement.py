@@ -1,4 +1,4 @@
-"""The nodes of a Ray cluster: which of them each actor goes on, and which a fault really kills."""
+"""Chooses the Ray node for each actor, and kills nodes of a test cluster when a fault says so."""
 
 import errno
 import time
@@ -62,7 +62,10 @@ def fitting(nodes: Nodes, wanted: dict[str, str]) -> list[str]:
 
 
 def node_with(wanted: dict[str, str], name: str, turn: int) -> str:
-    """Chooses among the nodes that have these labels, in turn. `name` is for the error."""
+    """Chooses among the nodes that have these labels, so that successive `turn`s spread out.
+
+    If there is no such node, the error names the site `name`.
+    """
     if not (nodes := fitting(living_nodes(), wanted)):
         raise EngineError(f"no living Ray node has the labels {wanted}, which {name} asks for")
     return nodes[turn % len(nodes)]
@@ -75,7 +78,10 @@ def on_node(node: str) -> dict[str, Any]:
 
 
 def call_on_host(host: str, function: Callable[..., None], *arguments: object) -> None:
-    """Calls a function on a machine. Raises OSError if it does, or if no node is there."""
+    """Calls a function on the machine with this host name.
+
+    Raises OSError if the function raises it, or if that machine has no living Ray node.
+    """
     nodes = [node for node, facts in living_nodes().items() if facts["NodeManagerHostname"] == host]
     try:
         if nodes:
@@ -108,8 +114,8 @@ class NodeKills:
                 ray.wait([kill.remote()], timeout=KILL_SECONDS)
                 give_up = time.monotonic() + KILL_SECONDS
                 while node in living_nodes() and time.monotonic() < give_up:
-                    # The node's actors answer for a moment more, and the run might end before the
-                    # loss is noticed.
+                    # Wait until Ray declares the node dead. Its actors go on answering for a
+                    # moment, so the run might otherwise end before the loss is noticed.
                     time.sleep(0.1)
 
 

@@ -61,7 +61,11 @@ class SkewedClock:
         out.awaited = out.awaited and self._true(out.awaited, now)
 
     def _corrected(self, command: Command, now: int) -> Command:
-        """The backend goes by the peer's clock, for time limits as well as deadlines."""
+        """Converts a command's times to the true time.
+
+        The backend shares the peer's wrong clock, so the time limit is converted as well as the
+        deadline.
+        """
         times = {"time": now}
         if isinstance(command, Start | Extend):
             times["deadline"] = self._true(command.deadline, now)

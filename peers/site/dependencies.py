@@ -1,7 +1,8 @@
-"""Keeps a home's jobs from the protocol until they are eligible to run.
+"""Holds back a site's own jobs until they are eligible to run. Only then are they placed.
 
-A job is eligible once its start time has come, its parents have ended, and no user holds it. A job
-whose parent had to complete, and did not, is cancelled.
+A job's *parents* are the jobs that it depends on. A job is eligible once its start time has come,
+its parents have ended, and no user holds it. A job is cancelled if a parent had to complete, and
+did not.
 """
 
 from collections import deque
@@ -23,8 +24,8 @@ class Dependencies:
         self.out, self.completed = state.out, state.parents
         self._ended, self._owned = state.parents_ended, state.owned
         self._release, self._cancel = release, cancel
-        # Each waiting job maps to itself and its unfinished parents. A parent maps to True if it
-        # has to complete, and to False if any ending will do.
+        # For the id of each waiting job, this has the job and its unfinished parents. A parent maps
+        # to True if it has to complete, and to False if any ending will do.
         self.waiting: dict[int, tuple[Job, dict[int, bool]]] = {}
         self._children: dict[int, list[int]] = {}
         self._to_cancel: deque[Job] = deque()
@@ -85,7 +86,7 @@ class Dependencies:
             self._release(self._submitted_at(job, due) if due > job.submit else job)
 
     def _submitted_at(self, job: Job, eligible: int) -> Job:
-        """Moves a job's submit time to when it became eligible, so it earns no age before then.
+        """Moves a job's submit time to when it became eligible, so that its age counts from then.
 
         The new time is saved with the job's first award.
         """

@@ -30,9 +30,11 @@ from .runner import Runner
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
 AWARD_SENDS = 3  # An award is dropped once it has been sent this often without an answer.
-# The wait for a slow runner doubles at most this often, to stay within the stall limit.
+# The wait for a slow runner's answer doubles at most this many times, so that it stays below
+# `Plan.stall_limit`.
 MAX_DOUBLINGS = 4
-MAX_REFUSALS = 3  # After this many, a runner must take the job however long its wait has grown.
+# After this many refusals, a runner must take the job however long its wait has grown.
+MAX_REFUSALS = 3
 _LABELS = {state: state.label for state in State}
 _GIVEN_BACK = {Ending.RETURNED: Cause.RETURNED, Ending.RECALLED: Cause.RECALLED}
 
@@ -194,7 +196,10 @@ class Home:
         self.out.send(runner, handoff.Receipt(result.job, result.attempt))
 
     def settle(self, runner: int, result: handoff.AttemptResult) -> None:
-        """Concludes or places again a job whose attempt is over. A stale attempt is ignored."""
+        """Handles the end of an attempt, by giving the job its outcome or by placing it again.
+
+        The result of an attempt that is no longer current is ignored.
+        """
         if (award := self._current(runner, result.job, result.attempt)) is None:
             return
         owned, ending = self.owned[result.job], result.ending
@@ -239,9 +244,9 @@ class Home:
         self._take_back(owned, Cause.SILENT if self._is_granted(owned) else Cause.UNANSWERED)
 
     def _current(self, runner: int, job: int, attempt: int) -> Award | None:
-        """The award, if this is a current attempt and this is its runner.
+        """Returns the award, if this is a current attempt and this is its runner.
 
-        This check is the fence: whatever any other attempt or runner says is ignored.
+        Because of this check, home ignores whatever it hears from any other attempt or runner.
         """
         owned = self.owned.get(job)
         award = owned.awards.get(attempt) if owned else None
@@ -264,7 +269,8 @@ class Home:
         """
         job, runner, is_first_cause = owned.job.id, owned.runner, owned.cause is None
         if owned.cause is None:
-            # No part of a SPLIT job has been granted, so it has lost no work.
+            # At the stage SPLIT, no part of the job has been granted yet, so the job has lost no
+            # work.
             owned.cause = Cause.UNANSWERED if owned.stage is SPLIT else cause
         cause = owned.cause
         to_stop = {n: a for n, a in owned.awards.items() if a.is_part and not a.ending}
@@ -426,9 +432,10 @@ class Home:
             self._withdrawn.add(job.id)
 
     def _ignores_answer(self, job: Job) -> bool:
-        """Whether the protocol's answer is about a job that was withdrawn.
+        """Whether the protocol's answer is about a job that was withdrawn, and so must be ignored.
 
-        If so, a timer places the job again if need be, once the protocol's own call has returned.
+        Such a job may have been released again meanwhile. So this sets a timer that places the job
+        again if need be, once the protocol's own call has returned.
         """
         is_withdrawn = job.id in self._withdrawn
         if is_withdrawn:
@@ -446,8 +453,8 @@ class Home:
     def resume(self, unplaced: Sequence[Job], leases_end: int) -> None:
         """Picks up home's work after a restart.
 
-        The journal does not say when each lease was last renewed, so home waits for each in full
-        again.
+        The journal does not say when each lease was last renewed, so home starts the wait for each
+        lease over again.
         """
         for owned in self.owned.values():
             if leases_end and self._is_granted(owned):
@@ -460,7 +467,8 @@ class Home:
             self._resend((owned.job.id, owned.attempt, 1))
         for job in unplaced:
             self._admit(job)
-        # Nor does the journal say which parts of a split job had finished, so it begins again.
+        # The journal does not say which parts of a split job had finished, so the whole job is run
+        # again.
         for owned in split:
             for attempt, award in owned.awards.items():
                 self._renewals.wait_for((owned.job.id, attempt))

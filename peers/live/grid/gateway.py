@@ -55,9 +55,10 @@ class Gateway:
         return answer
 
     def check_labels(self, layout: Layout) -> None:
-        """Raises an error unless each new site has a node with its labels.
+        """Raises an error unless each new site has a node with the labels to which it is pinned.
 
-        A site that has a journal may start on any node, from which it hands its jobs on.
+        A site that already has a journal is not checked. It may start on any node, and then hands
+        its jobs to other sites.
         """
         for peer in set(layout.peers) - layout.marks.keys():
             node_with(layout.labels_of(peer), layout.grid.names[peer], 0)
@@ -86,7 +87,8 @@ class Gateway:
     def ready(self) -> None:
         """Raises NoAnswer if Ray's head is lost.
 
-        A gateway outlives it by a minute, but is useless.
+        A gateway lives on for a minute after the loss of the head, but it can do nothing in that
+        time.
         """
         try:
             within(HEAD_SECONDS, living_nodes)
@@ -94,7 +96,11 @@ class Gateway:
             raise NoAnswer("Ray's head does not answer: run peergrid up") from None
 
     def _listen(self, must_wait: bool = False) -> None:
-        """Listens on the socket. If another gateway on this machine has it, waits for its death."""
+        """Listens on the socket.
+
+        If another gateway on this machine has the socket, a thread waits to take it over when that
+        gateway dies.
+        """
         address = self._address
         if lock(Path(address.home), wait=must_wait) is None:
             Thread(target=self._listen, args=(True,), daemon=True).start()
@@ -104,7 +110,7 @@ class Gateway:
 
 
 def start(address: Address, with_sites: bool) -> None:
-    """Starts the gateways of this node and of Ray's head, in this driver's own namespace."""
+    """Starts the gateways of this node and of Ray's head, in the caller's Ray namespace."""
     ray.get(_start_on(address, ray.get_runtime_context().get_node_id()).ready.remote())
     head = _start_on(address, head_among(living_nodes()))
     ray.get(head.ready.remote())

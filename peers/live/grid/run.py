@@ -1,8 +1,9 @@
 """One run of a live grid, as this machine sees it: its processes, its files and its gateway.
 
-A run lasts from an `up` to its `down`. Its temporary folder has the sockets, and a file that names
-each of its processes. Every node's state folder also gets the two files by which commands find the
-grid, so that commands work on any node. Nothing here loads Ray.
+A *run* lasts from an `up` to its `down`. The *gateway* is the actor through which commands reach
+the sites. The run's temporary folder has the sockets, and a `.pid` file for each of the run's
+processes. Every node's state folder also gets the grid's config and the run's address, so that
+commands can find the grid from any node. Nothing here loads Ray.
 """
 
 import errno
@@ -37,7 +38,8 @@ RESTART_SECONDS = 10  # Ray has this long to bring a gateway back.
 OPEN_SECONDS = 120
 STUCK_SECONDS = 5
 PATIENCE_SECONDS = 20  # A call waits this long for a sign of life from the gateway.
-RESTARTER = "restarter"  # The guard has this name while it starts a private Ray again.
+# While `guard.py` restarts a private Ray, it keeps a `.pid` file with this name.
+RESTARTER = "restarter"
 # Ray's agents need no watching, since the raylet stops if one of them dies.
 RAY_PROCESSES = ("raylet", "gcs-server")
 
@@ -124,9 +126,10 @@ class Run:
             raise PermissionError(errno.EACCES, "it is open to another user", self.address.home)
 
     def announce(self, name: str, pid: int | None = None) -> Path:
-        """Notes a process in a file, by default this one.
+        """Writes a `.pid` file for a process, which by default is the calling one.
 
-        Actors on a cluster have no tag, so this is how they are found.
+        Actors on a Ray cluster do not have the run's tag in their environment, so they can be found
+        only through these files.
         """
         path = self.folder / f"{name.replace('/', '-')}.pid"
         with suppress(OSError, psutil.Error):
@@ -160,7 +163,8 @@ class Run:
 def command_for(module: str) -> list[str]:
     """Returns the command that runs a module of this package.
 
-    With -c and -P, Ray finds no folder of ours or of the user's to put on its workers' path.
+    Ray adds the folder of the script that starts it to its workers' `sys.path`. Python's options -c
+    and -P leave it no such folder to add, whether peergrid's or the user's.
     """
     return [sys.executable, "-P", "-c", f"from {__package__}.{module} import main; main()"]
 

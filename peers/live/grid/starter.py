@@ -1,7 +1,7 @@
 """A short-lived process that starts or joins Ray, starts the gateway there, and exits.
 
-On a private Ray it leaves a guard behind. When the guard runs it again after Ray has died, it
-starts the sites too.
+On a private Ray it also starts `guard.py`, which keeps running. If Ray dies, the guard runs this
+process again, and this process then starts the sites too.
 """
 
 import subprocess
@@ -26,7 +26,9 @@ def main() -> None:
         else:
             for name, pid in zip(RAY_PROCESSES, start_lasting(run.folder), strict=True):
                 run.announce(name, pid)
-            # Ray's agents hide their tag under a title, and outlive a raylet that is killed.
+            # Ray's agents outlive a raylet that is killed. They cannot be found by their tag,
+            # because setting their process title overwrites their environment. So their ids are
+            # noted here.
             for raylet in run.living("raylet"):
                 for child in raylet.children():
                     run.announce(f"ray-{child.pid}", child.pid)

@@ -52,8 +52,9 @@ FILE_WORK_MILLISECONDS = 20  # While `endings` waits, it checks the threads this
 
 THREADS = 16
 _NOTHING = Output()
-# A launcher takes the reason why the attempt cannot run, if there is one, and the changes that were
-# made to the attempt while its inputs were unpacked.
+# A launcher starts an attempt once its inputs are unpacked. It takes the reason why the attempt
+# cannot run, if there is one, and the orders, such as a new deadline, that came during the
+# unpacking.
 Launcher = Callable[[str | None, dict[str, Any]], None]
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -181,7 +182,10 @@ class Processes:
         yield from self._files.endings()
 
     def adopt(self, key: AttemptKey) -> bool:
-        """No attempt can be adopted, since the watchdog kills its jobs when its site dies."""
+        """Returns False, since a restarted site never finds an attempt still running.
+
+        The watchdog kills its jobs when its site dies.
+        """
         return False
 
     def last_status(self, key: AttemptKey) -> ExitStatus | None:
@@ -210,7 +214,8 @@ class Processes:
             return invocation.inherited
         if invocation.wants_login:
             return variables_as_bytes(login_variables(without_job_variables(inherited)))
-        # In an older journal, the job's own variables include its submitter's.
+        # Older journals stored the submitter's variables among the job's own, so such a job
+        # inherits nothing more.
         if invocation.directory:
             return {}
         if self._inherited[0] is not inherited:
@@ -293,7 +298,10 @@ class FileWork:
             yield key, status
 
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
-        """Returns what was packed. It packs now only if an earlier process ran the attempt."""
+        """Returns an attempt's packed outputs.
+
+        They have been packed already, unless the attempt ran before the site restarted.
+        """
         return self._packed.get(key) or self._folders.output(
             key, _needed_at_end(invocation), status
         )
@@ -316,9 +324,10 @@ class FileWork:
 
 
 def local_log_files(invocation: Invocation) -> LogFiles | None:
-    """Returns the log files if the job can write them as it runs.
+    """Returns the job's log files, if the job can write them as it runs.
 
-    They must be on this machine, or in a folder that the machines share.
+    It can if they are on this machine. It also can if it has `--chdir`, since the machines are then
+    taken to share a disk.
     """
     files = invocation.log_files
     return files if files and (invocation.directory or files.host == gethostname()) else None

@@ -1,7 +1,9 @@
-"""Starts a command behind a shell, which holds it back until it has its kill switch and its CPUs.
+"""Starts a job's command through a shell, which waits until the process has been set up.
 
-Python could set those between fork and exec. But it would then have to copy the watchdog's memory
-map for each job, which takes several times as long as all the rest of a short job.
+While the shell waits, the watchdog binds it to its CPUs and attaches its *kill switch*, which kills
+the job if the watchdog dies. Python could do both between fork and exec. But it would then have to
+copy the watchdog's memory map for each job, which takes several times as long as all the rest of a
+short job.
 """
 
 import errno
@@ -38,7 +40,7 @@ class JobProcess(Popen[bytes]):
         super().__init__(*arguments, **options)
 
     def poll(self) -> int | None:
-        # Otherwise another thread is waiting for the process.
+        # If the lock is taken, another thread is already waiting for the process.
         if self._reaping.acquire(blocking=False):
             try:
                 self._reap(os.WNOHANG)
@@ -63,7 +65,11 @@ class JobProcess(Popen[bytes]):
 
     @classmethod
     def _is_its_own(cls, peak: int) -> bool:
-        """Whether a peak is the job's own. Linux starts a process at its parent's peak memory."""
+        """Whether a peak of memory is really the job's own.
+
+        Linux starts a new process with its parent's peak, so only a figure above the watchdog's
+        peak says anything about the job.
+        """
         if sys.platform == "linux" and peak > cls._parents_peak:
             status = Path("/proc/self/status").read_bytes()
             cls._parents_peak = 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
@@ -81,7 +87,8 @@ def spawn(
     if others := {name: value for name, value in environment.items() if name not in plain}:
         words, carriers = env_command(others)
         plain |= carriers
-        if b"=" in command[0]:  # env would take such a program for one more variable.
+        # `env` would mistake a program with a = in its name for a variable, so `nice` starts it.
+        if b"=" in command[0]:
             command = [b"nice", b"-n0", *command]
         command = [*words, *command]
     return JobProcess(
@@ -97,11 +104,11 @@ def spawn(
 
 
 def env_command(variables: dict[bytes, bytes]) -> tuple[list[bytes], dict[bytes, bytes]]:
-    """Returns an `env` command that sets variables which a shell cannot, and what it must inherit.
+    """Returns an `env` command that sets these variables, and the variables that it must inherit.
 
-    All users can see a command's arguments, so `env` reads the values from carrier variables with
-    plain names. A shell's functions and settings are not secret. They are given as arguments, which
-    works with any version of `env`.
+    This is for variables that a shell cannot pass on. All users can see a command's arguments, so
+    `env` reads the values from *carrier* variables with plain names. A shell's functions and
+    settings are not secret. They are given as arguments, which works with any version of `env`.
     """
     carriers, pairs, seen = dict[bytes, bytes](), [], []
     for name, value in variables.items():

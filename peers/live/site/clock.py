@@ -41,9 +41,10 @@ class LiveClock(EventQueue):
         self._stamp_lead = max(self._stamp_lead, stamp - now)
 
     def catch_up(self) -> None:
-        """Moves the time forward to the stamps, which a booting peer reads from its journal.
+        """Moves the peer's time forward until it agrees with its stamps.
 
-        No timers may be set.
+        This is needed before a boot, because the peer then reads stamps from its journal as times
+        of its own. No timer may be pending during this call.
         """
         self._lead, self._stamp_lead = self._lead + self._stamp_lead, 0
 

@@ -1,9 +1,12 @@
 """What a pilot asks the batch system for, and when the batch system says that it would start.
 
-A pilot asks for a few minutes more than its job, for the hand-off and the staging. A limit that the
-job only just keeps would refuse those minutes, and each centre words that refusal in its own way.
-So a need that is refused is asked for again with exactly its job's time, and only the second
-refusal counts.
+A pilot is a batch job that is submitted for a *need*, which is the resources and options that some
+waiting job asks for. Its *booking* is what it asks the batch system for.
+
+A pilot asks for a few minutes more than its job, so that there is time to hand it the job and copy
+the inputs. If the job asks for all the time that the cluster allows, those minutes get the pilot
+refused, and each cluster words that refusal in its own way. So after any refusal, the site asks
+again for exactly the job's time. Only a second refusal counts.
 """
 
 from collections.abc import Callable
@@ -31,8 +34,8 @@ HAND_OFF = MINUTE
 # A pilot is allowed time to receive its inputs at this many bytes a second.
 STAGING_RATE = 2_000_000
 
-# An estimate is fresh for the first number of polls. Until the second, it is still used while a new
-# one is fetched.
+# An estimate is fetched again once it is POLLS_FRESH polls old. Meanwhile the old one is still
+# used, until it is POLLS_KEPT polls old.
 POLLS_FRESH, POLLS_KEPT = 3, 12
 REFUSAL_STANDS = 5 * MINUTE
 Remark = Callable[[str, str | None], None]
@@ -97,7 +100,8 @@ class Estimates:
         self._wanted: dict[Need, int] = {}  # This has when each was first asked for.
         self._exact: dict[Need, int] = {}  # These needs get no extra minutes until the given times.
         self._limit = RateLimit(1, workdir.system.poll)
-        self._wait_without_ours = 0  # This is the last estimate that no pilot of ours was ahead of.
+        # This is the last estimate that was made while none of the site's pilots was pending.
+        self._wait_without_ours = 0
 
     @property
     def waits(self) -> dict[Need, int | None]:
@@ -174,9 +178,10 @@ class Estimates:
     def _corrected(self, wait: int, ours_waited: int | None) -> int:
         """Returns an estimated wait without the delay that our own pending pilots add to it.
 
-        Slurm counts each pending job as whole nodes, so a few small pilots can add weeks, and the
-        site's scheduler adds our backlog itself. So while pilots wait, an estimate is capped by the
-        last one without them or by their real wait, whichever is longer.
+        Slurm's estimate counts each pending job as if it took whole nodes, so a few small pilots
+        can add weeks. The site's scheduler allows for the site's waiting jobs in any case. So while
+        pilots are pending, the estimate is capped. The cap is the last estimate that was made
+        without them, or the time that they have really waited, whichever is longer.
         """
         if ours_waited is None:
             self._wait_without_ours = wait

@@ -29,7 +29,7 @@ class Obstacle(Enum):
     LIMIT = auto()  # It breaks a limit that waiting does not lift.
     # The allocation is spent, unless running jobs give back what is set aside for them.
     ALLOCATION = auto()
-    LAUNCH = auto()  # Its launch failed, after which the batch system holds it.
+    LAUNCH = auto()  # The job's launch failed, and the batch system now holds the job.
 
 
 class BatchJob(NamedTuple):
@@ -40,12 +40,13 @@ class BatchJob(NamedTuple):
     is_pending: bool
     is_over: bool
     reason: str  # This says why it waits, or how it ended.
-    ending: Ending | None = None  # This is set if the batch system ended it.
+    ending: Ending | None = None  # This is set if the batch system ended the job.
     # It may still be running on a node that the batch system cannot reach.
     may_run_on: bool = False
     has_failed: bool = False  # The pilot's script itself failed.
     obstacle: Obstacle | None = None
-    may_be_too_long: bool = False  # It breaks a limit that a shorter job might keep.
+    # The job is held up by a limit that it might meet if it asked for less time.
+    may_be_too_long: bool = False
 
 
 class Refusal(NamedTuple):

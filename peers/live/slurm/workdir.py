@@ -1,7 +1,7 @@
 """A site's folder on its cluster, which has a subfolder for each pilot.
 
-`pilot.sh` lists the files in a pilot's folder. This module reads them, and clears the folder when
-the site stops.
+The script `pilot.sh` describes the files in a pilot's folder. This module reads those files, and
+clears the folder when the site stops.
 """
 
 import re
@@ -47,10 +47,11 @@ class PilotExit(NamedTuple):
 class PilotFolder(NamedTuple):
     """What a survey found in a pilot's folder."""
 
-    is_sent: bool = False  # It was sent to the batch system, which may not have got it.
+    # The pilot was submitted, though the batch system may not have got the submission.
+    is_sent: bool = False
     has_begun: bool = False
     is_staged: bool = False
-    beat: int | None = None  # Its heartbeat is a reading of its node's clock.
+    beat: int | None = None  # This is the pilot's latest heartbeat, a reading of its node's clock.
     taken: str = ""  # This names the attempt that has taken it.
     exit_report: PilotExit | None = None
     stop: Ending | None = None  # It was told to stop with this ending, perhaps by another process.
@@ -72,10 +73,11 @@ class Workdir:
 
     @classmethod
     def of(cls, layout: Layout, site: int, state: str, scratch: Path | None = None) -> "Workdir":
-        """Returns a site's folder.
+        """Returns a site's folder on its cluster.
 
-        Its label depends on the path of the state folder, since a copy of that is another grid, and
-        must leave this one's jobs alone.
+        The folder's name, which also labels the site's batch jobs, depends on the path of the state
+        folder. A copy of a state folder is another grid, and must leave this grid's batch jobs
+        alone.
         """
         system = layout.grid.sites[site].batch_system
         assert system
@@ -127,7 +129,8 @@ def stop_order(ending: Ending, most_grace: int | None) -> str:
 def read_folders(text: str, asked: int) -> Iterator[tuple[str, PilotFolder]]:
     """Reads what `list_folders` printed, and yields each pilot's name and folder.
 
-    `asked` is a wall time no later than the listing. The cluster's times are corrected by it.
+    `asked` is the site's wall time when it asked for the listing. It is used to convert the
+    cluster's times to the site's clock.
     """
     shift = asked - clock_in(text)
     rows = (cells for line in text.splitlines() if len(cells := line.split("|")) == 8)

@@ -1,7 +1,7 @@
 """Everything that commands print to the terminal.
 
-Results go to stdout. Progress, notices and errors go to stderr. Users' names are printed as they
-are: they are never read as markup, and their control characters never reach the terminal.
+Results go to stdout. Progress, notices and errors go to stderr. Text that users chose, such as the
+name of a site, is never read as Rich's markup, and its control characters never reach the terminal.
 """
 
 import time

@@ -120,7 +120,8 @@ def _run(
         notify([f"{runs.done} runs are kept. To resume, repeat the command with --out {out}"])
         raise
     summary = SweepSummary(runs, of_study)
-    # Of several --out options the last one counts, so the repeat leaves this result alone.
+    # This command repeats the sweep. The last --out option wins, so the repeat does not overwrite
+    # this result.
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
     repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"
     summary.save(out, title, repeat)
@@ -141,7 +142,7 @@ def _run(
 
 
 def _show_pairs(rivals: "Rivals") -> None:
-    """Print how each variant's mean wait differs from that of its rival."""
+    """Print how each variant's mean wait differs from that of the variant it is compared with."""
     pairs = rivals.pairs()
     if not pairs:
         return
