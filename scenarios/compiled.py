@@ -22,7 +22,10 @@ STALE = "the source has changed since it was compiled, and the old code runs: ru
 
 
 def files(package: Path, suffix: str) -> list[Path]:
-    """In a checkout the package's folders are links, which `Path.rglob` would not follow."""
+    """List the package's files that have this suffix.
+
+    In a checkout the package's folders are links, which `Path.rglob` would not follow.
+    """
     walk = os.walk(package, followlinks=True)
     return sorted(
         Path(at, name) for at, _, names in walk for name in names if name.endswith(suffix)
@@ -64,7 +67,10 @@ def problem(package: Path = PACKAGE) -> str | None:
 
 @cache
 def warn_if_not_compiled() -> None:
-    """Once only. It is not among a run's notices, since the result is the same either way."""
+    """Warn, once in each process, if the compiled code is missing or out of date.
+
+    The warning is not among a run's notices, since the result is the same either way.
+    """
     if text := problem():
         print(f"note: {text}", file=sys.stderr)
 

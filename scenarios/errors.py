@@ -12,7 +12,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 _NAMES_SHOWN = 12
-_LONGEST_LINE = 1200  # characters
+_LONGEST_LINE = 1200  # This is in characters.
 _UNSAFE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 

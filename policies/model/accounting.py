@@ -40,7 +40,7 @@ class Cap(Struct, frozen=True, array_like=True):
 
     @property
     def key(self) -> str:
-        """Its name in a scenario."""
+        """The key that sets this cap in a scenario."""
         return CAP_KEYS[self.scope, self.measure]
 
 

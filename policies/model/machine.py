@@ -252,7 +252,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return int(served * self.speed * self._node_speed(job, shares) / job.speed)
 
     def _node_speed(self, job: Job, shares: NodeShares) -> float:
-        """Until a job has nodes, it is planned for the slowest that it could get."""
+        """Return the speed of the job's nodes, or if it has none yet, the slowest it could get."""
         if not (self.cluster and self.cluster.has_speeds):
             return 1.0
         if shares:

@@ -76,7 +76,7 @@ class Auction:
 
 
 class OpenAuction(BaseException):
-    """Pauses a stepped run at an auction, so that the caller can pick the winner.
+    """Pauses a *stepped* run, which is one whose caller picks the winner of each auction.
 
     This is not an error. The runtime catches it, and later calls `settle` to finish the event.
     """
@@ -171,7 +171,8 @@ class Bidding(Protocol):
         A subclass may return None to choose no winner.
         """
         home = self.site.id
-        # These tuples sort from the best bid to the worst. The site in each only identifies it.
+        # These tuples sort from the best bid to the worst. Their last item says whose bid it is,
+        # and does not break ties.
         ranked = [
             (quote.response, quote.utilization, site != home, site)
             for site, quote in auction.quotes.items()
@@ -266,8 +267,8 @@ class Bidding(Protocol):
     def settle(self, auction: Auction, given: int | None = None) -> None:
         """Act on the bids of a closed auction.
 
-        A winner that is `given` takes the place of the protocol's choice, and may not refuse the
-        job for its wait.
+        A winner that is `given` takes the place of the protocol's choice. That site may not refuse
+        the job, however long its wait has become.
         """
         if auction.then:
             auction.then(auction)

@@ -21,8 +21,9 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
 
     # A message of a user's protocol is counted under this name.
     own_kind: ClassVar[str] = ""
-    # The next two say how a message is treated while it waits for a peer to serve it.
-    # If this is true, it replaces a waiting one on its subject even where the peer is not swamped.
+    # The next two say how a message is treated while it waits for a peer to serve it. If this is
+    # true, the message replaces a waiting message with the same subject, even at a peer that is not
+    # swamped with messages.
     always_merges: ClassVar[bool] = False
     # A swamped peer serves the most urgent first. This is 1 for a message that begins an attempt,
     # and 2 for one about an attempt that has begun.

@@ -1,4 +1,4 @@
-"""How a hub picks one of the sites that fit a job. `grid.selector` names the rule.
+"""The rules by which a hub picks one of the sites that fit a job. `grid.selector` names one.
 
 Each built-in rule gives every candidate a sort key, and the lowest key wins. Only the sites that
 the job ranks highest are considered, and ties go to a seeded draw.
@@ -16,7 +16,8 @@ from peergrid.policies.protocols.own.code import Guarded
 from .quote import Quote
 
 CPU_WEIGHT, MEMORY_WEIGHT = 6, 4
-# Under this selector, a hub's index finds the choice without weighing every site.
+# The selector `art` picks the lowest approximate response time. For that rule, a hub's index finds
+# the choice without weighing every site.
 INDEXED_SELECTOR = "art"
 Tied = TypeVar("Tied")
 
@@ -28,7 +29,8 @@ class Candidate(Struct, frozen=True, gc=False):
     machine: Machine
     quote: Quote
     free_cpus: int
-    # These would be left if the job started now. It is negative if too few are free.
+    # This many CPUs would be left if the job started now. The number is negative if too few are
+    # free.
     spare_cpus: int
     memory_use: float
 

@@ -146,7 +146,8 @@ def prepare(
     elif starts_several_tasks(script, job.request.tasks or 1):
         job = job.with_terms(needs_slurm="only Slurm's srun starts several tasks")
     elif is_for_a_cluster and loads_modules(script):
-        # A shell goes on without the module, so the job would complete with other software.
+        # A shell carries on if `module load` fails, so at another site the job would complete, but
+        # with the wrong software.
         job = job.with_terms(needs_slurm="it lacks the modules that the script loads")
     invocation.log_files = _log_files(options)
     # The inputs come last, since they may take long.
@@ -172,7 +173,7 @@ def _options(
 ) -> SubmitOptions:
     """Merges the given options with a script's.
 
-    One with #SBATCH lines gets sbatch's defaults too.
+    A script with #SBATCH lines gets sbatch's defaults too.
     """
     name = str(program.path) if program and script else ""
     lines = read_sbatch_lines(script, name, os.environ, notices) if script else {}
@@ -204,7 +205,8 @@ def _with_files(
     words, place, named = list(words), program.place if program else 0, list[Path]()
     if options.chdir is None:
         words[place + 1 :], paths = files_named(words[place + 1 :], notices)
-        # An earlier result that was sent along could pass for this job's.
+        # If an old copy of an output were sent with the job, it could be mistaken for the job's own
+        # result.
         for path in sorted(set(paths) & set(map(Path, options.outputs)) - set(options.inputs)):
             notices.append(f"{path} is an --output, so it is sent along only as an --input")
             paths = [other for other in paths if other != path]
@@ -388,7 +390,8 @@ class Exports(NamedTuple):
     """Which of the submitter's variables a job gets."""
 
     named: dict[str, str]  # These go wherever the job does.
-    # These never go through a cluster's prefix. With None, the job gets its site's variables.
+    # These are not sent to a cluster that is reached through `slurm.prefix`, such as an ssh
+    # command. With None, the job gets its site's variables.
     inherited: dict[str, str] | None
     wants_login: bool = False
 
@@ -396,8 +399,9 @@ class Exports(NamedTuple):
 def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: list[str]) -> Exports:
     """Reads `export` as sbatch does: ALL, NONE, or names with or without values, perhaps after ALL.
 
-    ALL is sbatch's default, and many scripts merely repeat it. So in a script it sends no variable
-    through a cluster's prefix, while as a flag of `submit` it does.
+    ALL is sbatch's default, and many scripts merely repeat it. So ALL in a script sends no
+    variables to a cluster that is reached through `slurm.prefix`. ALL as a flag of `submit` does
+    send them.
     """
     own = without_job_variables(os.environ)
     if export is None:

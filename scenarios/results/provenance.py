@@ -74,8 +74,9 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
 
 
 def changes_since_result(scenario: Scenario) -> list[str]:
-    """If the scenario is a result's own, return notices of inputs and versions that have
-    changed.
+    """Return notices of the inputs and versions that have changed since a result was made.
+
+    There are none unless the scenario was loaded from that result's folder.
     """
     source = Path(scenario.source)
     if source.name != SCENARIO_FILE:

@@ -16,7 +16,8 @@ from .history import History
 
 _COUNT = pl.col("gpus").round(6).cast(pl.String).str.strip_suffix(".0")
 _GPUS = pl.concat_str(_COUNT, "^gpu_type$", pl.lit("GPUs"), separator=" ", ignore_nulls=True)
-# For each column, this has the test of whether a job asks for it, and the words for that.
+# Each column names something that a job may need. Its entry has a test of whether the job needs it,
+# and the words that describe the need.
 _NODE_NEEDS = {
     "gpus": (pl.col("gpus") > 0, _GPUS),
     **{

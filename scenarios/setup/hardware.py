@@ -2,10 +2,11 @@
 
 The scenario may state it, or name the cluster's own files, such as slurm.conf. Otherwise it is
 inferred from the site's log. A site ends up either with node types, in `hardware`, or as a plain
-count of like nodes.
+count of identical nodes.
 
-An *obstacle* is a feature that works only on a plain count, such as gang scheduling. It is an error
-to combine one with stated node types, and inferred node types are dropped with a notice.
+An *obstacle* is a feature that works only on a plain count, such as gang scheduling. If the
+scenario states node types, an obstacle is an error. If they were only inferred, they are dropped
+with a notice.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -82,8 +83,8 @@ def size_sites(
             )
             site.hardware, site.jobs = None, _as_counts_of_cpus(site.jobs)
 
-        # Any other site is a count of like nodes. They become one node type only if the site has
-        # partitions, or if jobs ask for nodes and those have several CPUs.
+        # Any other site is a count of identical nodes. They become one node type only if the site
+        # has partitions, or if jobs ask for nodes and each node has several CPUs.
         if not site.hardware:
             site.nodes = _node_count(site, notices)
             has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)

@@ -122,7 +122,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def pools(self) -> list[list[GpuGroup]]:
-        """By node type, the GPUs that are counted apart, since they differ or may be shared."""
+        """The pools of each node type. A *pool* is a set of a node's GPUs that is counted apart.
+
+        A node has pools if its GPUs differ in type, or if jobs may share them.
+        """
         groups = [list(kind.gpu_groups) for kind in self.types]
         if not self.shares_gpus:
             return groups if any(len(own) > 1 for own in groups) else [[] for _ in groups]
@@ -220,7 +223,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return [numbers[group] for group in groups]
 
     def tally_of(self, kind: int, partition: int) -> tuple[int, list[int]] | None:
-        """For a partition's jobs on one type of node, the arguments of `NodeRange.use_tally`.
+        """Return the arguments of `NodeRange.use_tally` for a partition's jobs on a node type.
 
         Jobs that share CPUs and jobs that do not are never on one node.
         """

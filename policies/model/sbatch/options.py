@@ -20,7 +20,8 @@ NAMING = {
     "account", "partition", "qos", "constraint", "reservation", "nodelist", "licenses", "wckey",
     "batch", "bb", "container", "container-id", "extra", "mcs-label", "network", "tres-per-task",
 }  # fmt: skip
-# These name things of one cluster too, but a job loses nothing if another cluster is not told.
+# These name things of one cluster too, but they can safely be left out when the job runs on another
+# cluster.
 ADVICE_AT_HOME = {"exclude", "prefer"}
 # Only Slurm can give what these ask for.
 NEEDING_SLURM = {
@@ -81,7 +82,7 @@ _WITH_NO_VALUE = {
     "parsable", "quiet", "reboot", "requeue", "spread-job", "stepmgr", "test-only", "usage",
     "use-min-nodes", "verbose", "version", "wait", "consolidate-segments", "spread-segments",
 }  # fmt: skip
-# A value for one of these must be joined to it.
+# These options may have a value, but only in the same word, as in --nice=10.
 _WITH_OPTIONAL_VALUE = {
     "exclusive", "get-user-env", "nice", "no-kill", "oom-kill-step", "propagate", "resv-ports",
 }  # fmt: skip

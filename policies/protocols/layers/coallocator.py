@@ -22,9 +22,9 @@ from peergrid.policies.protocols.status import Status
 from .survey import Survey, Surveyor
 
 MAX_GATHERINGS = 10  # A job gets this many gatherings, and one more for each re-plan it is allowed.
-# Forecasts count the holds of other gatherings in full, so each forecast wait could be a multiple
-# of the last, without end. So a gathering allows for no more than this, or than the time that its
-# job has waited already, whichever is longer.
+# A forecast assumes that other gatherings hold their nodes for as long as they may. Each forecast
+# wait could therefore be a multiple of the last, without end. To stop that, the wait that a
+# gathering plans for is capped at this, or at the job's wait so far if that is longer.
 LONGEST_FIRST_WAIT = 28 * DAY
 
 
@@ -172,7 +172,7 @@ class Coallocator(Layer):
         self.site.placeholders.remove(release.job)
 
     def _cut(self, job: Job, survey: Survey) -> dict[int, Job]:
-        """Cut a job into as few parts as will do, among the sites that are free soonest.
+        """Cut a job into as few parts as possible, among the sites that are free soonest.
 
         The result has the part for each site. It is empty if all the sites together are too small.
         """
@@ -195,7 +195,10 @@ class Coallocator(Layer):
     def _most(
         self, job: Job, status: Status, slowest: float, survey: Survey
     ) -> tuple[int, int, Status] | None:
-        """When a site could start the widest part that it takes, that part's CPUs, and the site."""
+        """Find the widest part of the job that a site can take, or return None if there is none.
+
+        The result has the time at which that part could start, its CPUs, and the site's status.
+        """
 
         def part(cpus: int) -> Job:
             return self._part(job, cpus, status.machine.speed, slowest)

@@ -83,14 +83,15 @@ class ProtocolAdapter(Placer):
         patience = code.target.patience
         super().__init__(site, from_seconds(patience) if patience * SECOND < FAR else NEVER)
         self.handlers |= {UserMessage: self._on_message, Steal: self._on_steal}
-        # A user's `bid` may have any effect, so calls for bids must come one by one.
+        # A user's `bid` may have side effects, so calls for bids must be handled one by one as
+        # ordinary messages.
         self.questions.clear()
         self._code, self._handle = code, SiteHandle(self, code, self._on_message)
         self.instance = Instance(code, code.target, site=self._handle)
         self._own: api.Protocol = self.instance.own
         self._hooks = api.overridden_hooks(self._own)
-        # A directory can put off the protocol's start. Until then, calls of the user's code wait
-        # here.
+        # The protocol may start late, if the site must first learn its partners from a directory.
+        # Until it starts, calls of the user's code wait here.
         self._early: list[Callable[[], None]] | None = []
 
     def start(self, restarted: bool) -> None:

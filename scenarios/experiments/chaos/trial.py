@@ -2,7 +2,7 @@
 
 The faults strike and then stop, after which all the work must finish. A run fails if it crashes,
 never ends or fails the audit. It also fails if a job is rejected though a site fits it, if a job
-costs more than its budget, or if data crosses a partition.
+costs more than its budget, or if data crosses a network partition.
 """
 
 import math
@@ -53,10 +53,10 @@ _VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
 class Verdict:
     """What one chaos run showed.
 
-    `found` has each problem's text under its *kind*. One mistake has the same kind whichever jobs
-    and times it shows at, so the shrinker can tell whether a smaller scenario fails in the same
-    way. `fired` counts the faults that struck before the run ended, and `seen` counts what happened
-    to jobs.
+    `found` has each problem's text under its *kind*. A bug always gives the same kind, whichever
+    jobs it hits and whenever it does, so the shrinker can tell whether a smaller scenario fails in
+    the same way. `fired` counts the faults that struck before the run ended, and `seen` counts what
+    happened to jobs.
     """
 
     scenario: Scenario
@@ -131,8 +131,8 @@ def judge(
 ) -> Verdict:
     """Run a scenario, and return what went wrong.
 
-    `OutOfTimeError` is raised once the monotonic clock passes `give_up`. With `is_strict`, it is a
-    problem if the protocol finds a job no site within its patience.
+    `OutOfTimeError` is raised once the monotonic clock passes `give_up`. With `is_strict`, the run
+    also fails if a user's protocol leaves a job without a site for longer than its `patience`.
     """
     setup = set_up(scenario, read, protocol)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
@@ -172,8 +172,9 @@ def _run(setup: Setup, give_up: float) -> History:
         host.begin()
         outcome = drive(plan, WatchedHost(host, give_up), recorder, lambda done: None)
     history = recorder.history(outcome.end)
-    # Chaos draws no fault that lasts for good, but a replayed file may have one. It excuses the
-    # jobs that it strands. If some job has no such excuse, the audit will name that job.
+    # Chaos draws no fault that lasts for good, but a replayed file may have one. Jobs that such a
+    # fault strands are not counted as lost. The audit still names any other job that has no
+    # outcome.
     if any(fault.end == NEVER for fault in plan.faults):
         with suppress(RunError):
             return with_stranded(plan, history)
@@ -271,7 +272,7 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
 
 
 def _crossed_a_partition(plan: Plan, history: History) -> list[int]:
-    """The jobs whose input or output arrived though partitions left it too little time.
+    """The jobs whose data arrived, though network partitions left too little time to move it.
 
     The check knows nothing of routes, so that it cannot share a mistake with the network's code. It
     allows each transfer the greatest bandwidth that any link has.

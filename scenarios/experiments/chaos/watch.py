@@ -1,8 +1,9 @@
 """Stops a run that will never end, without stopping one that is only long.
 
 Timers that tick for ever are harmless, since a run ends once every job has an outcome, or at the
-stall limit. A run is endless in one of three ways: simulated time stands still, the stall limit
-keeps moving away, or one call into a user's code never returns.
+*stall limit*, which is the simulated time at which a run that makes no progress is given up. A run
+is endless in one of three ways: simulated time stands still, the stall limit keeps moving away, or
+one call into a user's code never returns.
 """
 
 import math
@@ -27,8 +28,9 @@ from peergrid.scenarios.errors import RunError
 # The stall limit may move this many times in a row while no job gets an outcome.
 MAX_IDLE_STEPS = 2000
 EVENTS_PER_LOOK = 5000  # The run is checked after this many events.
-# The most events in one simulated second, to which a larger grid adds more. It is above the limit
-# for a single peer, so that that error, which names a line of the user's code, comes first.
+# A run may have this many events in one simulated second, and a larger grid gets more. The number
+# is above the limit for a single peer. That limit is then reached first, and its error is more
+# useful, since it names a line of the user's code.
 MAX_EVENTS_A_SECOND = MOST_AT_AN_INSTANT + 50_000
 MAX_CALL = 5.0  # A call is stuck if it is found running twice, this many CPU seconds apart.
 
@@ -100,7 +102,8 @@ def calls_limited(has_own_code: bool) -> Iterator[None]:
         yield
         return
     last_seen: list[FrameType] = []
-    # The runtime that calls these is compiled, and so has no frames of its own.
+    # The stack is searched for these handlers, since the runtime that calls them is compiled, and
+    # so has no frames of its own.
     handlers = Peer.handle.__code__, Site.handle.__code__
 
     def look(_: int, frame: FrameType | None) -> None:

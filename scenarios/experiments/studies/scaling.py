@@ -1,6 +1,7 @@
 """The study `scaling`: each protocol and topology as the grid grows from 12 to 10,000 sites.
 
-Peers take time over each message here, so a central service can become the bottleneck.
+In this study a peer needs time to handle each message, so a central service can become the
+bottleneck.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ _JOBS = 8  # Each site gets only this many jobs, which keeps the largest runs af
 # The broker polls every site, and must have time left to place jobs. So its interval is at least
 # this many times as long as a round of polls takes.
 _POLLS_APART = 4
-# The topology on which each policy runs.
+# This gives the topology on which each policy runs.
 _POLICIES = {
     "local": "none",
     **dict.fromkeys(("sender", "receiver", "symmetric", "late", "adaptive"), "small-world"),

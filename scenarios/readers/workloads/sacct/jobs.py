@@ -20,7 +20,8 @@ _HOUR, _DAY = 3600, 86400
 def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
     split, timezone = reading.split and key(reading.split), reading.timezone
     if not (split or reading.is_sized) and sheet.optional("cluster").drop_nulls().n_unique() > 1:
-        # As one site, the clusters would share their jobs even under the policy `local`.
+        # Each cluster becomes a site. If they were one site, they would share their jobs even under
+        # the policy `local`.
         split = "cluster"
     ids = sheet.text(next(name for name in IDS if name in sheet.header))
     ids = ids.str.replace(r"[.,]0+$", "")  # A spreadsheet may have saved 101 as 101.0.
@@ -44,7 +45,8 @@ def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
         state=pl.when(is_running).then(pl.lit(RUNNING)).when(is_requeued).then(pl.lit(REQUEUED))
     )
     runs = runs.hstack(resources(sheet, runs, remarks))
-    # Slurm has given jobs that were cancelled in the queue a start, and even an AllocTRES.
+    # A job that was cancelled in the queue may still have a Start, and even an AllocTRES, so
+    # neither proves that the job ran.
     placed = pl.col("node_list").is_not_null()
     placed |= state.str.contains(_HAS_RUN) & sheet.optional("nodelist").is_null()
     runs = with_parts(runs.with_columns(placed=placed), sheet, split)
@@ -76,7 +78,8 @@ def _times(
     runtime = elapsed.fill_null(times["end"] - times["start"] - suspended)
     if "start" in sheet.header:
         runtime = runtime.set(times["start"].is_null(), None)
-    # The clock jumped, so an end may be an hour out, which must not look like a suspension.
+    # A notice means that the clocks changed, so an End may be wrong by an hour. Ends are then
+    # worked out from the starts, so that the extra hour does not look like a suspension.
     if notices:
         times["end"] = (times["start"] + runtime + suspended).set(times["end"].is_null(), None)
     elif "end" not in sheet.header:

@@ -52,7 +52,7 @@ class TextLayout:
     is_padded: bool = False  # The columns have fixed widths, as they do by default.
 
     def is_mapped_by(self, reading: Reading) -> bool:
-        """Tells whether `workload.columns` names these headings as those of a job table."""
+        """Tells whether `workload.columns` shows the file to be a job table, and not sacct's."""
         mapped = {key(heading) for _, heading in reading.columns}
         is_foreign = not mapped <= {*USED} or bool(missing_from(self.header))
         return bool(mapped) and mapped <= {*self.header} and is_foreign
@@ -109,8 +109,8 @@ def _headed(line: str, below: Sequence[str], above: int) -> TextLayout | None:
         header = list(map(key, headings))
         if set(IDS).isdisjoint(header) or _ONLY_IN_TABLES & set(header):
             continue
-        # A dump that lacks a needed column still counts as sacct's, so that its user is told the
-        # command.
+        # A dump that lacks a needed column still counts as sacct's, so that the error can give the
+        # sacct command that makes a complete dump.
         looks_so = delimiter in ("|", " ") and "_" not in line and set(USED) & set(header) - {*IDS}
         if looks_so or not missing_from(header):
             return TextLayout(header, delimiter, above, is_padded and delimiter == " ")
