@@ -50,7 +50,8 @@ class SiteSpec:
     node_names: tuple[str, ...] = ()  # the names of its compute nodes, if they are named
     meter: Meter | None = None
     batch_system: BatchSystem | None = None
-    # If so, as at a Slurm cluster, a lease bounds only when a job may start.
+    # If this is true, as at a Slurm cluster, a lease limits only when a job may start, and not how
+    # long it may run.
     lets_jobs_run_on: bool = False
 
     @property
@@ -129,7 +130,8 @@ class Grid:
             return 0
         if not job.has_time_limit:
             return NEVER
-        # A faster site plans for less, but gives a real command all the time that it asked for.
+        # A faster site plans for less time than the job asked for, but still lets a real command
+        # use all of that time.
         limit = max(job.estimate, spec.machine.duration(job, job.estimate))
         return min(limit + (job.terms or PLAIN).overrun, NEVER)
 
@@ -157,7 +159,8 @@ class Grid:
     def timeout(self, now: int, asker: int, *asked: int) -> int:
         """How long a peer waits for answers from these others.
 
-        A peer knows its round trips, so it waits longer while its messages take a detour.
+        A simulated peer is taken to know its round-trip times, so it waits longer while a fault
+        makes its messages take a detour.
         """
         topology = self.topology
         if topology.graph is None or not asked:

@@ -28,7 +28,8 @@ from peergrid.policies.protocols.message import Message
 from .records import Ending
 
 DRIFT_MARGIN = 8  # Whoever waits for a lease to end waits an eighth of a lease more.
-RETRIES_PER_LEASE = 16  # Retries of an unanswered message slow down no further than this.
+# The pause between retries of a message grows to at most a lease divided by this.
+RETRIES_PER_LEASE = 16
 
 AttemptKey = tuple[int, int]  # a job's id, and the attempt's number
 AttemptKeys = tuple[AttemptKey, ...]
@@ -63,9 +64,9 @@ class Refusal(Message, frozen=True):
 class Recall(Message, frozen=True):
     """Home asks for an attempt back. The runner answers with an AttemptResult.
 
-    A runner that has started the job ignores a plain recall. Silence is therefore no sign of loss,
-    and only a cancel is sent again. A protocol that still wants the job asks again at its next
-    review.
+    A runner that has started the job ignores a plain recall. So a missing answer does not mean that
+    the recall was lost, and home repeats a recall only if it is a cancellation. A protocol that
+    still wants the job back asks again when it next reviews its jobs.
     """
 
     job: int

@@ -20,10 +20,8 @@ class Traffic(msgspec.Struct, frozen=True):
     """Counts of the messages of a run."""
 
     sent: dict[str, int] = msgspec.field(default_factory=dict)  # by kind of message
-    served: dict[int, int] = msgspec.field(
-        default_factory=dict
-        # Where peers take time to serve a message, this counts how many each peer served.
-    )
+    # If the grid sets a `service_time`, this counts how many messages each peer has served.
+    served: dict[int, int] = msgspec.field(default_factory=dict)
 
     def __add__(self, other: "Traffic") -> "Traffic":
         sent, served = Counter(self.sent), Counter(self.served)

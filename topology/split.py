@@ -10,8 +10,9 @@ if TYPE_CHECKING:
 def partners_together(graph: "nx.Graph[int]") -> list[int]:
     """Puts the graph's nodes in an order that keeps neighbours close together.
 
-    To cut that order into runs then cuts few edges. Rings, lattices and small worlds are numbered
-    that way already. For other graphs, a breadth-first or a depth-first order may be better.
+    If that order is then split into consecutive groups, few edges run between the groups. Rings,
+    lattices and small worlds are numbered that way already. For other graphs, a breadth-first or a
+    depth-first order may be better.
     """
     import networkx as nx
 

@@ -1,4 +1,7 @@
-"""Files and folders that only their owner can read and that outlive a loss of power, and locks."""
+"""Makes private files and folders, and takes file locks.
+
+Only their owner can read the files and folders, and they survive a loss of power.
+"""
 
 import os
 from collections.abc import Iterator

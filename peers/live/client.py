@@ -1,7 +1,8 @@
-"""Everything that commands do to the nodes' side of a live grid, in the types of `requests.py`.
+"""The means by which commands reach a live grid's processes, journals and Slurm clusters.
 
 `Client` starts a grid's processes, calls them and ends them. `Journal` reads what a site has saved
-on this machine, for when the site does not answer. `Cluster` calls a batch system directly.
+on this machine, for when the site does not answer. `Cluster` calls a batch system directly. Their
+arguments and answers have the types in `requests.py`.
 
 All three raise EngineError. Commands must start quickly, so nothing here loads Ray, and only
 `Cluster` loads the code for batch systems.
@@ -99,7 +100,10 @@ class Client:
         return answer
 
     def ask_all(self, sites: Sequence[int], seconds: float, *request: object) -> list[Any]:
-        """Returns each site's answer or error. A stuck gateway gets only one short wait."""
+        """Calls a method of each site, and returns each one's answer or error.
+
+        Once the gateway has been found stuck, further calls with the short timeout fail at once.
+        """
         is_short, places = seconds == SHORT_TIMEOUT_SECONDS, list(map(site_place, sites))
         if is_short and self._stuck:
             raise self._stuck
@@ -118,7 +122,7 @@ class Client:
         """Ends all that is left of the run on this machine."""
         processes = tagged(self._run.tag)
         self._run.clean_up()
-        # They are dead, but stay listed until init reaps them.
+        # The killed processes stay listed until init reaps them, so wait for that.
         psutil.wait_procs(processes, timeout=3)
 
 
@@ -136,14 +140,18 @@ class Journal:
         return any(path.exists() for path in self._files())
 
     def read(self, mark: Mark | None, method: str, *arguments: object) -> Any:
-        """Calls a method of `Store` on the most advanced file. The journal must reach `mark`."""
+        """Calls a method of `Store` on the most recent of this machine's files of the journal.
+
+        Raises UnsoundJournal if the journal is older than `mark`.
+        """
         path = self.path
         try:
             path = _furthest([*self._files(), self.last_copy]) or path
             if path.name == FILE:
                 check(path.parent, self._site, marks_of(path.parent, mark))
             store = Store(path, self._site, to_write=False)
-            # A copy of a journal has no such folder.
+            # Large files are only in the site's own folder, even when a copy of the journal is
+            # read.
             store.payloads.blobs.folder = self._folder / "files"
             with closing(store.database):
                 return getattr(store, method)(*arguments)
@@ -162,10 +170,11 @@ class Journal:
                 store.checkpoint()
 
     def purge(self, mark: Mark | None, now: int, age: int) -> int | None:
-        """Purges old jobs while the grid is down, since it cannot come up on a full disk.
+        """Purges old jobs while the grid is down, since the grid cannot start on a full disk.
 
-        Returns the number of jobs. Returns None if the journal is elsewhere, is in use or has
-        copies, because only its site can keep copies equal.
+        Returns the number of jobs. Returns None without purging if the journal is on another
+        machine or is in use. It also does so if the journal has copies, because only the running
+        site can keep those equal.
         """
         if not self.path.exists():
             return None

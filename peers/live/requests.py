@@ -24,7 +24,8 @@ from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import SECOND
 from .system_clocks import wall_time
 
-if TYPE_CHECKING:  # The guard of a private Ray stays small without this import.
+# `grid/guard.py` imports this module, and this import would make its process large.
+if TYPE_CHECKING:
     from peergrid.peers.grid import Grid
 
 MAX_SITES = 256
@@ -103,7 +104,8 @@ class Layout:
     """All that a peer's process is told about its grid: the sites, the settings and the clock."""
 
     grid: "Grid"
-    # Services are numbered after the sites, so their numbers can change with the version.
+    # The version goes up whenever the list of sites changes. Services are numbered after the sites,
+    # so their numbers can change with it.
     version: int
     epoch: int  # This is the wall time at which the grid's clock shows 0.
     left: frozenset[int]  # These sites have left. Their numbers are never reused.
@@ -222,7 +224,8 @@ class Invocation(Struct, omit_defaults=True):
     directory: bytes | None = None  # The job runs here, if it is not to get a folder of its own.
     # A task names the first job of its array, under which the rest of its invocation is stored.
     array: int | None = None
-    problem: str | None = None  # If this is set, the job fails with it and does not start.
+    # If this is set, the job does not start, and fails with this text as its reason.
+    problem: str | None = None
     has_parents: bool = False
     slurm_variables: list[str] = []  # Only older journals list the variables that a script reads.
     # This many of the first inputs hold files that the command's arguments merely name.
@@ -261,7 +264,7 @@ class Output(Struct, omit_defaults=True):
     stdout: Blob = Blob()
     stderr: Blob = Blob()
     outputs: list[Blob] = []  # Each is an archive.
-    # This names those of the three fields above whose end was lost with a disk.
+    # This lists which of the three fields above are incomplete because a disk was lost.
     lost: list[str] = []
 
     @property
@@ -296,18 +299,20 @@ class LiveState(Struct):
     sent: dict[str, int] = msgspec.field(default_factory=dict)
     identity: str = ""
     least_serial: int = 0  # New jobs get serial numbers above this one.
-    loss: int | None = None  # At this time it last went on without some of its earlier records.
+    # This is when the user last accepted the loss of some of the site's records.
+    loss: int | None = None
     host: str | None = None
     # This names the machine and the copy of the journal with which its attempts were started.
     place: str | None = None
     # These attempts were started in another place, and may still be running there.
     unseen: list[tuple[int, int]] = []
     lease: int = 0  # This is the longest lease under which an attempt may still be running.
-    # The keys are subjects, and the latest remark is last.
+    # These remarks explain jobs' states to users. Each key names a job or a kind of pilot, and the
+    # latest remark comes last.
     remarks: dict[str, str] = msgspec.field(default_factory=dict)
 
     def remark(self, subject: str, text: str | None) -> None:
-        """Notes what only this site knows about a job, or about all the jobs with one need.
+        """Notes what only this site knows about a job, or about the pilots for one kind of job.
 
         With no text, it deletes the subject's remark.
         """
@@ -330,7 +335,8 @@ class StoredJob(Struct, array_like=True):
     command: list[bytes]
     site: int | None
     attempt: int
-    attempts: int  # This counts the attempts that a runner took up, and that are over.
+    # This counts the attempts that are over, except those that were merely refused or handed back.
+    attempts: int
     is_cancelled: bool
     state: State | None
     ended: int | None
@@ -359,7 +365,8 @@ class Selection(Struct):
     states: list[State] = []  # An empty list selects every state.
     # This pattern must match the job's name, or its command if it has no name.
     name: str | None = None
-    # These jobs and attempts are running, which their home cannot know by itself.
+    # Each pair is a job and an attempt that is running. A home does not know by itself whether
+    # another site has started a job, so the caller says so.
     begun: list[tuple[int, int]] = []
 
 

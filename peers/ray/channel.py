@@ -40,7 +40,10 @@ class Channel:
         return self._read(length)
 
     def serve(self, answer: Callable[[bytes], bytes]) -> None:
-        """Answers requests until the channel ends. Any error of `answer` reaches the caller."""
+        """Answers requests until the channel ends.
+
+        An error in `answer` is raised from this method, and is not sent to the other end.
+        """
         reply = None
         while True:
             try:

@@ -28,12 +28,14 @@ from peergrid.policies.model.chance import digest
 from .head_store import HeadStore, within
 from .placement import LASTING, on_node
 
-FETCH_SECONDS = 60  # for one piece of a snapshot
+FETCH_SECONDS = 60  # A piece of a snapshot must arrive within this time.
 THREADS = 16
 LOOK_EVERY_SECONDS = 2  # how often a writer looks for new keepers
 START_SECONDS = 10
-USUAL_SECONDS = 0.2  # After this, a keeper must show that it is alive and only busy.
-WRITE_SECONDS, SNAPSHOT_SECONDS = 30, 1800  # After these, even a live keeper is left out.
+# If a call takes longer than this, the writer checks that the keeper is alive and merely busy.
+USUAL_SECONDS = 0.2
+# After these times, a writer stops waiting even for a keeper that is alive.
+WRITE_SECONDS, SNAPSHOT_SECONDS = 30, 1800
 PAUSE_SECONDS = 10  # A keeper is left out for this long after an error, such as a full disk.
 
 
@@ -62,7 +64,7 @@ class Keeper:
             return getattr(store, method)(*arguments)
 
     def copy_state_at(self, path: str) -> CopyState | None:
-        """The state of the own journal that a peer has, or once had, on this node."""
+        """Returns the state of a site's own journal, if the site runs or once ran on this node."""
         if not (file := self._root / path).exists():
             return None
         # A journal that has no state counts as one that has never had copies.
@@ -76,7 +78,10 @@ class Keeper:
             shutil.rmtree(self._root, ignore_errors=True)
 
     def _place(self, journal: int) -> Path:
-        """Locks and returns the latest copy that no other keeper has, or else an empty place."""
+        """Chooses a file for this keeper's copy of a journal, and locks its folder.
+
+        It takes the most recent copy that no other keeper has locked, or else a new folder.
+        """
         folder, written = self._root / COPIES / str(journal), {}
         for path in folder.glob(f"*/{FILE}"):
             with suppress(OSError):
@@ -101,7 +106,10 @@ def copy_store_on_ray(path: Path, is_durable: bool = True) -> FileCopyStore:
 def start_keeper(
     run: str, node: str, root: str, is_durable: bool, announce: Callable[[], object] | None = None
 ) -> Any:
-    """Starts a node's keeper. A durable one outlives the driver, and its copies a loss of power."""
+    """Starts a node's keeper.
+
+    A durable keeper outlives the process that started it, and its copies survive a loss of power.
+    """
     options = LASTING | on_node(node) | {"name": keeper_name(run, node), "get_if_exists": True}
     options |= {"max_concurrency": THREADS, "lifetime": "detached" if is_durable else None}
     return ray.remote(Keeper).options(**options).remote(root, is_durable, announce)
@@ -115,9 +123,10 @@ class RayKeepers:
     """
 
     def __init__(self, run: str, journal: int, witness: str, patience: float) -> None:
-        """All runs that use the same journals must give the same `witness`.
+        """Finds the keepers of this run.
 
-        `patience` is how many seconds to wait for a sign of life.
+        `witness` is the name under which Ray's head records broken ties. All runs that use the same
+        journals must give the same name. `patience` is how many seconds to wait for a sign of life.
         """
         self.here = ray.get_runtime_context().get_node_id()
         self._prefix, self._journal, self._patience = keeper_name(run, ""), journal, patience

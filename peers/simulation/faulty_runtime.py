@@ -1,7 +1,8 @@
-"""A simulated runtime to which faults happen, and in which operators cancel, drain and leave.
+"""The runtime of a simulated peer that faults can hit.
 
-Each fault is two events: one at which it strikes, and one at which it heals. Faults may overlap, so
-they are counted, and a peer is down, paused or draining until the last one has healed.
+An operator's cancelling of jobs, and draining or removing of a site, count as faults too. Each
+fault is two events: one at which it strikes, and one at which it heals. Faults may overlap, so they
+are counted, and a peer is down, paused or draining until the last one has healed.
 
 A peer that is down loses the messages that reach it, but the jobs submitted meanwhile wait for its
 restart. A paused peer loses nothing, and handles its backlog when it wakes.
@@ -123,7 +124,7 @@ class FaultyRuntime(SimulatedRuntime):
                 self._tell_of_change(now, fault)
 
     def _count(self, fault: Fault, change: int) -> None:
-        """Counts a fault in, with a change of +1, or out again, with -1."""
+        """Counts a fault as in force if `change` is +1, and as over if it is -1."""
         if fault.kind == "kill":
             self.outages += change
         elif fault.kind == "pause":
@@ -142,7 +143,7 @@ class FaultyRuntime(SimulatedRuntime):
             if fault.kind == "leave":
                 self._absent[fault.peers[0]] += change
 
-    # They come between the peer and its events.
+    # Faults change how events reach the peer.
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
         """Gives the peer an event, if it is up and not paused. It always commits at once."""
@@ -169,7 +170,8 @@ class FaultyRuntime(SimulatedRuntime):
 
     def commit(self, now: int) -> None:
         out = self.out
-        # No message depends on the record of a pace, so a kill after that alone would test nothing.
+        # No message depends on a `Paced` record, so a kill after saving only that would test
+        # nothing.
         if self._armed and out.messages and any(row[1] != r.Paced.kind for row in out.rows):
             self.crash_between_save_and_send(now)
         else:
@@ -194,7 +196,9 @@ class FaultyRuntime(SimulatedRuntime):
         self._catch_up(now, rest)
 
     def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
-        """Delivers a backlog, but for the timers that the peer cancels as it goes."""
+        """Delivers the events that waited during a pause, except timers that the peer has
+        cancelled.
+        """
         for sender, event in backlog:
             if not isinstance(event, Item):
                 self.deliver(now, sender, event)
@@ -303,7 +307,7 @@ class FaultyRuntime(SimulatedRuntime):
 
 
 def revive(runtime: FaultyRuntime, since: int, now: int, was_planned: bool) -> None:
-    """Carries on in a new process from the journal alone, as the real-time engine must.
+    """Restores a runtime from its journal alone, after a real death on the `realtime` engine.
 
     The old process ran every event before `since`. The peer counts as down until `now`.
     """

@@ -1,4 +1,4 @@
-"""A runtime on the simulated ports.
+"""The runtime of a simulated peer, whose clock, journal, transport and backend are simulated.
 
 Besides what every runtime does, it submits its site's jobs as they fall due. If the grid sets a
 `service_time`, it also makes messages wait their turn in an inbox.
@@ -89,7 +89,10 @@ class SimulatedRuntime(Runtime):
         self.schedule_submission(next(self.future_jobs, None))
 
     def schedule_submission(self, job: Job | None) -> None:
-        """Only a site's next job is in the queue, and its submission schedules the one after."""
+        """Schedules the submission of the site's next job.
+
+        Only that job is in the event queue. Its submission schedules the one after it.
+        """
         if job:
             self.events.add(job.submit, SUBMIT, self.id, self.number(), self._submit, job)
 

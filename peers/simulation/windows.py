@@ -54,7 +54,8 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
     open_hosts, done = count, 0
     active_until, last_close = plan.last_input, 0
     while True:
-        # Both limits depend on the history alone, so the run ends at the same time on any hosts.
+        # Both limits depend on the history alone, so the run ends at the same time however its
+        # peers are divided among hosts.
         limit = active_until + stall_limit if open_hosts else last_close + latency
         earliest, earliest_host = queue[0]
         if earliest >= limit or earliest == NEVER:

@@ -66,7 +66,8 @@ ATTEMPT_TRANSITIONS: Transitions = {
     r.Released: ((QUEUED,), ENDED),
     r.Started: ((QUEUED,), RUNNING),
     **dict.fromkeys((*r.TAKEN, r.PoolTaken), ((RUNNING,), None)),
-    # The backend may record an end before the peer hears of it, so these two can follow one.
+    # The backend may record an end before the peer hears of it, so `Paced` and `Evicted` can come
+    # after `Ended`.
     r.Paced: ((RUNNING, ENDED), None),
     r.Evicted: ((RUNNING, ENDED), None),
     r.Ended: ((RUNNING,), ENDED),
@@ -82,7 +83,7 @@ class Award(Struct, gc=False):
     runner: int
     is_part: bool = False
     # Records do not set the fields below.
-    job: Job | None = None  # the part, if it is one
+    job: Job | None = None  # If the attempt is one part of a split job, this describes that part.
     request: GrantRequest | None = None  # the latest request for this part
     ending: Ending | None = None
 
@@ -93,13 +94,15 @@ class OwnJob(Struct, gc=False):
     job: Job
     stage: Stage = ABSENT
     attempt: int = 0  # the number of the latest attempt
-    awards: dict[int, Award] = {}  # by number: one attempt, or one for each part
+    # These are the current attempts, by number. There is only one, unless the job is split into
+    # parts.
+    awards: dict[int, Award] = {}
     runner: int = NOBODY  # NOBODY while the job is unplaced or split into parts
     losses: int = 0
-    errors: int = 0  # failures of its command after which it was run again
+    errors: int = 0  # This counts the failures of the job's command after which it was run again.
     refusals: int = 0
     recalls: int = 0
-    bounces: int = 0  # awards in a row that no site took
+    bounces: int = 0  # This counts the awards in a row that no site accepted.
     is_cancelled: bool = False
     # Records do not set the fields below.
     max_wait: int | None = None
@@ -131,16 +134,16 @@ class Attempt(Struct, gc=False):
     stage: Stage = ABSENT
     has_disk: bool = False
     is_staged: bool = False
-    # It has a (time, slots, rate) for its start, and one for each later change.
+    # This has a (time, slots, rate) for the attempt's start, and one for each later change.
     paces: tuple[tuple[int, int, int], ...] = ()
     shares: NodeShares = ()
-    kept: int = 0  # the work that survives its eviction
+    kept: int = 0  # If the attempt was preempted, a checkpoint saved this much of its work.
     ending: Ending | None = None
     ended: int = NEVER
     is_shipped: bool = False
     # Records do not set the fields below.
     entry: Entry | None = None
-    since: int = 0  # when it was accepted, or restored
+    since: int = 0  # This is when the runner queued the attempt, or restored it after a restart.
     turn: int = 0  # its place in the order of arrival
     deadline: int = NEVER  # It may not run past this time. Home's own jobs have no deadline.
     granted: bool = True

@@ -29,7 +29,8 @@ from .blobs import HEAD_BYTES, Blobs, room_in
 # In an attempt's folder, the command runs in `work`, and the file `given` lists its inputs.
 WORK, GIVEN = "work", "given"
 FAILURE = "failure"  # In this file, the shell code around a command says why the job failed.
-# Outputs that there was no room to pack stay in the site's folder, under this prefix.
+# If there is no room to pack an attempt's outputs, they stay in the site's folder, in a subfolder
+# whose name begins with this.
 UNSENT = "unsent"
 COPIED_LOG_BYTES = 16_000_000
 MOST_REMARKS = 20
@@ -127,7 +128,7 @@ class AttemptFolders:
             named |= dict.fromkeys(found)
             if not found:
                 missing.append(name)
-        # With its own directory, a job leaves its outputs where they belong.
+        # A job with `--chdir` leaves its outputs in that folder, so nothing is packed.
         if not invocation.directory and work.exists():
             tops = (path for path in named if named.keys().isdisjoint(path.parents))
             entries = (one for top in tops for one in walk(top, top.relative_to(work), skip))
@@ -161,8 +162,8 @@ class AttemptFolders:
     def _pack(self, entries: list[Entry], work: Path, skip: Skip, status: ExitStatus) -> list[Blob]:
         """Packs the entries.
 
-        If they do not all fit, the attempt fails, the smallest go home, and the folder is kept for
-        its owner.
+        If they do not all fit on the disk, only the smallest are packed and the attempt fails. Its
+        working folder is then kept, so that the user can get the rest.
         """
         room = max(HEAD_BYTES, room_in(work, is_for_result=True))
         fitting, names = list[Entry](), set[str]()

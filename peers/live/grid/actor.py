@@ -106,7 +106,10 @@ class LiveActor:
                 peer.store.payloads.blobs.abandon(archive.name)
 
     async def upload(self, name: str, offset: int, piece: bytes) -> None:
-        """Takes a piece of a submission's input, which may not use the disk's reserve."""
+        """Takes a piece of a submission's input.
+
+        The piece is refused if the disk is nearly full.
+        """
         peer = self._process.ready()
         blobs = peer.store.payloads.blobs
         try:
@@ -233,7 +236,10 @@ class LiveActor:
 
 @contextmanager
 def _unconfirmed() -> Iterator[None]:
-    """Reports a change that too few copies confirmed as unanswered, since it may still count."""
+    """Raises NoAnswer if too few of the journal's copies confirm a change.
+
+    Such a change may still take effect, so the command must not be told that it failed.
+    """
     try:
         yield
     except (NoQuorum, Fenced):
@@ -243,8 +249,7 @@ def _unconfirmed() -> Iterator[None]:
 class PeerProcess:
     """The life of one peer in this process, from taking over its journal to shutting down.
 
-    `problem` says why the peer cannot work now. It is tried again at each step, unless it has
-    halted.
+    `problem` says why the peer cannot work now. Each step tries again, unless the peer has halted.
     """
 
     def __init__(self, address: Address, place: str, peer: int, has_moved: bool) -> None:
@@ -287,7 +292,10 @@ class PeerProcess:
         return SiteStart(gethostname(), peer.store.mark(), peer.is_displaced, has_broken_tie)
 
     def step_aside(self) -> bool:
-        """Shuts down for a successor on another node, unless that would cost a job or a file."""
+        """Shuts the peer down so that it can move to another node, and returns whether it did.
+
+        It refuses if the move would lose a running job, or a file that has no copy.
+        """
         if self._has_stepped_aside or not (peer := self.peer):
             return self._has_stepped_aside
         if self.problem or peer.backend.running or not self.copies:
@@ -336,11 +344,14 @@ class PeerProcess:
                 self._come_up(self._layout)
             if self.peer:
                 if self.copies and not (self.folder / FILE).exists():
-                    raise Fenced  # A deleted file would go on taking writes.
+                    # The journal's file has been deleted. Writes to it would still succeed, and be
+                    # lost.
+                    raise Fenced
                 self._host.step()
             self.unsound = self.problem = None
         except (EOFError, ConnectionError, Fenced):
-            # Its watchdog or its journal has gone, so it dies and lets Ray restart it.
+            # The site has lost its watchdog or its journal, so this process dies and Ray restarts
+            # it.
             self.executor.close()
             os.kill(os.getpid(), signal.SIGKILL)
         except UnsoundJournal as error:
@@ -411,7 +422,8 @@ class PeerProcess:
     def _take_over(self, layout: Layout) -> Store:
         if not self._keepers:
             patience = max(LEAST_PATIENCE_SECONDS, layout.check_interval / SECOND)
-            # A copy of a state folder is another grid.
+            # The path is part of the witness's name, because a copy of a state folder is another
+            # grid, whose ties must be kept apart from this one's.
             witness = layout.identity + self._address.state
             self._keepers = RayKeepers(self._address.run, self._id, witness, patience)
             if layout.is_on_a_cluster:

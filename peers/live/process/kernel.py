@@ -19,7 +19,8 @@ _ABSOLUTE = 1  # TIMER_ABSTIME
 class KillSwitch:
     """A pipe that only the watchdog holds. When it closes, the kernel kills a process group.
 
-    Both ends are armed, because the end that closes first makes the other one send the signal.
+    Closing one end makes the other end send the signal. Either end may close first when the
+    watchdog dies, so both are set up to send it.
     """
 
     def __init__(self) -> None:

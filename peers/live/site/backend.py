@@ -8,8 +8,8 @@ Where a site can come back on another node, two more rules keep a job from runni
 
 - No attempt starts, and no process on this machine runs, later than one lease after the journal's
   copies last answered the site.
-- A successor waits that long for the attempts that it cannot see. It can see those on a batch
-  system's cluster, and takes them over.
+- A site that has moved waits at least that long before it gives up the attempts on its old node,
+  which it cannot see. It can still see attempts on a Slurm cluster, so it takes those over.
 """
 
 from collections.abc import Iterable
@@ -30,15 +30,15 @@ from .store import Store, invocation_for
 GRACE_AT_DOWN = 5 * SECOND
 # A job whose inputs do not fit waits this long before it is planned again, perhaps here.
 PAUSE_AFTER_NO_ROOM = 5 * SECOND
-MARGIN = 16  # A job that gets no new grant is stopped early, by one part in this many of a lease.
+MARGIN = 16  # A job that gets no new grant is stopped `lease // MARGIN` before its grant ends.
 
 
 class Executor(Protocol):
     """A way of running real commands.
 
-    It must stop an attempt at its time limit, whatever else dies. An attempt's deadline is a steady
-    time. No attempt may start after its deadline, and only an attempt that another process could
-    adopt may run on after it.
+    An executor must stop an attempt at its time limit, even if the site dies. An attempt's deadline
+    is on the clock of `steady_time`. No attempt may start after its deadline. An attempt may run on
+    after it only if a restarted site could `adopt` it, as on a Slurm cluster.
     """
 
     def start(self, start: Start, invocation: Invocation, layout: Layout, site: int) -> None:
@@ -69,8 +69,8 @@ class Executor(Protocol):
 def time_limit(job: Job, booked: int) -> int:
     """Returns how long a command may run, without its grace.
 
-    A faster site books less time than the user asked for. A real command may gain nothing from the
-    speed, so it gets at least its whole estimate.
+    The scheduler of a site with a higher `speed` books less time than the user asked for. A real
+    command may run no faster there, so it gets at least the time that the user asked for.
     """
     return job.asked_of(max(booked, job.estimate)) if job.has_time_limit else NEVER
 
@@ -81,10 +81,10 @@ class LiveBackend:
     def __init__(
         self, layout: Layout, site: int, store: Store, clock: LiveClock, executor: Executor
     ) -> None:
-        """Settles the attempts that the journal has open.
+        """Deals with the attempts that the journal shows as still running.
 
-        Those that the executor can adopt go on. Of the others, one that ended in time keeps its
-        result, and the rest are lost.
+        Those that the executor can adopt go on. Of the others, one that ended before the restart
+        keeps its result, and the rest are lost.
         """
         self.layout, self._site, self._store, self._clock = layout, site, store, clock
         rows = store.read().rows
@@ -95,7 +95,7 @@ class LiveBackend:
         self._invocations: dict[AttemptKey, Invocation] = {}
         # These attempts' files are deleted once their endings are saved.
         self._spent: list[AttemptKey] = []
-        # Each has the time at which its CPUs went to other jobs.
+        # These attempts were preempted. Each has the time at which its CPUs went to other jobs.
         self._evicted: dict[AttemptKey, int] = {}
         for row in rows:
             if row[1] == Evicted.kind and row[3:5] in self.open:
@@ -105,8 +105,9 @@ class LiveBackend:
         self._longest_lease = lease = max(store.state().lease, layout.grid.settings.lease)
         self._unseen_until = clock.now() + full_wait(lease)
         self._on_longer_lease = set(self.open if lease > layout.grid.settings.lease else ())
-        # These adopted attempts keep their old deadlines until their next grants, since only the
-        # executor knows those deadlines by a steady clock.
+        # These adopted attempts keep their old deadlines until their next grants. Only the executor
+        # knows those deadlines on the steady clock, since the journal's times follow the wall clock
+        # across a restart.
         self._awaiting_grant: set[AttemptKey] = set()
         for key in sorted(self.open):
             if not executor.adopt(key):
@@ -187,9 +188,10 @@ class LiveBackend:
             self._executor.clear(self._spent.pop())
 
     def stop_all(self) -> None:
-        """Stops every attempt for `down`, and waits for them.
+        """Stops every attempt for `down`, and waits for them to end.
 
-        They count as preempted and not as lost, and the peer learns of it from its journal.
+        They count as preempted and not as lost. The peer learns of their ends from its journal, at
+        the next `up`.
         """
         for key in self.running:
             self._executor.steer(key, ending=Ending.PREEMPTED, most_grace=GRACE_AT_DOWN)

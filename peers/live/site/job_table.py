@@ -1,9 +1,9 @@
 """The table of a site's journal that has a row for each job that was submitted there.
 
-In SQL the table is called `tickets`. An array must be accepted in a moment, so its rows are copies
-of one row. A row's packed job may therefore carry another task's id, and only the first task's row
-has the command and the parents. When a job is retried, its row is copied to `earlier_tickets` and
-then reopened.
+In SQL the table is called `tickets`. To accept a large array quickly, SQLite makes its rows by
+copying one packed job. So the id inside a row's packed job may be another task's, and only the
+column `id` can be trusted. Only the first task's row has the command and the parents. When a job is
+retried, its row is copied to `earlier_tickets` and then reopened.
 
 Some queries write `+state`. That keeps SQLite from using the index on `state` where looking up the
 ids is quicker.
@@ -221,9 +221,10 @@ class JobTable:
         return [(self._unpack(*packed)[0], sorted(ids)) for packed, ids in groups.items()]
 
     def _job_and_command(self, packed: bytes, command: bytes | None) -> tuple[Job, list[bytes]]:
-        """Unpacks a row.
+        """Unpacks a row's job and command.
 
-        What a task takes from its array's first row is fixed, so it can be cached.
+        A task of an array gets its command and its parents from the array's first row. Those never
+        change, so the result can be cached.
         """
         job = unpack_job(packed)
         if command is not None:

@@ -36,7 +36,8 @@ from .store import Store
 EVENTS_PER_STEP = 500
 COMPACT_EVERY = 5000  # The journal is compacted after this many records.
 SWEEP_EVERY = 10 * SECOND
-# Jobs that are submitted in a burst go to the peer together, and share their calls.
+# New jobs are given to the peer at most this often. So jobs that are submitted in a burst go in
+# together, and their messages share calls.
 INTAKE_EVERY = 40 * MILLISECOND
 
 Incoming = tuple[int, object]  # This is a sender and a message.
@@ -137,9 +138,9 @@ class LivePeer:
     def update(
         self, jobs: Sequence[int], change: JobChange, check: Callable[[Job], None]
     ) -> list[int]:
-        """Returns the jobs that have not changed yet.
+        """Changes jobs, and returns those that must first be taken back from where they wait.
 
-        `check` raises if a changed job cannot run.
+        `check` must raise an error if a changed job could not run.
         """
         assert self._intake
         self._next_intake = 0
@@ -224,7 +225,7 @@ class LivePeer:
                 self.transfer(message)
             elif receiver not in self.layout.left:
                 # The send time goes where a simulated envelope has a sequence number. The receiver
-                # converts the message's times by it.
+                # uses it to convert the times in the message to its own clock.
                 sent = self.clock.now()
                 envelope = self.clock.stamp(sent), sender, sent, receiver, message
                 self._outgoing.setdefault(receiver, []).append(envelope)
@@ -290,9 +291,9 @@ class BatchQueue(Protocol):
 class Delegation:
     """Connects a site's `DelegatedScheduler` to the batch system that decides what starts.
 
-    A bid is made at once, but an estimate takes a call to the cluster. So a message about a job
-    waits for a moment if there is no estimate for its need. That is safe, since any message may be
-    delayed.
+    The scheduler must answer a request for a bid at once, but an estimate of the start takes a call
+    to the cluster. So a message about a job is held back for a moment if there is no estimate yet
+    for such a job. That is safe, since the protocols allow any message to be delayed.
     """
 
     def __init__(self, queue: BatchQueue) -> None:

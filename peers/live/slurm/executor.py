@@ -1,9 +1,11 @@
-"""The executor that runs a site's attempts in its pilots on a cluster.
+"""The executor that runs a site's attempts on a Slurm cluster, inside pilots.
 
-An attempt takes a pilot that has started. Its command and inputs are *staged* in the pilot's
-folder, and the pilot is then told by when it must start. A pilot runs nothing before it is told
-that, so an attempt that is not staged has certainly not run. An attempt that has started needs no
-more grants, and is given up only when the batch system says that it is gone.
+A *pilot* is a batch job that gets nodes and then waits for work: see `pilots.py`. An attempt takes
+a pilot that has started. Its command and inputs are copied to the pilot's folder, which is called
+*staging*. The pilot is then told the deadline by which it must start the command. A pilot runs
+nothing before it is told that, so an attempt that is not staged has certainly not run. An attempt
+that has started needs no more grants from its home, and is given up only when the batch system says
+that it is gone.
 
 Nothing here waits for the cluster. Each step handles the answers that have come, and makes the
 calls that are due.
@@ -54,8 +56,8 @@ STOP_TIMEOUT = 30 * SECOND
 TOO_LATE = "its pilot ran out of time before its inputs were there"
 NO_GRANT = "its pilot did not get its grant in time"
 
-# This many transfers run at once. With the three other calls, that is within what `sshd` takes by
-# default.
+# This many transfers run at once. A site also has one connection each for surveys, orders and
+# estimates, and the total is within what `sshd` allows by default.
 TRANSFERS = 4
 POLLS_PER_LEASE = 8  # The cluster is called at least this often in each lease.
 # This is the longest pause between looks for pilots that have started, however long the poll.
@@ -171,7 +173,8 @@ class BatchAttempt:
         if why not in ("exit", "signalled"):
             remarks = self._ended.remarks if self._ended else []
             return ExitStatus(Ending[why.upper()], started, ended, None, remarks)
-        # A signal may reach the command before its pilot, and a lack of memory only the command.
+        # The command's exit code may hide the real cause. A signal from Slurm may reach the command
+        # before it reaches the pilot, and a lack of memory kills only the command.
         was_ended = bool(pilot.job and (pilot.job.ending or pilot.is_requeued))
         if why == "signalled" or theirs.ending is Ending.ERRED or (code and was_ended):
             remarks = theirs.remarks if was_ended else ["its batch script was sent SIGTERM"]
@@ -179,10 +182,10 @@ class BatchAttempt:
         return ExitStatus(Ending.ERRED if code else Ending.COMPLETED, started, ended, code)
 
     def _wait_out(self, pilot: Pilot) -> None:
-        """Assumes an end only after a full lease.
+        """Ends an attempt whose pilot did not report its end, but only after waiting a full lease.
 
-        A node that is cut off runs on until it reads the order to stop, or until it has been unable
-        to read its orders for a lease.
+        The pilot's node may merely be cut off. It then runs on until it reads the order to stop, or
+        until it has been unable to read its orders for a lease.
         """
         if not self._ended:
             self._ended = self._by_batch_system(pilot)
@@ -211,11 +214,13 @@ class BatchExecutor:
         self._over: dict[AttemptKey, BatchAttempt] = {}
         self._news, self._tell = Pipe(duplex=False)
         self._telling = Lock()
-        # This has the times at which each need's attempts were returned unstaged, in a row.
+        # For each need, this has the times at which its attempts were handed back without starting.
+        # Any other ending clears the list.
         self._returns: dict[Need, list[int]] = {}
         # This has when this process gave each attempt its pilot.
         self._started: dict[AttemptKey, int] = {}
-        # A long transfer or a silent controller must not keep a grant from its pilot.
+        # Transfers have their own threads, and so does each other kind of call. So a long transfer
+        # or a silent Slurm controller cannot delay a pilot's order to start.
         self._threads, self._transfers = threads(3), threads(TRANSFERS)
         self._surveys, self._orders, self._asking = (self._paced(self._threads) for _ in range(3))
         machine, poll = layout.grid.sites[site].machine, workdir.system.poll
@@ -279,7 +284,8 @@ class BatchExecutor:
             raise OSError(EAGAIN, "its pilot has gone")
         invocation = on_a_cluster(invocation, job, layout, site)
         limit, spare = time_limit(job, start.limit), lead_time(need, self._workdir.system.poll)
-        # Its pilot was booked before its parents' outputs were known, so they use its own time.
+        # The pilot's time limit was chosen before the outputs of the job's parents were known. So
+        # the time to stage those comes out of the job's own time.
         inherited = sum(archive.size for archive in invocation.inputs if archive.job)
         spare += min(inherited // STAGING_RATE * SECOND, limit // 2)
         to_stage = Assignment(invocation, limit, (job.terms or PLAIN).overrun, spare)
@@ -381,16 +387,19 @@ class BatchExecutor:
         pilots = self._pilots.all.values()
         if pilot := next((p for p in pilots if p.folder.taken == attempt_name(key)), None):
             attempt.pilot, pilot.is_taken = pilot, True
-            if not pilot.folder.is_staged:  # A predecessor on another node may yet start it.
+            # The site's old process may still be alive on another node, and might yet start the
+            # job.
+            if not pilot.folder.is_staged:
                 attempt.stop = attempt.stop or (Ending.RETURNED, 0)
         elif self._pilots.is_known and not any(pilot.may_hide_an_attempt for pilot in pilots):
             attempt.give_up(Ending.LOST, "its site restarted, and found no trace of it")
 
     def _count_return(self, need: Need, final_status: ExitStatus, started: int) -> None:
-        """Refuses a need whose attempts keep coming back unstarted.
+        """Refuses a need whose attempts keep being handed back without starting.
 
-        Home would otherwise plan such a job again for ever, since it has lost nothing. Attempts
-        that were under way together count once, as one lost connection returns them all.
+        The home would otherwise place such a job again for ever, since these attempts do not count
+        as lost runs. Attempts that were under way together count once, as one lost connection
+        returns them all.
         """
         if final_status.ending is not Ending.RETURNED:
             self._returns.pop(need, None)
@@ -403,7 +412,7 @@ class BatchExecutor:
         if not self._surveys.is_cut_off:
             self._estimates.advance(self._pilots.longest_wait)
         self._pilots.advance()
-        # Only the surveys go on, to find out when the cluster is back.
+        # While the cluster is out of reach, only the surveys go on, to find out when it is back.
         if self._surveys.is_cut_off:
             return
         for key, attempt in self._attempts.items():

@@ -40,7 +40,9 @@ from .clock import ScaledClock
 
 LAST_WORDS_SECONDS = 0.5  # Messages sent before a planned kill get this long to leave.
 PATIENCE_SECONDS = 1.0  # how long to wait for a sign of life from a keeper
-QUORUM_SECONDS = 120  # By then Ray has either found a node again, or given it up.
+# An actor waits this long for its journal's copies. By then Ray has either reached a silent node
+# again, or declared it dead.
+QUORUM_SECONDS = 120
 CHECK_COPIES_EVERY = 2 * SECOND
 
 
@@ -143,13 +145,13 @@ class SimulatedPeers:
         """The journal is kept whole, since it is the run's history."""
 
     def copies_answered(self, asked: int) -> None:
-        """Simulated jobs end with their process, so no successor has to wait for them."""
+        """Does nothing, since simulated jobs end with their process and so need no deadline."""
 
 
 class Answer(NamedTuple):
     """An actor's progress, as it tells the driver."""
 
-    open: int  # jobs and allocations
+    open: int  # This counts the jobs without an outcome, plus the attempts that are running.
     outcomes: int
     next_time: int
     state: RealTimeState
@@ -211,7 +213,10 @@ class RealTimeActor:
         self._woken.set()
 
     async def progress_so_far(self, clock: ScaledClock) -> Answer | None:
-        """Returns None during a restart. Each call brings the clock, for a new process."""
+        """Returns the actor's progress, or None while it restarts.
+
+        Every call passes the scenario's clock, so that a restarted process gets it too.
+        """
         if self._peers and clock != self._clock:
             self._peers.clock = clock.steadied()
             self._woken.set()

@@ -1,7 +1,8 @@
 """The scenario's clock in real time, and the times at which it waits for a process to start.
 
 Starting a process takes seconds, which may be many minutes of a scenario. So the clock stands still
-at the start of the run, and wherever a fault would end before the process that it killed is back.
+at the start of the run, until all the processes are up. It also stands still just before the end of
+a fault, if the process that the fault killed is not yet back.
 """
 
 import math
@@ -21,10 +22,11 @@ HEAD_START_SECONDS = 0.2  # Every actor gets this long to learn that the clock w
 class ScaledClock:
     """The scenario's time as a function of the wall clock. Every actor gets the same one."""
 
-    epoch: float  # the wall time until which the scenario's clock shows `origin`
+    # The scenario's clock shows `origin` until this wall time, and then starts to run.
+    epoch: float
     origin: int
     scale: float
-    stop: int  # the latest time that it shows
+    stop: int  # The scenario's clock stands still once it shows this time.
     read: Callable[[], float] = time.time
 
     def steadied(self) -> "ScaledClock":
@@ -91,7 +93,8 @@ def _stops(plan: Plan) -> Iterator[Stop]:
     yield from (Stop(plan.origin, plan.origin, host) for host in range(len(plan.groups)))
     for fault in plan.faults:
         hosts = {host_of[peer] for peer in plan.peers_hit(fault)}
-        # A site moves to another node, in no time, both when such a fault begins and when it ends.
+        # A site moves to another node both when such a fault begins and when it ends. The move must
+        # take no time on the scenario's clock.
         if fault.kind in NODE_FAULTS:
             times = [at for at in (fault.start, fault.end) if plan.origin <= at < NEVER]
             yield from (Stop(at, at, host) for at in times for host in hosts)

@@ -23,8 +23,10 @@ from .actor import RealTimeActor, RealTimeState, folder_of
 from .clock import Timekeeper
 
 WATCH_EVERY_SECONDS = 0.5
-STOPPED_WATCH_SECONDS = 0.05  # while the clock stands still
-# The mean lag may be this share of the grid's threshold, or of ten seconds if that is more.
+# The driver checks this often while the scenario's clock stands still.
+STOPPED_WATCH_SECONDS = 0.05
+# The user is warned if events run late, on average, by more than this share of `grid.threshold`. A
+# threshold under ten seconds counts as ten seconds.
 TOLERATED_LAG = 0.1
 CLOSE_SECONDS = 3
 _LOSSES = (RayActorError, ActorUnschedulableError)
@@ -62,8 +64,8 @@ class Actors:
             except _LOSSES as loss:
                 self._move(self._runs.index(ended), loss)
         self._start_keepers()
-        # This is done every time, since an actor that Ray has restarted knows only the first
-        # actors.
+        # This is done every time, since an actor that Ray has restarted knows only the actors with
+        # which the run began.
         if any(self._moves):
             self._call_all(self._actors, "meet", self._actors)
 

@@ -52,7 +52,8 @@ def calibrate(
     scenario = load(*inputs, set=parse_settings(settings, seed))
     _check_writable(out, force)
     subjects, notices = find_subjects(scenario)
-    # This trial draft refuses at once a file whose name the scenario cannot hold.
+    # Draft the scenario once now, so that a file name that it cannot hold is refused before the
+    # search.
     fitted_scenario(scenario, [], out.parent)
     notify(notices)
     with workers(engine, address) as map_calls:
