@@ -69,9 +69,11 @@ class Association(Struct, frozen=True, array_like=True):
     parent: str = ROOT
     caps: tuple[Cap, ...] = ()
     shares: float = 1.0
-    # These CPU-seconds were used before the start, apart from those of the associations beneath.
+    # The association had used this many CPU-seconds before the run began, not counting the use of
+    # the associations beneath it.
     use: float = 0.0
-    # This is weighted as a QOS's is. With None, that of the account above holds.
+    # This is already normalized and weighted, like a QOS's priority. None means that the priority
+    # of the account above applies.
     priority: float | None = None
     default_qos: str = ""
 
@@ -89,7 +91,7 @@ class Member(Struct, frozen=True, cache_hash=True, gc=False):
 
     home: int
     user: str
-    account: str  # "" if it has none
+    account: str  # This is empty if the job has no account.
 
 
 class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):

@@ -50,7 +50,7 @@ class Dialect:
     is_free_form: bool = False  # It also takes any plain number, and durations such as `1h30m`.
 
 
-# Scenario files, peergrid's own options, and job tables.
+# This dialect is for scenario files, peergrid's own options, and job tables.
 PLAIN = Dialect(
     duration=r"(?:(?P<days>\d+)-)?(?P<clock>\d+:[0-5]\d:[0-5]\d(?:\.\d+)?)",
     duration_error='is not a duration: write seconds, or like "90s", "5m", "2h", "7d"',
@@ -58,13 +58,13 @@ PLAIN = Dialect(
     size_error='is not a size: write bytes, or like "500kB", "1.5GB", "2GiB"',
     is_free_form=True,
 )
-# The memory of a submitted job, where `4G` means 4 GiB, as it does to batch systems.
+# This is for the memory of a submitted job, where `4G` means 4 GiB, as it does to batch systems.
 SUBMIT = replace(
     PLAIN,
     size=rf"(?P<number>{_NUMBER})\s*+"
     rf"(?:(?P<binary>{_PREFIX})(?:iB)?|(?P<decimal>{_PREFIX})?B)",
 )
-# Slurm's logs and configuration. LSF writes sizes in the same way.
+# This is for Slurm's logs and configuration. LSF writes sizes in the same way.
 SLURM = Dialect(
     duration=r"(?:(?P<days>\d+)-)?(?P<clock>\d+(?::\d+){0,2}(?:\.\d+)?)",
     duration_error="is not one of Slurm's times, such as 30:00 or 2-12:00:00",
@@ -75,7 +75,7 @@ SLURM = Dialect(
 )
 # Slurm also shortens counts, such as 2K for 2,048 CPUs.
 SLURM_COUNT = replace(SLURM, bare_bytes=1)
-# The options of sbatch, which takes no fractions.
+# This is for the options of sbatch, which takes no fractions.
 SBATCH = replace(
     SLURM,
     duration=r"(?:(?P<days>\d+)-)?(?P<clock>\d+(?::\d+){0,2})",

@@ -1,6 +1,6 @@
 """Gets a live job's logs and output files from the sites, and purges them.
 
-A running attempt's logs come from its runner. Everything else comes from the job's home.
+A running job's logs come from the site that runs it. Everything else comes from the job's home.
 """
 
 import filecmp
@@ -101,9 +101,10 @@ def fetch(
 
 
 def purge(sites: Connection, age: int) -> int:
-    """Purges every site.
+    """Purges old jobs at every site, and returns how many were purged.
 
-    One site's failure does not stop the others, which may share its full disk.
+    If one site fails, the others are still purged. It may have failed for a full disk that they
+    share, and purging them frees room.
     """
     count, problems, config = 0, [], sites.config
     for site in config.present:

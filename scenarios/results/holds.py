@@ -19,8 +19,9 @@ def has_holds(jobs: pl.DataFrame) -> bool:
 
 
 def hold_ends(jobs: pl.DataFrame, ends: pl.Series) -> pl.Series:
-    """Return when each job is eligible if the jobs end at those times, or null if a parent never
-    ends.
+    """Return when each job becomes eligible, given the time at which each job ends.
+
+    The result is null for a job with a parent that never ends.
     """
     latest = _after_parents(jobs, ends)
     eligible = pl.max_horizontal(_SUBMIT, _microseconds("not_before"), latest)
@@ -37,7 +38,8 @@ def eligible_times(jobs: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
     time, state = by_job["time"], by_job["state"]
     after_any_end = hold_ends(jobs, time)
     after_success = hold_ends(jobs, time.set((state != State.COMPLETED).fill_null(True), None))
-    # A job with a think time follows its parents however they end.
+    # A think time is a pause between the end of a job's parents and its own submission. A job that
+    # has one follows its parents even if they fail.
     follows_any_end = column_or("think", None).is_not_null()
     eligible = pl.when(follows_any_end).then(after_any_end).otherwise(after_success)
     ended_while_held = (pl.lit(time) < eligible) & ~pl.lit(state).is_in(list(RESULTS.values()))

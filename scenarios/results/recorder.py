@@ -65,7 +65,8 @@ class Recorder:
         if caps:
             history = replace(history, header=replace(header, caps=caps), claims=claims)
         if header.node_types and "gpu_type" in setup.jobs.columns:
-            # The components of a heterogeneous job may each name another type.
+            # Heterogeneous jobs are left out, since their components may name different types of
+            # GPU.
             is_one = column_or("components", None).is_null()
             named = setup.jobs.select(pl.when(is_one, column_or("gpus", 0) > 0).then("gpu_type"))
             history = replace(history, gpu_types=named.to_series())
@@ -111,7 +112,7 @@ def _header(grid: Grid, jobs: int, end: int) -> Header:
 
 
 class Spool:
-    """Tables that are kept on disk. The file has no name, so it goes however the process ends."""
+    """Keeps tables in a file that has no name, and so vanishes however the process ends."""
 
     def __init__(self) -> None:
         self._size = 0

@@ -1,8 +1,8 @@
 """The layer that moves a running job which has fallen behind, if it would end sooner elsewhere.
 
-Once in each `grid.reschedule`, a runner tells homes of their jobs that are slowed or suspended.
-Home surveys its partners, and weighs the rest of the job's work, the work that a move loses, and
-the transfers. It moves the job if that gains more than `grid.threshold`, and at most
+At intervals of `grid.reschedule`, each site reports the slowed or suspended jobs that it runs to
+their homes. Home surveys its partners, and weighs the rest of the job's work, the work that a move
+loses, and the transfers. It moves the job if that gains more than `grid.threshold`, and at most
 `grid.max_hops` times.
 """
 
@@ -25,7 +25,8 @@ class ReschedulerSettings(Struct, frozen=True):
 class Behind(Message, frozen=True):
     """A runner tells a home which of its jobs have fallen behind."""
 
-    # Each pair is what a move would leave of a job to do, and the job's finish if it stays.
+    # Each pair has the job with only the work that would be left after a move, and the time at
+    # which the job would finish if it stayed.
     jobs: tuple[tuple[Job, int], ...]
 
 

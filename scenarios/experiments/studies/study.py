@@ -52,7 +52,7 @@ class Figures:
 
 @dataclass(frozen=True)
 class Curves:
-    """One quantity against another, drawn on logarithmic axes. `lines` has points by name."""
+    """A chart on logarithmic axes. `lines` gives the points of each line, by the line's name."""
 
     x_title: str
     y_title: str

@@ -77,7 +77,10 @@ def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
 
 
 def with_reruns_held(runs: pl.DataFrame) -> pl.DataFrame:
-    """Makes a rerun that keeps its first submit time eligible only when the run before it ends."""
+    """Makes each rerun of a job eligible only once the job's previous run has ended.
+
+    This applies to the reruns that the log shows with the job's original submit time.
+    """
     if runs["id"].n_unique() == len(runs):
         return runs
     job = ("id", "submit")
