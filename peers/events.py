@@ -50,7 +50,7 @@ class Woke(Struct, frozen=True):
 class Submitted(Struct, frozen=True, gc=False):
     """Users have submitted these jobs here, all in the same instant."""
 
-    jobs: Sequence[Job]  # in the order of their workload
+    jobs: Sequence[Job]  # The jobs are in the same order as in their workload.
 
 
 class Revised(Struct, frozen=True):

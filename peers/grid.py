@@ -75,7 +75,8 @@ class Grid:
     settings: Settings
     topology: Topology
     sites: Sequence[SiteSpec]
-    services: Mapping[int, ServiceSpec] = field(default_factory=dict)  # by peer
+    # The keys are the services' peer numbers.
+    services: Mapping[int, ServiceSpec] = field(default_factory=dict)
     # The user's own code, by the scenario key and the value that name it.
     code: Mapping[tuple[str, str], Code] = field(default_factory=dict)
     # A simulated host sets this if faults may cut the network.

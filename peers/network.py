@@ -90,7 +90,8 @@ class Network(Service):
         self._grid = peer.grid
         self._flows = Flows()
         self._transfers: dict[_Key, _Progress] = {}
-        self._outages: dict[int, tuple[int, bool]] = {}  # by site: (incarnation, is down)
+        # For each site, this has its latest incarnation and whether it is down.
+        self._outages: dict[int, tuple[int, bool]] = {}
         self._next_cut = NEVER
 
     def start(self, restarted: bool) -> None:

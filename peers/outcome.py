@@ -19,7 +19,8 @@ class EngineError(Exception):
 class Traffic(msgspec.Struct, frozen=True):
     """Counts of the messages of a run."""
 
-    sent: dict[str, int] = msgspec.field(default_factory=dict)  # by kind of message
+    # This counts the messages that were sent, by their kind.
+    sent: dict[str, int] = msgspec.field(default_factory=dict)
     # If the grid sets a `service_time`, this counts how many messages each peer has served.
     served: dict[int, int] = msgspec.field(default_factory=dict)
 
@@ -34,7 +35,8 @@ class Actor:
 
     peers: list[int]
     node: str = ""
-    pids: list[int] = field(default_factory=list)  # one for each process that it has had
+    # This has the id of each process that the actor has had.
+    pids: list[int] = field(default_factory=list)
 
 
 @dataclass

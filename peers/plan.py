@@ -55,7 +55,7 @@ class Plan:
     """Everything that an engine needs for one run."""
 
     grid: Grid
-    submissions: Mapping[int, Submissions]  # by site
+    submissions: Mapping[int, Submissions]  # The keys are the sites' numbers.
     runtimes: "array[int]"  # each job's true run time at its home's speed, by job id
     faults: Sequence[Fault] = ()
     origin: int = 0  # Peers start at this time, which is that of the first submission or fault.

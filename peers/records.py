@@ -226,7 +226,7 @@ class Started(AttemptRecord, frozen=True, tag=12):
     """The attempt has its resources, and the backend is told to run it."""
 
     slots: Other
-    blocked: int  # how long it waited for its input alone
+    blocked: int  # This is how long the attempt waited only because its input had not arrived.
 
 
 class Taken(AttemptRecord, frozen=True):
@@ -260,7 +260,8 @@ class PoolTaken(AttemptRecord, frozen=True, tag=27):
     parts: int  # parts of a GPU in a pool, or CPUs in a tally
 
 
-TAKEN = (CpusTaken, GpusTaken, MemoryTaken)  # in the order of a share's amounts
+# These are in the same order as the amounts in a node's share.
+TAKEN = (CpusTaken, GpusTaken, MemoryTaken)
 POOL_STEP = 2**32
 
 
@@ -326,8 +327,8 @@ class DiskFreed(AttemptRecord, frozen=True, tag=18):
 class Paced(AttemptRecord, frozen=True, tag=22):
     """A running attempt has changed its size or its speed."""
 
-    slots: Other  # how many it has from now on
-    rate: int  # out of FULL_RATE
+    slots: Other  # The attempt has this many slots from now on.
+    rate: int  # This is its speed, where FULL_RATE is full speed and 0 is suspended.
 
 
 # Written by the backend, whatever state the peer is in.
@@ -379,7 +380,7 @@ class Resumed(Record, frozen=True, tag=33):
 class Resized(Record, frozen=True, tag=34):
     """Some of the site's nodes have gone down or come back."""
 
-    slots: int  # how many are up now
+    slots: int  # This many nodes are up now.
 
 
 class NodeDown(Record, frozen=True, tag=35):

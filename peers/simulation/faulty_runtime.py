@@ -44,8 +44,10 @@ class FaultyRuntime(SimulatedRuntime):
         self._pauses = self._drains = self._nodes_down = 0
         self._down = Counter[int]()  # how many faults keep each named node down
         self._absent = Counter[int]()  # the sites that are out of the grid
-        self._armed: list[Fault] = []  # kills that wait for a moment between save and send
-        self._unsubmitted: list[Job] = []  # jobs that fell due while the site was away
+        # These kills will strike when the peer has saved records but has not yet sent its messages.
+        self._armed: list[Fault] = []
+        # These jobs were due to be submitted while the site was away.
+        self._unsubmitted: list[Job] = []
         self._backlog: list[tuple[int, object]] = []  # the events that reached the peer in a pause
         self._faults = [fault for fault in plan.faults if peer in plan.peers_hit(fault)]
         of_clock = [fault for fault in self._faults if fault.kind == "clock"]
@@ -196,9 +198,7 @@ class FaultyRuntime(SimulatedRuntime):
         self._catch_up(now, rest)
 
     def _catch_up(self, now: int, backlog: list[tuple[int, object]]) -> None:
-        """Delivers the events that waited during a pause, except timers that the peer has
-        cancelled.
-        """
+        """Delivers the events that waited during a pause, except timers since cancelled."""
         for sender, event in backlog:
             if not isinstance(event, Item):
                 self.deliver(now, sender, event)

@@ -41,7 +41,7 @@ class _FromHome:
     __slots__ = ("all", "deadline", "listed", "sharing", "single", "unanswered")
 
     def __init__(self) -> None:
-        self.all: dict[AttemptKey, Attempt] = {}  # in order of arrival
+        self.all: dict[AttemptKey, Attempt] = {}  # This has every attempt, in order of arrival.
         self.single: dict[AttemptKey, Attempt] = {}
         self.sharing: dict[AttemptKey, Attempt] = {}  # These are granted and not running.
         # This is the deadline of every attempt in `sharing`, whatever its own `deadline` field

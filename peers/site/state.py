@@ -166,7 +166,7 @@ class SiteState:
     def __init__(self, out: Outbox) -> None:
         self.out = out
         self.owned: dict[int, OwnJob] = {}
-        self.attempts: dict[int, Attempt] = {}  # by job, in order of arrival
+        self.attempts: dict[int, Attempt] = {}  # The keys are job ids, in order of arrival.
         # For each job that others depend on, these say whether it completed, and when it ended.
         self.parents: dict[int, bool] = {}
         self.parents_ended: dict[int, int] = {}
