@@ -88,6 +88,11 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuses any further calls. The grid itself stays up.
+
+        With `wait`, this method returns only when every future is done. With `cancel_futures`, it
+        first cancels the job of every unfinished call, even a job that is already running.
+        """
         with self._lock:
             self._is_shut, watcher, futures = True, self._watcher, list(self._futures.values())
         if cancel_futures:

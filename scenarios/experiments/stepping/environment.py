@@ -54,8 +54,8 @@ class SiteChoiceEnv(gymnasium.Env[Observation, Any]):
     minus the hours waited by the jobs that started during that step.
     """
 
-    # The current episode's run. Its `finish()` gives the result.
     simulation: Simulation
+    """This is the current episode's run, which `reset` makes. Its `finish()` gives the result."""
 
     def __init__(
         self, scenario: Scenario | str | os.PathLike[str] = "demo", render_mode: None = None

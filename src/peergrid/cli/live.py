@@ -25,16 +25,30 @@ if TYPE_CHECKING:
 
 StateOption = Annotated[
     str | None,
-    Option(metavar="DIR", envvar="PEERGRID_STATE", help="The grid's folder; by default .peergrid."),
+    Option(
+        metavar="DIR",
+        envvar="PEERGRID_STATE",
+        help="Use the grid that has this state folder. The default is .peergrid.",
+    ),
 ]
-SiteArgument = Annotated[str, Argument(metavar="SITE")]
+SiteArgument = Annotated[str, Argument(metavar="SITE", help="Give the name of the site.")]
 Timeout = Annotated[
-    str | None, Option(metavar="LIMIT", help="Give up after this long, with exit 1.")
+    str | None,
+    Option(
+        metavar="LIMIT", help="Stop waiting after this long, such as 10m, and exit with code 1."
+    ),
 ]
 
 
 WATCH_EVERY_SECONDS = 1.0
-Ids = Annotated[list[str] | None, Argument(metavar="[ID...]", help="By default, all.")]
+Ids = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[ID...]",
+        help="Name the jobs by their ids, or by a range such as north-1..50. The default is "
+        "all jobs.",
+    ),
+]
 
 
 def grid_in(state: str | None) -> "LiveGrid":
@@ -52,14 +66,23 @@ def seconds(timeout: str | None) -> float | None:
 
 def up(
     scenario: Annotated[
-        str | None, Argument(metavar="[SCENARIO]", help="By default, the one that it last had.")
+        str | None,
+        Argument(
+            metavar="[SCENARIO]",
+            help="Start the sites that this scenario describes. The default is the scenario that "
+            "the grid last had.",
+        ),
     ] = None,
     state: StateOption = None,
     address: options.AddressOption = None,
     settings: options.SettingsOption = None,
     accept_loss: Annotated[
         list[str] | None,
-        Option(metavar="SITE", help="Go on with what is left of this site's journal."),
+        Option(
+            metavar="SITE",
+            help="Start this site although its journal is lost, damaged or too old. Jobs that the "
+            "site no longer knows of are lost. Repeat the option for more sites.",
+        ),
     ] = None,
 ) -> None:
     """Start a live grid, which runs real commands, or carry on with a stored one."""
@@ -88,13 +111,30 @@ def down(state: StateOption = None) -> None:
 
 def join(
     site: SiteArgument,
-    nodes: Annotated[int | None, Option(metavar="N", help="Needed for a new site.")] = None,
+    nodes: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Give a new site this many nodes. At a site without Slurm, this is how many CPUs "
+            "its jobs may take at once.",
+        ),
+    ] = None,
     partner: Annotated[
-        list[str] | None, Option(metavar="SITE", help="By default, as the topology has it.")
+        list[str] | None,
+        Option(
+            metavar="SITE",
+            help="Make this site a partner of the new one. Repeat the option for more partners. By"
+            " default, the scenario's topology chooses them.",
+        ),
     ] = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="A site's key, such as speed=2."),
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Set a scenario key of the new site, as in speed=2. Repeat the option for more "
+            "keys.",
+        ),
     ] = None,
     state: StateOption = None,
 ) -> None:
@@ -128,73 +168,234 @@ def leave(site: SiteArgument, timeout: Timeout = None, state: StateOption = None
 
 
 def submit(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Run with no shell.")],
+    command: Annotated[
+        list[str],
+        Argument(
+            metavar="-- COMMAND...",
+            help="The job runs this command or script. No shell expands it, so use sh -c '...' for"
+            " pipes or wildcards.",
+        ),
+    ],
     site: Annotated[
-        str | None, Option(metavar="NAME", help="Its home; by default the first.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Submit the job at this site, which becomes its home. The default is the home of "
+            "the jobs that it follows, or else the first site.",
+        ),
     ] = None,
-    cpus: Annotated[int | None, Option(metavar="N", help="By default, 1.")] = None,
-    gpus: Annotated[int | None, Option(metavar="N")] = None,
-    nodes: Annotated[int | None, Option(metavar="N", help="Only a Slurm site has several.")] = None,
+    cpus: Annotated[
+        int | None, Option(metavar="N", help="Give the job this many CPUs. The default is 1.")
+    ] = None,
+    gpus: Annotated[
+        int | None, Option(metavar="N", help="Give the job this many GPUs. The default is 0.")
+    ] = None,
+    nodes: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Spread the job over this many nodes. Only a Slurm site can give a job several.",
+        ),
+    ] = None,
     limit: Annotated[
-        str | None, Option("--time", metavar="LIMIT", help="It is stopped after this.")
+        str | None,
+        Option(
+            "--time",
+            metavar="LIMIT",
+            help="Stop the job after it has run this long, such as 2h. By default a job has no "
+            "limit, except that a Slurm site gives it the partition's default limit.",
+        ),
     ] = None,
     grace: Annotated[
-        str | None, Option(metavar="TIME", help="From SIGTERM to SIGKILL (5s).")
+        str | None,
+        Option(
+            metavar="TIME",
+            help="When the job is stopped, wait this long between SIGTERM and SIGKILL. The default"
+            " is 5s.",
+        ),
     ] = None,
-    name: Annotated[str | None, Option(metavar="TEXT")] = None,
+    name: Annotated[
+        str | None,
+        Option(
+            metavar="TEXT", help="Give the job a name, which status shows in place of its command."
+        ),
+    ] = None,
     array: Annotated[
         str | None,
-        Option(metavar="1-50[%5]", help="A job for each number, in $PEERGRID_TASK; 5 at once."),
+        Option(
+            metavar="1-50[%5]",
+            help="Make one job for each number in a list such as 1-50, 0-100:10 or 1,3,7. Each job"
+            " finds its number in $PEERGRID_TASK. With %5, at most five of the jobs run at "
+            "once.",
+        ),
     ] = None,
     after: Annotated[
-        list[str] | None, Option(metavar="ID", help="Once that has completed, with its outputs.")
+        list[str] | None,
+        Option(
+            metavar="ID",
+            help="Start the job only after these jobs have completed, and give it their outputs as"
+            " inputs. If one of them does not complete, the job is cancelled.",
+        ),
     ] = None,
     after_any: Annotated[
-        list[str] | None, Option(metavar="ID", help="Once that has ended, in any way.")
+        list[str] | None,
+        Option(
+            metavar="ID",
+            help="Start the job only after these jobs have ended, whether or not they completed.",
+        ),
     ] = None,
-    hold: Annotated[bool, Option("--hold", help="Until peergrid update --release.")] = False,
+    hold: Annotated[
+        bool,
+        Option(
+            "--hold", help="Keep the job from starting until you run peergrid update --release."
+        ),
+    ] = False,
     chdir: Annotated[
-        str | None, Option(metavar="DIR", help="Run there, with your environment.")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="Run the job in this folder, which the sites must share, and copy no inputs. The "
+            "job gets your environment, except on a cluster that is reached through a prefix "
+            "such as ssh.",
+        ),
     ] = None,
     retries: Annotated[
-        int | None, Option(metavar="N", help="Run it again after an exit with an error.")
+        int | None,
+        Option(
+            metavar="N",
+            help="If the job fails by itself, run it again up to this many times. The default is "
+            "0.",
+        ),
     ] = None,
     retry_delay: Annotated[
-        str | None, Option(metavar="TIME", help="Wait this long before each retry.")
+        str | None,
+        Option(
+            metavar="TIME", help="Wait this long before each retry. The default is not to wait."
+        ),
     ] = None,
     key: Annotated[
-        str | None, Option(metavar="TEXT", help="A home makes only one job for each key.")
+        str | None,
+        Option(
+            metavar="TEXT",
+            help="Make the submission safe to repeat. A home makes only one job for each key, and "
+            "a repeat prints the id of the first job.",
+        ),
     ] = None,
-    no_rerun: Annotated[bool, Option("--no-rerun", help="Fail rather than start twice.")] = False,
+    no_rerun: Annotated[
+        bool,
+        Option(
+            "--no-rerun",
+            help="Never start the job twice. If a run that may have started is lost, the job "
+            "fails.",
+        ),
+    ] = False,
     inputs: Annotated[
-        list[str] | None, Option("--input", metavar="PATH", help="Copy this to the job's folder.")
+        list[str] | None,
+        Option(
+            "--input",
+            metavar="PATH",
+            help="Copy this file or folder into the folder where the job runs. Repeat the option "
+            "for more inputs.",
+        ),
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        Option("--output", metavar="PATH", help="Bring only this home, or a pattern."),
+        Option(
+            "--output",
+            metavar="PATH",
+            help="Bring back only this file, folder or pattern, such as '*.csv'. The job fails if "
+            "it does not make it. Repeat the option for more outputs. By default, every file "
+            "that the job made or changed comes back.",
+        ),
     ] = None,
     stdout: Annotated[
-        str | None, Option(metavar="FILE", help="Write its output here too, as in log-%j.txt.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Also write the job's standard output to this file. The name may use the patterns"
+            " of sbatch, as in log-%j.txt.",
+        ),
     ] = None,
     stderr: Annotated[
-        str | None, Option(metavar="FILE", help="Its errors; by default with --stdout.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Also write the job's standard error to this file. By default it goes to the file"
+            " that --stdout names.",
+        ),
     ] = None,
-    env: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable.")] = None,
+    env: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VALUE",
+            help="Set a variable in the job's environment. Repeat the option for more variables. "
+            "For a secret, use --export instead.",
+        ),
+    ] = None,
     memory: Annotated[
-        str | None, Option(metavar="SIZE", help="Such as 4G. It is killed above it.")
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="Give the job this much memory, such as 4G. The job is killed if it uses more.",
+        ),
     ] = None,
     requires: Annotated[
-        list[str] | None, Option(metavar="NAME[=VALUE]", help="An attribute of the site.")
+        list[str] | None,
+        Option(
+            metavar="NAME[=VALUE]",
+            help="Run the job only at a site that has this attribute. A bare NAME means NAME=true."
+            " Repeat the option for more attributes.",
+        ),
     ] = None,
     export: Annotated[
-        str | None, Option(metavar="NAMES|ALL|NONE", help="Which of your variables it gets.")
+        str | None,
+        Option(
+            metavar="NAMES|ALL|NONE",
+            help="Choose which of your environment variables the job gets, as for sbatch. ALL "
+            "sends secrets too, even to a remote cluster.",
+        ),
     ] = None,
-    queue: Annotated[str | None, Option(metavar="NAME", help="In Slurm, a partition.")] = None,
-    account: Annotated[str | None, Option(metavar="NAME", help="Who pays, in Slurm.")] = None,
-    qos: Annotated[str | None, Option(metavar="NAME", help="As for sbatch.")] = None,
-    constraint: Annotated[str | None, Option(metavar="FEATURES", help="As for sbatch.")] = None,
-    priority: Annotated[float | None, Option(metavar="X")] = None,
-    vo: Annotated[str | None, Option(metavar="VO[/GROUP]", help="Whose share it uses.")] = None,
+    queue: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Put the job in this queue, which in Slurm is a partition. The job goes only to a"
+            " site that has the queue.",
+        ),
+    ] = None,
+    account: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="Charge the job to this Slurm account, as sbatch --account does."
+        ),
+    ] = None,
+    qos: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Ask for this quality of service, as sbatch --qos does."),
+    ] = None,
+    constraint: Annotated[
+        str | None,
+        Option(
+            metavar="FEATURES",
+            help="Ask for nodes with these features, as sbatch --constraint does.",
+        ),
+    ] = None,
+    priority: Annotated[
+        float | None,
+        Option(
+            metavar="X",
+            help="Give the job this priority. A job with a higher number starts first. The default"
+            " is 0, and the number may be negative.",
+        ),
+    ] = None,
+    vo: Annotated[
+        str | None,
+        Option(
+            metavar="VO[/GROUP]",
+            help="Count the job against the share of this virtual organization, which is an "
+            "account that spans sites, or of a group within it.",
+        ),
+    ] = None,
     state: StateOption = None,
 ) -> None:
     """Submit a command or a script to a live grid, and print the job's id once it is safe."""
@@ -239,16 +440,31 @@ def submit(
 
 def status(
     ids: Ids = None,
-    watch: Annotated[bool, Option("--watch", help="Again each second, until Ctrl-C.")] = False,
-    as_json: Annotated[bool, Option("--json", help="All jobs, as one line of JSON.")] = False,
+    watch: Annotated[
+        bool, Option("--watch", help="Show the status again each second, until you press Ctrl-C.")
+    ] = False,
+    as_json: Annotated[
+        bool,
+        Option(
+            "--json",
+            help="Print the status as one line of JSON, with every matching job. The table shows "
+            "only 20 jobs.",
+        ),
+    ] = False,
     name: Annotated[
-        str | None, Option(metavar="PATTERN", help="Only jobs with such a name, as in 'train-*'.")
+        str | None,
+        Option(
+            metavar="PATTERN",
+            help="Show only the jobs whose name matches this pattern, such as 'train-*'. A job "
+            "without a name is matched by its command.",
+        ),
     ] = None,
     state: Annotated[
         list[str] | None,
         Option(
             metavar="STATE|DIR",
-            help="Only jobs in a state, such as failed. Or the grid's folder; by default "
+            help="Show only the jobs in this state, such as failed. Repeat the option for more "
+            "states. Any other value names the grid's state folder, which by default is "
             "$PEERGRID_STATE, or else .peergrid.",
         ),
     ] = None,
@@ -271,7 +487,9 @@ def status(
 
 def wait(
     ids: Ids = None,
-    check: Annotated[bool, Option("--check", help="Exit 1 unless they all completed.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Exit with code 1 unless all the jobs completed.")
+    ] = False,
     timeout: Timeout = None,
     state: StateOption = None,
 ) -> None:
@@ -288,8 +506,16 @@ def wait(
 
 
 def cancel(
-    ids: Annotated[list[str] | None, Argument(metavar="ID...")] = None,
-    every: Annotated[bool, Option("--all", help="Every open job.")] = False,
+    ids: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="ID...",
+            help="Cancel these jobs. Give their ids, or a range such as north-1..50.",
+        ),
+    ] = None,
+    every: Annotated[
+        bool, Option("--all", help="Cancel every job that is queued or running.")
+    ] = False,
     state: StateOption = None,
 ) -> None:
     """Cancel jobs, wherever they are."""
@@ -310,11 +536,30 @@ def cancel(
 
 
 def update(
-    ids: Annotated[list[str], Argument(metavar="ID...")],
-    limit: Annotated[str | None, Option("--time", metavar="LIMIT", help="A new limit.")] = None,
-    priority: Annotated[float | None, Option(metavar="N", help="Higher goes first.")] = None,
-    hold: Annotated[bool, Option("--hold", help="Keep them from starting.")] = False,
-    release: Annotated[bool, Option("--release", help="End a hold.")] = False,
+    ids: Annotated[
+        list[str],
+        Argument(
+            metavar="ID...",
+            help="Change these jobs. Give their ids, or a range such as north-1..50.",
+        ),
+    ],
+    limit: Annotated[
+        str | None,
+        Option("--time", metavar="LIMIT", help="Give the jobs this new time limit, such as 2h."),
+    ] = None,
+    priority: Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            help="Give the jobs this priority. A job with a higher number starts first.",
+        ),
+    ] = None,
+    hold: Annotated[
+        bool, Option("--hold", help="Keep the jobs from starting until they are released.")
+    ] = False,
+    release: Annotated[
+        bool, Option("--release", help="End the hold on the jobs, so that they may start.")
+    ] = False,
     state: StateOption = None,
 ) -> None:
     """Change jobs that have not started, wherever they wait."""
@@ -324,8 +569,22 @@ def update(
 
 
 def retry(
-    ids: Annotated[list[str], Argument(metavar="ID...")],
-    limit: Annotated[str | None, Option("--time", metavar="LIMIT", help="A new limit.")] = None,
+    ids: Annotated[
+        list[str],
+        Argument(
+            metavar="ID...",
+            help="Queue these jobs again, unless they are open or have completed. Give their ids, "
+            "or a range such as north-1..50.",
+        ),
+    ],
+    limit: Annotated[
+        str | None,
+        Option(
+            "--time",
+            metavar="LIMIT",
+            help="Give the jobs that you name this new time limit, such as 4h.",
+        ),
+    ] = None,
     state: StateOption = None,
 ) -> None:
     """Run again those of these jobs that did not complete, and what was cancelled after them."""
@@ -334,8 +593,19 @@ def retry(
 
 
 def logs(
-    ids: Annotated[list[str], Argument(metavar="ID...")],
-    follow: Annotated[bool, Option("--follow", "-f", help="Until the jobs have ended.")] = False,
+    ids: Annotated[
+        list[str],
+        Argument(
+            metavar="ID...",
+            help="Print the logs of these jobs. Give their ids, or a range such as north-1..50.",
+        ),
+    ],
+    follow: Annotated[
+        bool,
+        Option(
+            "--follow", "-f", help="Keep printing the logs as they grow, until the jobs have ended."
+        ),
+    ] = False,
     state: StateOption = None,
 ) -> None:
     """Print jobs' standard output and error, each to its own stream, one job after another."""
@@ -360,9 +630,17 @@ def logs(
 
 
 def fetch(
-    ids: Annotated[list[str], Argument(metavar="ID...")],
-    to: Annotated[str, Option(metavar="DIR")] = ".",
-    overwrite: Annotated[bool, Option("--overwrite")] = False,
+    ids: Annotated[
+        list[str],
+        Argument(
+            metavar="ID...",
+            help="Copy the outputs of these jobs. Give their ids, or a range such as north-1..50.",
+        ),
+    ],
+    to: Annotated[str, Option(metavar="DIR", help="Copy the files into this folder.")] = ".",
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace files that already exist.")
+    ] = False,
     state: StateOption = None,
 ) -> None:
     """Copy jobs' output files from their homes."""
@@ -371,7 +649,14 @@ def fetch(
 
 
 def purge(
-    older_than: Annotated[str, Option(metavar="AGE", help="Since they ended, such as 7d.")],
+    older_than: Annotated[
+        str,
+        Option(
+            metavar="AGE",
+            help="Purge the jobs that ended at least this long ago, such as 7d. A purged job "
+            "cannot be retried.",
+        ),
+    ],
     state: StateOption = None,
 ) -> None:
     """Delete the logs and output files of old jobs. Their history is kept."""
