@@ -69,7 +69,6 @@ _MODULES = {
     "run": "peergrid.scenarios.running",
     "sweep": "peergrid.scenarios.experiments.sweeps.api",
 }
-# The class has a longer name in the source, where an executor is what runs a site's jobs.
 
 
 def __getattr__(name: str) -> object:
