@@ -1,7 +1,7 @@
 """Learns the nodes and partitions of each site that has a batch system.
 
-They are written into the site's table in the scenario, as if the user had stated them. What the
-user did state always wins.
+The nodes and partitions are written into the site's table in the scenario, as if the user had
+stated them. A key that the user did state is never replaced.
 """
 
 import re
@@ -17,7 +17,8 @@ from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.spec.loading import Document
 from peergrid.scenarios.spec.schema import BACKENDS
 
-# The real cluster applies these rules itself, and knows each job's options, which bear on them.
+# These keys are left out of the tables that are learnt. Their effect depends on each job's options,
+# and the real cluster applies them itself.
 _LEFT_TO_SLURM = {
     "shards", "mps", "threads", "sockets",
     "memory_per_gpu", "whole_sockets", "one_task_per_core", "spreads_shards", "oversubscribe",
@@ -36,7 +37,8 @@ class ClusterHardware:
     ) -> None:
         """Adds node types to each cluster's table, unless the table states its size.
 
-        A cluster that is out of reach keeps what it had in `earlier`, and a notice says so.
+        If a cluster cannot be reached, it keeps the nodes and partitions from its table in
+        `earlier`, and a notice says so.
         """
         known = {table["name"]: table for table in earlier}
         for table in tables:
@@ -57,10 +59,10 @@ class ClusterHardware:
             notices.append(f"{problem}. It goes on with those that it last had")
 
     def _ask(self, table: Document, is_known: bool) -> Document | EngineError:
-        """Returns a cluster's keys, or the error in asking for them.
+        """Asks a cluster for its nodes. Returns the keys for its table, or the error that occurred.
 
-        A refused login is remembered only for a known site. For a new site it ends the command, and
-        there would be no site to resume.
+        A refused login is remembered only for a site whose nodes are already known. For a new site,
+        the refusal ends the command, so `peergrid resume` would have no site to clear it from.
         """
         if (key := (table["backend"], *_prefix_of(table))) not in self._answers:
             cluster = cluster_of(table, self._state if is_known else None)
@@ -72,7 +74,7 @@ class ClusterHardware:
 
 
 def _add(table: Document, learnt: Document) -> None:
-    """Adds what was learnt to a site's table. What the table states itself wins."""
+    """Adds the learnt keys to a site's table, without replacing any key that the table has."""
     table |= {key: learnt[key] for key in ("node_types", "partitions") if key in learnt} | table
     kind = table["backend"]
     if access := learnt.get(kind, {}).get("access"):
@@ -81,7 +83,7 @@ def _add(table: Document, learnt: Document) -> None:
 
 
 def _access_in(text: str, groups: list[str]) -> Iterator[tuple[str, Document]]:
-    """Yields each partition that `scontrol` lists, with the access of a user in those groups."""
+    """Yields each partition that `scontrol` lists, with the access of a user who is in `groups`."""
     for line in re.findall(r"(?m)^PartitionName=.*", text):
         keys = dict(re.findall(r"(\w+)=(\S*)", line))
         allowed, *lists = (

@@ -22,7 +22,8 @@ class Program(NamedTuple):
     """The file that a command runs."""
 
     path: Path
-    # This is the index of its word in the command: 0, unless a shell is named before it.
+    # This is the index of the file's name among the command's words. It is 0 unless a shell is
+    # named first, as in `bash job.sh`.
     place: int
     script: bytes  # This is empty if the program is compiled.
 
@@ -35,7 +36,10 @@ class Program(NamedTuple):
 
 
 def program_of(words: list[str], inputs: Iterable[Path], folder: Path) -> Program | None:
-    """Returns the file here that a command runs, unless an input or the job's PATH is to give it.
+    """Returns the file on this machine that a command runs, or None if there is no such file.
+
+    The result is also None if the job will find its program on its PATH, or if an input from
+    another folder will have the program's name.
 
     A shell looks for its script in `folder`, where the job is to run.
     """
@@ -111,7 +115,10 @@ def _is_local(text: str) -> bool:
 
 
 def _script_in(path: Path, is_for_a_shell: bool) -> bytes:
-    """Returns a script's text, or no bytes for a compiled program. Refuses what could not run."""
+    """Returns a script's text, or no bytes for a compiled program.
+
+    Raises InputError if the file could not be run as a job.
+    """
     with path.open("rb") as file:
         content = file.read(MAX_SCRIPT_BYTES + 1)
     first_line = content.partition(b"\n")[0]

@@ -1,7 +1,11 @@
-"""Reaches a live grid's sites, through its gateway or else in the journals on this machine.
+"""Reaches a live grid's sites, or reads their journals on this machine if they do not answer.
 
-A change needs a running site. A question can be answered from a journal, so `status` and `logs`
-work while a site or the whole grid is down.
+Calls go through the *gateway*, the process that passes users' commands to the sites. A change needs
+a running site. A question can be answered from a journal, so `status` and `logs` work while a site
+or the whole grid is down.
+
+A journal's *mark* says how far the journal had got at some moment. A journal is *unsound* if it is
+damaged, missing, older than its saved mark, or cannot be trusted for another reason.
 """
 
 import re
@@ -36,20 +40,21 @@ MAX_RANGE = 1_000_000
 
 
 class Connection:
-    """One command's access to the sites. It keeps the grid's config as it was when this was made.
+    """One command's access to the sites. The grid's config is read only once, at the start.
 
-    It remembers in `silent` which sites did not answer, so that it waits for each only once.
+    `silent` holds the sites that did not answer, so that the command waits for each site only once.
     """
 
     def __init__(self, state: StateFolder) -> None:
         self.state, self.config, self.client = state, state.config(), state.client()
         self.names = self.config.names
         self.silent: set[int] = set()
-        self.unsound: dict[int, str] = {}  # Each site with an unsound journal has advice here.
+        # This maps each site whose journal is unsound to advice on how to recover it.
+        self.unsound: dict[int, str] = {}
 
     @property
     def address(self) -> Address | None:
-        """The run's address, or None while the grid is down."""
+        """The address of the running grid, or None while the grid is down."""
         return self.client.address if self.client else None
 
     def running_client(self) -> Client:
@@ -65,7 +70,7 @@ class Connection:
     def job(self, name: str) -> int:
         """Returns the id for a job's name, such as north-17."""
         home, _, serial = name.rpartition("-")
-        # `explain` writes a site and a slash before the name, so that form is taken too.
+        # `explain` writes a site and a slash before the name, so that form is accepted too.
         home = home if home in self.names else home.partition("/")[2]
         if home not in self.names or not (serial.isdecimal() and len(serial) < 15):
             raise InputError(f"unknown job {name!r}: an id is like {self.names[0]}-17")
@@ -136,7 +141,10 @@ class Connection:
 
     @cached_property
     def remarks(self) -> dict[int, dict[str, str]]:
-        """The remarks of each site that has a batch system."""
+        """The remarks of each site that has a batch system.
+
+        A *remark* is a note for users that explains a job's state, such as why Slurm refused it.
+        """
         found = {}
         for site in self.config.clusters:
             with suppress(RunError):
@@ -157,14 +165,15 @@ class Connection:
         return answers, problems
 
     def seal(self) -> None:
-        """Makes each journal on this machine one file, and saves its mark.
+        """Folds each local journal's write-ahead log into its main file, and saves the marks.
 
         The sites must have stopped.
         """
         for site, (mark,) in self.read_all("mark")[0].items():
             journal = Journal(self.state.path, site)
             if journal.path.exists():
-                # With copies, the journal may end in a write that they never confirmed.
+                # A journal that has copies on other nodes may end in a write that the copies never
+                # confirmed. So the mark of such a journal is not updated.
                 if not journal.has_copies():
                     self.config.members[site].mark = mark
                 journal.seal()
@@ -175,7 +184,7 @@ class Connection:
         self.unsound[site] = recovery_advice(self.state, self.config, site, error)
 
     def _read(self, site: int, method: str, *arguments: object) -> Any:
-        """Asks the site if it is up, and falls back on its journal if that is on this machine."""
+        """Calls a `Store` method at the running site, or else on its journal on this machine."""
         journal = Journal(self.state.path, site)
         is_local = journal.is_here
         if self.client and site in self.config.present and not (is_local and site in self.silent):
@@ -200,12 +209,13 @@ class Connection:
             ) from None
 
     def shut_down(self, sites: Sequence[int]) -> list[str]:
-        """Stops these sites, and returns the names of those that did not answer.
+        """Stops these sites, and returns the names of the sites that did not answer.
 
         It saves a copy of each journal that is on another machine.
         """
         assert self.client
-        # A Slurm site sees its jobs stop only at a poll, and then fetches what they left.
+        # A Slurm site gets more time to stop. It learns that its jobs have stopped only when it
+        # next polls Slurm, and it must then fetch their logs and outputs.
         tables = [self.config.scenario["site"][s] for s in sites if s in self.config.clusters]
         seconds = max([15, *(60 + 2 * table.get("slurm", {}).get("poll", 0) for table in tables)])
         answers = self.client.ask_all(sites, seconds, "shut_down")
@@ -247,7 +257,7 @@ def recovery_advice(
 
 @contextmanager
 def user_errors(site: str | None = None) -> Iterator[None]:
-    """Turns the nodes' errors into the InputError and RunError that users see."""
+    """Turns errors from the grid's processes into the InputError and RunError that users see."""
     try:
         yield
     except InvalidSubmission as error:

@@ -25,8 +25,9 @@ from .status import JobStatus
 
 LOOK_EVERY_SECONDS = 0.1
 _CallValue = TypeVar("_CallValue")
-# Each job runs this program. It needs only cloudpickle, and so starts quickly. Where the caller's
-# folders do not exist, it imports from copies of the caller's modules.
+# Each job runs this program. It needs only cloudpickle, and so starts quickly. On a machine that
+# lacks the folders in the caller's `sys.path`, the program imports the caller's modules from a zip
+# archive that is sent with the job.
 _PROGRAM = """
 import pathlib, pickle, sys, traceback, cloudpickle
 folders, call = pickle.loads(pathlib.Path("call").read_bytes())
@@ -58,7 +59,8 @@ class Executor(concurrent.futures.Executor):
         self._grid, self._options = grid, options
         self._futures: dict[str, Future[Any]] = {}
         self._lock, self._is_shut = Lock(), False
-        # This has the number of imported modules when their archive was made, and that archive.
+        # This pair caches the zip archive of the caller's modules. Its first item is the size of
+        # `sys.modules` when the archive was made, and a change in that size renews the archive.
         self._modules = 0, b""
         self._watcher: Thread | None = None
 
@@ -102,7 +104,7 @@ class Executor(concurrent.futures.Executor):
             watcher.join()
 
     def _watch(self) -> None:
-        """Polls the jobs in a thread, until every future is settled."""
+        """Polls the jobs until every future is done. This method runs in a thread of its own."""
         while True:
             with self._lock:
                 if not (futures := dict(self._futures)):
@@ -160,7 +162,7 @@ def _modules_beside(folder: Path) -> bytes:
             for relative in (f"{stem}.py", f"{stem}/__init__.py"):
                 if file == f"{folder}/{relative}" and Path(file).is_file():
                     archive.write(file, relative)
-        # A package with no __init__.py is found only if its folder has an entry.
+        # A package with no __init__.py is found only if its folder has an entry in the archive.
         for parent in {str(up) for one in archive.namelist() for up in Path(one).parents} - {"."}:
             archive.mkdir(parent)
     return content.getvalue()

@@ -130,7 +130,7 @@ class LiveGrid:
         An option that is None comes from a script's `#SBATCH` lines, or has its default. `sbatch`
         gives more options of that kind, as in `["--gres=gpu:a100:1"]`.
         """
-        # This must come first, while the only local variables are the arguments.
+        # This line must come first, while the only local variables are the arguments.
         given = {k: v for k, v in locals().items() if k in SUBMIT_OPTIONS and v is not None}
         sites = Connection(self._state)
         needed, any_end = (
@@ -152,7 +152,8 @@ class LiveGrid:
             after_any=tuple(sorted(any_end - needed)),
             not_before=max(0, (job.terms or PLAIN).not_before - sites.config.epoch),
         )
-        # Calls are repeated across a restart, so every job needs a key.
+        # A call is sent again if its site restarts. A home makes only one job for each key, so
+        # every submission gets a key, even if the user gave none.
         own_key = ascii(key)[1:-1] if key else secrets.token_hex(16)
         try:
             (first, last), is_new = sites.tell(
@@ -341,7 +342,7 @@ class LiveGrid:
                 raise TimeoutError(
                     f"jobs still open after {units.show_duration(timeout)}: {jobs:,}"
                 )
-            # Each look costs the sites time, so a long wait or a long queue is polled less often.
+            # Each poll costs the sites time, so polls are rarer in a long wait or with many jobs.
             sleep(min(0.5, 0.02 + waited / 200 + jobs / 2000))
 
     def _check_progress(self, jobs: int) -> None:

@@ -1,10 +1,12 @@
 """Turns a live grid's history up to now into the result of a run. The grid may be up or down.
 
-The sites' records are cut at one moment, and the stored jobs become a workload for each home.
-Reports, the audit and replays then work as they do for a simulation.
+One moment is chosen as the end, and any later records are left out. The jobs that each home site
+stores become that site's workload. Reports, the audit and replays then work as they do for a
+simulation.
 
 In a result each job has one outcome. So a job that was retried appears once for each time that it
-was queued. The latest keeps the name, and the earlier ones are north-7.1 and so on.
+was queued. Each of those times is a *run* of the job. The latest run keeps the job's name, such as
+north-7, and the earlier runs are named north-7.1, north-7.2 and so on.
 """
 
 import time
@@ -42,7 +44,7 @@ _COLUMNS = (
 
 
 class LiveHistory:
-    """The history of the grid in a state folder. `result` has it in the form of a run's result."""
+    """The history of the grid in a state folder. `result` holds that history as a `Result`."""
 
     def __init__(self, folder: Path) -> None:
         began = time.perf_counter(), time.process_time()
@@ -96,7 +98,10 @@ class LiveHistory:
         self.result: Result = build_result(setup, history, outcome, "live", began)
 
     def report(self) -> Path:
-        """Writes a run's files in the state folder, and the workloads that its scenario names."""
+        """Writes the result and its report in the state folder, and returns the report's path.
+
+        It also writes the workload files that the result's scenario names.
+        """
         folder = self._sites.state.path
         notices = self.result.summary["notices"]
         if orders := own_orders(self.result._setup.scenario):
@@ -116,9 +121,10 @@ class LiveHistory:
     def _without_losses(
         self, stored_jobs: list[StoredJob], records: pl.DataFrame, losses: dict[int, int]
     ) -> list[StoredJob]:
-        """Leaves out the jobs that lost records may affect, or the audit would find false faults.
+        """Returns the jobs whose records are complete, and adds a notice about the other jobs.
 
-        `losses` has the time up to which each site lacks records.
+        The audit would find false faults in a job that lacks some records. `losses` maps each site
+        that lacks records to the time up to which they are missing.
         """
         affected = _affected(records, stored_jobs, losses)
         sites = some(self._sites.names[site] for site in losses)
@@ -144,7 +150,10 @@ class LiveHistory:
         return replace(setup, jobs=setup.jobs.with_columns(pl.col("runtime") * has_run))
 
     def _drop_cluster_nodes(self, history: History) -> None:
-        """Leaves out the nodes of each cluster, since only it knows which of them a job had."""
+        """Removes the nodes of each Slurm site from the history.
+
+        Only Slurm knows which of those nodes a job ran on.
+        """
         if not (clusters := self._sites.config.clusters):
             return
         node_types = history.header.node_types
@@ -158,7 +167,10 @@ class LiveHistory:
         )
 
     def _read(self, path: Path, reading: log.Reading) -> log.Log:
-        """Stands in for the reader of workload files. Unlike that, it keeps jobs that never ran."""
+        """Returns a home's workload from memory, in place of the usual reader of workload files.
+
+        The usual reader would drop the jobs that never ran.
+        """
         return log.Log(path, self._logs[path])
 
     def _workloads(self, stored_jobs: list[StoredJob], end: int) -> dict[Path, pl.DataFrame]:
@@ -172,7 +184,7 @@ class LiveHistory:
                 assert stored.site is not None
                 speed = sites.config.scenario["site"][stored.site]["speed"] / job.speed
                 runtime = max(1, (exit_status.ended - exit_status.started) * speed)
-                if stored.state is State.TIMEOUT:  # A replay must stop it at its limit too.
+                if stored.state is State.TIMEOUT:  # The job must time out in a replay too.
                     runtime = max(runtime, limit + 1)
                 else:
                     runtime = min(runtime, limit)
@@ -213,9 +225,9 @@ def _is_open(stored: StoredJob, end: int) -> bool:
 
 
 def _heed_priorities(document: Document) -> None:
-    """Makes a replay heed priorities.
+    """Changes each `fcfs` queue order to `priority`, so that a replay heeds jobs' priorities.
 
-    A live site does under `fcfs`, and a simulated one does not.
+    Under `fcfs`, a live site heeds priorities, but a simulated site does not.
     """
     for table in (document, *document["site"]):
         if table.get("scheduler", {}).get("order") == "fcfs":
@@ -225,9 +237,10 @@ def _heed_priorities(document: Document) -> None:
 def _with_unrecorded_jobs(
     records: pl.DataFrame, stored_jobs: list[StoredJob], end: int
 ) -> pl.DataFrame:
-    """Adds records for the jobs that wait in the backlog or were cancelled there, which have none.
+    """Adds records for the jobs that wait in a home's backlog, or were cancelled there.
 
-    Any other job without records is left as it is, for the audit to find.
+    The *backlog* holds the jobs that a home has stored but has not yet tried to place. Such jobs
+    have no records. Any other job without records is left as it is, for the audit to find.
     """
     known = set(records["job"])
     more: list[Row] = []
@@ -255,7 +268,10 @@ def _affected(
 
 
 def _open_stays(records: pl.DataFrame) -> pl.DataFrame:
-    """Returns the start record of each attempt that has no end record."""
+    """Returns the start record of each attempt that has no end record.
+
+    A *stay* is the time from an attempt's start record to its end record.
+    """
     ended = records.filter(kind=r.Ended.kind)
     return records.filter(kind=r.Started.kind).join(ended, ATTEMPT, "anti")
 
@@ -274,14 +290,17 @@ def _assumed(records: pl.DataFrame, silent: set[int], names: dict[int, str]) -> 
 def _with_open_ends(
     records: pl.DataFrame, stored_jobs: list[StoredJob], last_seen: dict[int, int], end: int
 ) -> pl.DataFrame:
-    """Marks the attempts and jobs that go on, so that the audit can tell them from lost ones."""
+    """Adds a closing record for each attempt or job that is still running or queued.
+
+    These records let the audit tell unfinished work from work that was lost.
+    """
     stays = _open_stays(records)
     grants = records.filter(kind=r.DeadlineSet.kind).join(
         stays, ATTEMPT, "semi", maintain_order="left"
     )
     deadlines = {(job, attempt): until for job, attempt, until in grants[*ATTEMPT, "value"].rows()}
     evictions = records.filter(kind=r.Evicted.kind).join(stays, ATTEMPT, "semi")
-    # Its CPUs went to other jobs at that time.
+    # An evicted attempt counts as running only until its eviction, when other jobs got its CPUs.
     for job, attempt, evicted in evictions[*ATTEMPT, "time"].rows():
         deadlines[job, attempt] = min(evicted, deadlines.get((job, attempt), end))
     more: list[Row] = []
@@ -306,7 +325,7 @@ def as_separate_jobs(
     names = {stored.job.id: job_name(sites, stored.job.id) for stored in latest}
     if not earlier:
         return latest, names, records
-    # This has the runs of each retried job in order, under its real id.
+    # This maps the real id of each retried job to the job's runs, in order.
     runs: dict[int, list[StoredJob]] = {}
     ends = []
     for new_id, stored in enumerate(earlier, max(names) + 1):
@@ -337,8 +356,8 @@ def _with_new_ids(
 ) -> pl.DataFrame:
     """Gives each record the id of the run that it belongs to.
 
-    A runner may write about an attempt after its job has ended. So such records are matched by the
-    attempt's number, and the others by their time.
+    A runner may write about an attempt after its job has ended. So a record about an attempt is
+    matched to a run by the attempt's number. Any other record is matched by its time.
     """
     runs = pl.DataFrame(ends, dict.fromkeys(["job", "id", "last", "ended"], pl.Int64), orient="row")
     is_of_attempt = (pl.col("attempt") > 0) & (pl.col("kind") != r.Concluded.kind)

@@ -12,12 +12,18 @@ from peergrid.scenarios.errors import InputError, some
 from .connection import Connection
 from .selection import JobFilter, by_home, in_pages
 
-PATIENCE_SECONDS = 10  # The site at which a job waits has this long to hand it back.
+# A job that waits at a site must be handed back to its home before it can be changed. `update`
+# waits this long for that to happen.
+PATIENCE_SECONDS = 10
 LOOK_EVERY_SECONDS = 0.05
 
 
 def cancel(sites: Connection, jobs: Sequence[int]) -> None:
-    """Cancels the last jobs first, so that none starts in the place of one before it."""
+    """Cancels jobs at their homes.
+
+    The newest jobs are cancelled first. Otherwise a later job could start on the CPUs that an
+    earlier job has just freed.
+    """
     for home, own in by_home(jobs).items():
         for page in in_pages(own[::-1]):
             sites.tell(home, "cancel", page)
@@ -26,7 +32,7 @@ def cancel(sites: Connection, jobs: Sequence[int]) -> None:
 def update(
     sites: Connection, jobs: Sequence[int], change: JobChange
 ) -> tuple[list[int], list[str]]:
-    """Changes waiting jobs. Returns those that are now as asked, and why any others are not."""
+    """Changes waiting jobs. Returns the jobs that have the change, and why others lack it."""
     still_open = set(JobFilter(jobs).still_open(sites))
     running: set[int] = set()
     pending, give_up = sorted(still_open), None
@@ -35,7 +41,8 @@ def update(
         running.update(JobFilter(pending, ["running"]).ids(sites, begun)[0])
         homes, pending = by_home(set(pending) - running), []
         for home, own in homes.items():
-            # As in a cancel, the last are held first. Jobs that are released keep their order.
+            # As in `cancel`, the newest jobs are held first. Any other change goes oldest first, so
+            # that released jobs keep their order.
             for page in in_pages(own[::-1] if change.is_held else own):
                 pending += sites.tell(home, "update", page, change)
         give_up = give_up or monotonic() + PATIENCE_SECONDS
@@ -51,11 +58,14 @@ def update(
 
 
 def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[list[int], list[str]]:
-    """Returns the jobs that wait again, and the reasons why any others cannot be retried.
+    """Queues jobs again. Returns the queued jobs, and why any others cannot be retried.
 
-    The change applies only to the jobs that are named, and not to their children.
+    Jobs that were cancelled because they depended on a named job are queued again too. The change
+    applies only to the named jobs.
     """
-    sites.running_client()  # A plan could be read from the journals, but not carried out.
+    # This call raises an error if the grid is down. A plan could then still be read from the
+    # journals, but it could not be carried out.
+    sites.running_client()
     plans: dict[int, RetryPlan] = {
         home: sites.read(home, "to_retry", own) for home, own in by_home(jobs).items()
     }
@@ -79,7 +89,10 @@ def retry(sites: Connection, jobs: Sequence[int], change: JobChange) -> tuple[li
 
 
 def _ended_unchanged(sites: Connection, jobs: set[int], change: JobChange) -> set[int]:
-    """Returns the jobs that ended without the change, as a short job can while it is recalled."""
+    """Returns the jobs that ended without the change.
+
+    A short job can start and end while its home is still asking to have the job back.
+    """
     ended = sorted(jobs - set(JobFilter(sorted(jobs)).still_open(sites))) if jobs else []
     stored_jobs = (stored for page in in_pages(ended) for stored in sites.stored_jobs(page))
     return {stored.job.id for stored in stored_jobs if change.applied_to(stored.job) != stored.job}

@@ -1,9 +1,11 @@
-"""Turns a scenario into a live grid's config, and that into the layout that its actors are given.
+"""Turns a scenario into a live grid's config, and the config into a layout for the grid's actors.
 
 The config is what `grid.json` stores: the scenario with one table for each site, and without
-workloads or faults. A site keeps its number for good, since job ids and journals use it. The layout
-is built from the config whenever it is needed. Settings that only a simulation can honour are
-refused then.
+workloads or faults. A site keeps its number for good, since job ids and journals use that number.
+
+The *layout* is all that an actor is told about its grid: the sites, the settings and the clock. It
+is built from the config whenever it is needed. Building it refuses any setting that only a
+simulation can honour.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,17 +43,18 @@ from peergrid.scenarios.spec.workload import LogFile
 from .clusters import ClusterHardware
 from .state import FORMAT, GridConfig, Member
 
-# These apply where a scenario is silent. The usual defaults suit jobs of hours on a wide-area
-# network.
+# A live grid uses these values for keys that its scenario does not set. They replace a simulation's
+# defaults, which suit jobs that run for hours on a wide-area network.
 DEFAULTS = {
     ("grid", "interval"): "5s",
     ("network", "latency"): "2ms",
     ("network", "wan_bandwidth"): "1Gb/s",
 }
-# Time limits say little of how long real jobs take, so none is tied to a site before it can start.
+# Time limits say little about how long real jobs take. So the default policy is `late`, which ties
+# no job to a site before the job can start there.
 DEFAULT_POLICY = {("grid", "policy"): "late", ("grid", "threshold"): "1s"}
-# This applies to a protocol that renews its offers anyway. It is short because a site forgets
-# offers when it restarts.
+# This default applies only to a protocol that already offers waiting jobs again at intervals. The
+# interval is short because a site forgets the offers that it has received when it restarts.
 DEFAULT_REOFFER = {"grid.reoffer": "30s"}
 SECOND_LOOK = 2 * SECOND
 
@@ -64,7 +67,7 @@ def config_for(
 ) -> GridConfig:
     """Returns the config for a scenario.
 
-    A site that only the earlier config has stays as it was.
+    If a site is in the earlier config but not in the scenario, the site is kept unchanged.
     """
     scenario = _with_hardware(_with_defaults(scenario), earlier, notices, hardware)
     document = _site_by_site(scenario, notices)
@@ -90,7 +93,7 @@ def config_for(
 def with_site(
     config: GridConfig, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> GridConfig:
-    """Returns the config with a site that joins, whether it is new or had left."""
+    """Returns the config with a site added. The site may be new, or may have left earlier."""
     document, changes = deepcopy(config.scenario), dict(keys)
     if {"name", "count", "workload"} & {key.partition(".")[0] for key in changes}:
         raise InputError("a site that joins takes no name, count or workload among its keys")
@@ -141,7 +144,8 @@ def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: l
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]
-    # Real peers take time to answer, and one at a cluster may first wait for an estimate.
+    # Real peers take time to answer, and a Slurm site may first wait for Slurm's estimate of when
+    # a job would start.
     slack = grid.settings.slack + from_seconds(ANSWER_ALLOWANCE)
     if clusters := [spec for spec in specs if spec.batch_system]:
         slack += ESTIMATE_PATIENCE + SECOND
@@ -185,7 +189,7 @@ def _with_batch_system(spec: SiteSpec, site: ExpandedSite) -> SiteSpec:
     if not (table := site.table.batch_system):
         return spec
     keys = table.prefix, table.workdir, table.options, table.max_queued, from_seconds(table.poll)
-    machine = spec.machine.without_accounting()  # The cluster enforces its own.
+    machine = spec.machine.without_accounting()  # The cluster enforces its own accounting limits.
     return replace(spec, machine=machine, batch_system=BatchSystem(str(site.table.backend), *keys))
 
 
@@ -204,7 +208,7 @@ def _rules_left_out(clusters: list[SiteSpec]) -> list[str]:
 
 
 def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
-    """Returns the scenario with a sized table for each site, and no workloads or faults."""
+    """Returns the scenario without workloads or faults, and with each site's size in its table."""
     if scenario.fault or any(table.workload for table in scenario.site):
         notices.append("a live grid runs what is submitted: it skips the workloads and faults")
     _check_size(scenario.source, sum(table.count or 1 for table in scenario.site))
@@ -243,7 +247,7 @@ def _site_by_site(scenario: Scenario, notices: list[str]) -> Document:
 
 
 def _keep_edges(document: Document, earlier: Document, sites: set[str]) -> None:
-    """Carries over the earlier edges of these sites, which the new scenario does not name."""
+    """Copies the earlier topology's edges for `sites`, which the new scenario does not name."""
     if "edges" in document["topology"]:
         edges = earlier.get("topology", {}).get("edges", ())
         document["topology"]["edges"] += [edge for edge in edges if sites & set(edge)]
@@ -282,7 +286,11 @@ def _only_simulated(grid: Grid) -> str | None:
 def with_naming(
     sites: Sequence[SiteSpec], tables: Sequence[BatchSystemTable | None]
 ) -> list[SiteSpec]:
-    """Gives each site's machine its `Naming`, by which jobs' sbatch options are matched to it."""
+    """Returns the sites, with a `Naming` added to each site's machine.
+
+    A `Naming` lists the partitions, features and GPU types that a site knows. It is used to match
+    the names in a job's sbatch options to that site.
+    """
     clusters, named = frozenset(site for site, table in enumerate(tables) if table), []
     for number, (site, table) in enumerate(zip(sites, tables, strict=True)):
         table, machine = table or BatchSystemTable(), site.machine

@@ -1,7 +1,7 @@
 """Carries out `up`, `down`, `join` and `leave`: the commands that start and end processes.
 
-Each holds the state folder's lock while it works, and returns notices for the user. A command that
-fails or is cut short may simply be run again.
+Each of these commands holds the state folder's lock while it works, and returns notices for the
+user. A command that fails or is cut short may simply be run again.
 """
 
 import os
@@ -29,7 +29,7 @@ _BYTES_PER_PEER = 125 * 10**6  # This covers a peer's actor and its watchdog.
 def up(
     state: StateFolder, scenario: "Scenario | None", cluster: str | None, losses: Sequence[str] = ()
 ) -> list[str]:
-    """Starts the grid, or replaces the lost actors of one that is up.
+    """Starts the grid, or replaces its lost actors if the grid is already up.
 
     The sites in `losses` go on with what is left of their journals.
     """
@@ -46,7 +46,7 @@ def up(
 
     cluster = cluster or os.environ.get("RAY_ADDRESS")
     joined = None if cluster == "local" else cluster or None
-    # It is planned once before the folder is made, so that bad input leaves nothing behind.
+    # The grid is planned once before its folder is made, so that bad input leaves nothing behind.
     _, layout = planned([])
     if not joined:
         check_memory(len(layout.peers), _BYTES_PER_PEER, "use fewer sites")
@@ -57,7 +57,8 @@ def up(
         if (client := state.client()) and client.is_answered():
             if config.scenario != state.config().scenario:
                 raise InputError(f"{state.shown} is up with another scenario: run peergrid down")
-            if losses:  # An older journal does not know of every grant that is in force.
+            # A journal that has lost records may not know of every grant that is still in force.
+            if losses:
                 raise InputError("--accept-loss needs the grid to be down: run peergrid down")
             notices += _configure(state, client, config, layout)  # This replaces any lost actors.
             return [*notices, "it was up already"]
@@ -80,7 +81,7 @@ def up(
 
 
 def down(state: StateFolder) -> list[str]:
-    """Stops the sites, ends every process and batch job, and seals the journals."""
+    """Stops the sites, ends every process and batch job, and makes each journal a single file."""
     state.config()
     with state.locked():
         sites, notices = Connection(state), []
@@ -103,7 +104,7 @@ def down(state: StateFolder) -> list[str]:
 def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) -> list[str]:
     """Ends these sites' batch jobs.
 
-    A site does that itself as it stops, unless it is killed first.
+    A site normally ends its own batch jobs as it stops, but a site that is killed cannot.
     """
     if not (clusters := [site for site in sites if site in state.config().clusters]):
         return []
@@ -121,7 +122,11 @@ def _withdraw(state: StateFolder, sites: Sequence[int], for_good: bool = False) 
 
 
 def resume(state: StateFolder, name: str) -> None:
-    """Clears a Slurm site's refusal here, and at the site, which may be on another machine."""
+    """Lets a Slurm site call its cluster again, after a refused login or cancelled pilots.
+
+    A *pilot* is a batch job that a site submits to get nodes for the grid's jobs. The saved reason
+    for stopping is cleared on this machine, and also at the site, which may be on another machine.
+    """
     from .clusters import cluster_of
 
     sites = Connection(state)
@@ -143,7 +148,7 @@ def _stop_sites(sites: Connection) -> list[str]:
 def join(
     state: StateFolder, name: str, keys: Mapping[str, object], partners: Sequence[str]
 ) -> list[str]:
-    """Adds a site, or lets one that has drained or left take jobs again."""
+    """Adds a site, or lets a site that has drained or left take jobs again."""
     from .layout import with_site
 
     state.config()
@@ -160,7 +165,7 @@ def join(
 
 
 def remove(state: StateFolder, name: str) -> list[str]:
-    """Takes a site out of the grid. It must have nothing left to do."""
+    """Takes a site out of the grid. The site must have no jobs left."""
     with state.locked():
         sites = Connection(state)
         members = [
@@ -171,7 +176,7 @@ def remove(state: StateFolder, name: str) -> list[str]:
 
 
 def _change(sites: Connection, config: GridConfig) -> list[str]:
-    """Moves a running grid to a config with other sites."""
+    """Applies a config to a running grid, starting the new sites and stopping those that left."""
     from .layout import layout_of
 
     client = sites.running_client()
@@ -189,9 +194,9 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
 
 
 def _configure(state: StateFolder, client: Client, config: GridConfig, layout: Layout) -> list[str]:
-    """Applies a layout, and saves each site's host and mark.
+    """Applies a layout, and saves each site's host and its mark of how far its journal has got.
 
-    A site with an unsound journal gets a notice, and the others carry on without it.
+    If a site's journal cannot be trusted, a notice says so, and the other sites carry on.
     """
     config.metrics = dict(layout.grid.metrics)
     notices, unsound = client.spread(as_file(config)), []

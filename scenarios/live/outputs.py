@@ -73,7 +73,8 @@ def fetch(
 ) -> list[Path]:
     """Copies jobs' output files to a folder, and returns their paths.
 
-    They are unpacked in a temporary folder first, so that a refusal or a failure changes nothing.
+    The files are unpacked in a temporary folder first, so that a refusal or a failure to unpack
+    leaves the user's files as they were.
     """
     archives, readers, incomplete = list[Blob](), dict[str, Read](), []
     for stored in sites.stored_jobs(jobs):
@@ -103,8 +104,8 @@ def fetch(
 def purge(sites: Connection, age: int) -> int:
     """Purges old jobs at every site, and returns how many were purged.
 
-    If one site fails, the others are still purged. It may have failed for a full disk that they
-    share, and purging them frees room.
+    If one site fails, the other sites are still purged. The cause may be a full disk that the sites
+    share, and purging the other sites then frees room on that disk.
     """
     count, problems, config = 0, [], sites.config
     for site in config.present:
@@ -125,7 +126,7 @@ def purge(sites: Connection, age: int) -> int:
 def _move(moves: dict[Path, Path], overwrite: bool) -> list[Path]:
     """Moves unpacked files into place, after checking that none would wrongly replace another.
 
-    Returns the files and links. A folder that is there already keeps its mode.
+    Returns the new paths of the files and links. A folder that already exists keeps its mode.
     """
     folders = {draft for draft in moves if draft.is_dir() and not draft.is_symlink()}
     for draft, path in moves.items():

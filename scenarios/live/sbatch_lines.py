@@ -1,7 +1,7 @@
 """Reads the `#SBATCH` lines of a script, as options of `submit` and options for Slurm.
 
-A flag of `submit` wins over an `SBATCH_` variable, which wins over a line. The module also looks
-through a script's commands for signs that it needs a real Slurm.
+A flag of `submit` wins over an `SBATCH_` variable, and such a variable wins over an `#SBATCH` line.
+The module also looks through a script's commands for signs that it needs a real Slurm.
 """
 
 import re
@@ -50,10 +50,9 @@ def has_sbatch_lines(script: str) -> bool:
 def read_sbatch_lines(
     script: str, name: str, environment: Mapping[str, str], notices: list[str]
 ) -> Options:
-    """Returns a script's options.
+    """Returns the options from a script's `#SBATCH` lines and from `SBATCH_` variables.
 
-    As under sbatch, its `#SBATCH` lines end at the first command, and `SBATCH_` variables win over
-    them.
+    As under sbatch, lines after the first command are ignored, and a variable wins over a line.
     """
     lines = [line.removeprefix("#SBATCH") for line in _head(script) if line.startswith("#SBATCH")]
     try:
@@ -81,7 +80,7 @@ def read_sbatch_lines(
 
 
 def stated_in(words: list[str]) -> Options:
-    """Returns the last value of each option. Raises ValueError for one that a job cannot have."""
+    """Returns the last value of each option. Raises ValueError if an option is not allowed."""
     options = Options()
     for name, value, written in read_options(words):
         if written[0].lower() in ("hetjob", "packjob", ":"):
@@ -95,7 +94,7 @@ def stated_in(words: list[str]) -> Options:
             raise ValueError(f"--{name}: {REFUSED[name]}")
         opposite = {"requeue": "no-requeue", "no-requeue": "requeue"}.get(name, name)
         options = _without(options, {opposite}) | {name: value}
-        if written[0].endswith("=") or "" in written:  # An empty value takes the option back.
+        if written[0].endswith("=") or "" in written:  # An empty value unsets the option.
             del options[name]
     if len(clashing := sorted(MEMORY & options.keys())) > 1:
         raise ValueError(f"--{' and --'.join(clashing)} exclude each other")
@@ -103,9 +102,10 @@ def stated_in(words: list[str]) -> Options:
 
 
 def with_sbatch_options(given: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    """Merges the `given` options of `submit` with a script's, and returns options of `submit`.
+    """Merges the `given` options of `submit` with a script's sbatch `options`.
 
-    Those that are given win. Raises ValueError for a bad value.
+    Returns the result as options of `submit`. A given option wins over the script's option.
+    Raises ValueError for a bad value.
     """
     stated = stated_in(list(given.get("sbatch", ())))
     options = _overridden(
@@ -177,7 +177,7 @@ def _without(options: Options, names: set[str]) -> Options:
 
 
 def _overridden(options: Options, given: Mapping[str, Any]) -> Options:
-    """Lets each flag of `submit` replace the options that state the same thing."""
+    """Returns the sbatch options, changed so that the flags of `submit` override them."""
     flags = {"account": "account", "qos": "qos", "constraint": "constraint", "partition": "queue"}
     names = {option: given[flag] for option, flag in flags.items() if flag in given}
     options = _without(options, set(names)) | {
@@ -272,7 +272,7 @@ def _seconds(text: str) -> int:
 
 
 def _moment(text: str) -> float:
-    """Reads `--begin` as seconds since 1970. A time of day that has passed means tomorrow's."""
+    """Reads `--begin` as seconds since 1970. A time of day that has passed means tomorrow."""
     now, word = datetime.now(), text.lower()
     if match := re.fullmatch(r"now(?:\+(\d{1,9})([a-z]*))?", word):
         for name, seconds in _UNITS.items():

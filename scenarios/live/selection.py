@@ -1,7 +1,7 @@
-"""The jobs that a command names, and how their homes are asked about them.
+"""Finds the jobs that a command names, by asking their home sites.
 
-A site does nothing else while it answers. So it is asked only for counts if those are enough.
-Anything more is fetched one page of jobs at a time.
+A site does nothing else while it answers. So when counts of jobs are enough, a site is asked only
+for counts. The details of jobs are fetched one page at a time.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from .connection import Connection
 JOBS_PER_PAGE = 5000
 OPEN = ("queued", "running")
 ENDED = ("completed", "failed", "timeout", "cancelled", "rejected")
-Begun = Collection[tuple[int, int]]  # These are the jobs and attempts that are running.
+Begun = Collection[tuple[int, int]]  # Each pair is a running job's id and its attempt's number.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class JobFilter:
         states: str | Iterable[str] = (),
         name: str | None = None,
     ) -> "JobFilter":
-        """Reads a filter as a user gave it. Each job must exist."""
+        """Makes a filter from a user's arguments. It is an error if a named job does not exist."""
         jobs, states = sites.jobs(ids), [states] if isinstance(states, str) else list(states)
         for state in states:
             if state not in OPEN + ENDED:
@@ -67,7 +67,7 @@ class JobFilter:
     def _ask_of_open(self, sites: Connection, *request: Any) -> list[Any]:
         """Asks about the jobs that are queued or running.
 
-        Every site must answer, or its jobs would seem to have ended.
+        Raises RunError if a site cannot be read, since its jobs would otherwise seem to have ended.
         """
         answers, problems = replace(self, states=OPEN)._ask(sites, (), *request)
         if missing := problems.keys() & sites.config.present:

@@ -1,8 +1,8 @@
 """A live grid's state folder: which sites are in the grid, and how to reach it while it is up.
 
 `grid.json` has the grid's config, and lasts as long as the grid. `running.json` has the address of
-the present run, and `down` deletes it. Each site's journal is under `sites/`. Only the folder's
-owner may enter it, since the address includes the grid's key.
+the running grid, and `down` deletes that file. Each site's journal is under `sites/`. Only the
+folder's owner may enter the folder, since the address includes the grid's secret key.
 """
 
 import os
@@ -44,10 +44,10 @@ class GridConfig(_Versioned):
 
     source: str
     epoch: int
-    version: int  # It grows with each change of the sites or the scenario.
-    members: list[Member]  # They are in the order of the scenario's sites.
+    version: int  # This number grows with each change of the sites or the scenario.
+    members: list[Member]  # The members are in the order of the scenario's sites.
     scenario: dict[str, Any]
-    identity: str = ""  # It is drawn at random at the first `up`.
+    identity: str = ""  # This random name for the grid is drawn at the first `up`.
     # These are the metrics that the protocol declares, with their units. They are stored so that
     # reading the history runs none of the user's code.
     metrics: dict[str, str] = {}
@@ -69,7 +69,10 @@ class GridConfig(_Versioned):
 
     @property
     def marks(self) -> dict[int, Mark]:
-        """The mark of each site that has a journal. An older config has only empty marks."""
+        """The mark of each site that has a journal, which says how far the journal had got.
+
+        A site gets an empty mark if none was saved for it, as in an older config.
+        """
         return {n: member.mark or Mark() for n, member in enumerate(self.members) if member.host}
 
     def number(self, name: str) -> int:
@@ -101,7 +104,7 @@ class StateFolder:
         return config
 
     def address(self) -> Address | None:
-        """Returns the run's address, or None if the grid is down.
+        """Returns the address of the running grid, or None if the grid is down.
 
         A copy of a state folder counts as down, so that it cannot reach the original grid.
         """
@@ -145,7 +148,7 @@ class StateFolder:
             raise InputError(f"--state {self.shown}: {error.strerror}") from None
 
     def locked(self) -> AbstractContextManager[None]:
-        """Returns the lock for commands that change who is in the grid, or whether it is up."""
+        """Returns the lock for commands that add or remove sites, or start or stop the grid."""
         return locked(self.path)
 
     def _read(self, name: str, kind: type[_Stored]) -> _Stored | None:

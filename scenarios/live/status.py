@@ -39,7 +39,7 @@ class SiteStatus(TypedDict):
 
 
 class JobStatus(TypedDict):
-    """The status of one job. Its times are in seconds, and its moments count from 1970."""
+    """The status of one job. Durations are in seconds, and timestamps in seconds since 1970."""
 
     id: str
     name: str
@@ -73,16 +73,17 @@ class GridStatus(TypedDict):
 
 
 class GridOverview(GridStatus):
-    """A status with only a few of the jobs, so that its cost does not depend on their number."""
+    """A status with only a few of the jobs, so that its size does not grow with the queue."""
 
     counts: dict[str, int]  # This counts all the jobs that were asked for, by state.
 
 
 @dataclass(frozen=True)
 class Progress:
-    """What is known about open jobs besides what their homes store."""
+    """Facts about queued and running jobs that are not in the jobs' own `StoredJob`."""
 
-    begun: frozenset[tuple[int, int]] = frozenset()  # These attempts have begun.
+    # Each pair is a job's id and the number of its attempt that has started.
+    begun: frozenset[tuple[int, int]] = frozenset()
     # This is how long each running job has run.
     elapsed: Mapping[int, int] = field(default_factory=dict)
     open_parents: frozenset[int] = frozenset()
@@ -96,7 +97,11 @@ def status_of(sites: Connection, wanted: JobFilter) -> GridStatus:
 
 
 def overview_of(sites: Connection, wanted: JobFilter, most: int) -> GridOverview:
-    """Returns counts and the `most` latest jobs. Running jobs come first, then those that wait."""
+    """Returns the sites' status, the number of jobs in each state, and at most `most` jobs.
+
+    Running jobs are chosen first, then queued jobs, and then ended jobs. Within each group, the
+    latest jobs are chosen first.
+    """
     conditions = sites.conditions()
     begun, counts = _begun(conditions), Counter[str]()
     overviews, problems = wanted.overviews(sites, begun, most)
@@ -222,7 +227,11 @@ def _waits_for(sites: Connection, stored: StoredJob, progress: Progress) -> str 
 
 
 def _from_clusters(sites: Connection, stored: StoredJob, state: State) -> Iterator[str]:
-    """Yields what batch systems said about a job, which only their own sites know."""
+    """Yields what each Slurm site has noted about a job, which the job's home does not store.
+
+    This includes notes about a *pilot* that could run the job. A pilot is a batch job that a site
+    submits to get nodes for the grid's jobs.
+    """
     for site, remarks in sites.remarks.items():
         if earlier := remarks.get(str(stored.job.id)):
             yield f"{'' if state is State.FAILED else 'earlier, '}at {sites.names[site]}: {earlier}"
@@ -256,7 +265,7 @@ def _why(stored: StoredJob) -> list[str]:
 def _site(
     sites: Connection, site: int, condition: SiteCondition | None, problem: str | None
 ) -> SiteStatus:
-    """Returns one site's status. It has no `condition` if it did not answer."""
+    """Returns one site's status. `condition` is None if the site did not answer."""
     table, host = sites.config.scenario["site"][site], sites.config.members[site].host
     if condition:
         state = "halted" if condition.is_halted else condition.state.mode

@@ -1,8 +1,8 @@
 """Checks a submission and packs its files, before any site sees the job.
 
-`prepare` turns a command and the options of `submit` into a `Job`, which says what it needs, and an
-`Invocation`, which says what it runs. Every option is checked before the inputs are uploaded, since
-that may take long.
+`prepare` turns a command and the options of `submit` into a `Job` and an `Invocation`. The `Job`
+says what resources are needed, and the `Invocation` says what to run. Every option is checked
+before the inputs are uploaded, since the upload may take a long time.
 """
 
 import getpass
@@ -57,7 +57,8 @@ MAX_TASKS = 100_000
 PLANNED_TIME = 3600  # A job that states no time is planned with this many seconds.
 YEAR = 365 * 86400
 
-# These variables say where things are on this machine, so they would only break a login on another.
+# These variables say where things are on this machine. They would only break the job's environment
+# on another machine.
 _OF_THIS_MACHINE = re.compile(
     rf"{LOGIN_VARIABLES}|LD_LIBRARY_PATH|MANPATH|TMPDIR|HOSTNAME|OLDPWD|SHLVL|_|_LMFILES_|LOADEDMODULES"
     r"|(SSH|XDG|DBUS|BASH|_*LMOD|_*MODULES?|_ModuleTable).*"
@@ -73,7 +74,7 @@ class SubmitOptions:
     cpus: int = 1
     gpus: int = 0
     nodes: int = 0
-    tasks: int = 0  # Only sbatch's options can state the tasks.
+    tasks: int = 0  # Only sbatch's options can set the number of tasks.
     memory: str | float = 0
     time: str | float | None = None  # None leaves the limit to the site, and 0 asks for no limit.
     grace: str | float = "5s"
@@ -94,12 +95,13 @@ class SubmitOptions:
     requires: Mapping[str, str] = field(default_factory=dict)
     queue: str = ""
     priority: float = 0.0
-    vo: str = ""
+    vo: str = ""  # The job is charged to this virtual organization, which is like a Slurm account.
     account: str = ""
     qos: str = ""
     constraint: str = ""
     export: str | None = None
-    # These are options as for sbatch. Once they have been read, only those for Slurm are left.
+    # These options are written as for sbatch. After `with_sbatch_options` has read them, this field
+    # holds only the options that are passed on to Slurm.
     sbatch: Sequence[str] = ()
 
 
@@ -115,7 +117,7 @@ def prepare(
 ) -> tuple[Job, Invocation, list[int] | None]:
     """Returns the job, its invocation, and its task numbers if it is an array.
 
-    The `given` options win over a script's own lines. Large inputs are sent through `upload`.
+    The `given` options win over a script's `#SBATCH` lines. Large inputs are sent through `upload`.
     """
     for what, value in {**given, "command": command}.items():
         if what in ("command", "inputs", "outputs", "sbatch") and isinstance(
@@ -150,7 +152,7 @@ def prepare(
         # with the wrong software.
         job = job.with_terms(needs_slurm="it lacks the modules that the script loads")
     invocation.log_files = _log_files(options)
-    # The inputs come last, since they may take long.
+    # The inputs are packed last, since uploading them may take a long time.
     invocation.inputs = _named_inputs(named, upload, notices)
     invocation.named_inputs = len(invocation.inputs)
     invocation.inputs += _inputs(options.inputs, upload)
@@ -171,7 +173,7 @@ def amount(option: str, value: object, parse: Callable[[object], float], most: f
 def _options(
     given: dict[str, Any], program: Program | None, script: str, notices: list[str]
 ) -> SubmitOptions:
-    """Merges the given options with a script's.
+    """Merges the given options with the options in a script's #SBATCH lines.
 
     A script with #SBATCH lines gets sbatch's defaults too.
     """
@@ -198,9 +200,10 @@ def _options(
 def _with_files(
     words: list[str], program: Program | None, options: SubmitOptions, notices: list[str]
 ) -> tuple[list[str], list[Path], Program | None]:
-    """Returns the command, the files that its arguments name, and any script that must be copied.
+    """Returns the command, the files that its arguments name, and any program that must be copied.
 
-    If the program can travel as one of the job's inputs, it is added to `options.inputs` instead.
+    A program that can travel as one of the job's inputs is added to `options.inputs`, and None is
+    returned in its place.
     """
     words, place, named = list(words), program.place if program else 0, list[Path]()
     if options.chdir is None:
@@ -237,7 +240,10 @@ def _of_an_array(tasks: list[int]) -> dict[str, str]:
 
 
 def _job(options: SubmitOptions) -> Job:
-    """Checks the options, and returns the job that they describe. Its home gives it an id."""
+    """Checks the options, and returns the job that they describe.
+
+    The job has no id until its home site accepts it.
+    """
     time = PLANNED_TIME if options.time is None else options.time
     stated = amount("--time", time, units.duration, 10 * YEAR)
     limit = from_seconds(stated or PLANNED_TIME) or 1
@@ -251,7 +257,7 @@ def _job(options: SubmitOptions) -> Job:
         raise InputError("--retry-delay is the time between retries: give --retries too")
     if options.retries and not options.rerun:
         raise InputError("--retries starts a job again, which --no-rerun forbids")
-    # This gives the same name in any locale.
+    # Encoding the name and decoding it as UTF-8 gives the same name in any locale.
     name = options.name.encode(errors="surrogateescape").decode(errors="replace")
     if not name.isprintable():
         raise InputError(f"--name {options.name!r}: use visible characters")
@@ -353,10 +359,10 @@ def _inputs(paths: Iterable[PathLike], upload: Write) -> list[Blob]:
 
 
 def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[Blob]:
-    """Packs the files that arguments name.
+    """Packs the files and folders that the command's arguments name.
 
-    What cannot be sent gets a notice and is no error, since the job may not need all that is in a
-    folder.
+    A file that cannot be sent causes a notice, and not an error, since the job may not need every
+    file in a folder.
     """
 
     def skip(path: Path, why: str) -> None:
@@ -366,9 +372,9 @@ def _named_inputs(paths: list[Path], upload: Write, notices: list[str]) -> list[
 
 
 def _log_files(options: SubmitOptions) -> LogFiles | None:
-    """Returns the log files.
+    """Returns the files that `stdout` and `stderr` name, or None if neither option is set.
 
-    As under sbatch, a relative name is in the folder where the job runs.
+    As under sbatch, a relative name starts from `chdir`, or else from the working directory.
     """
     if options.stdout is None and options.stderr is None:
         return None
@@ -389,19 +395,21 @@ def _output(path: Path) -> bytes:
 class Exports(NamedTuple):
     """Which of the submitter's variables a job gets."""
 
-    named: dict[str, str]  # These go wherever the job does.
-    # These are not sent to a cluster that is reached through `slurm.prefix`, such as an ssh
-    # command. With None, the job gets its site's variables.
+    named: dict[str, str]  # These variables are sent to whichever site runs the job.
+    # These variables are not sent to a cluster that is reached through a `slurm.prefix` command,
+    # such as ssh. If this field is None, the job gets its site's variables.
     inherited: dict[str, str] | None
     wants_login: bool = False
 
 
 def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: list[str]) -> Exports:
-    """Reads `export` as sbatch does: ALL, NONE, or names with or without values, perhaps after ALL.
+    """Returns the variables that a job gets, by reading `export` as sbatch does.
+
+    The value is ALL, NONE, or a list of names with or without values. The list may begin with ALL.
 
     ALL is sbatch's default, and many scripts merely repeat it. So ALL in a script sends no
-    variables to a cluster that is reached through `slurm.prefix`. ALL as a flag of `submit` does
-    send them.
+    variables to a cluster that is reached through `slurm.prefix`. If ALL is given as a flag of
+    `submit`, the variables are sent to such a cluster too.
     """
     own = without_job_variables(os.environ)
     if export is None:
@@ -434,7 +442,7 @@ def placement_notices(job: Job, home: int, config: GridConfig) -> Iterator[str]:
     job = structs.replace(job, home=home, speed=grid.sites[home].machine.speed)
     sites = [grid.sites[site] for site in (config.present if grid.protocol.shares_jobs else [home])]
     if not (able := [site for site in sites if site.machine.can_run(job)]):
-        return  # Its home will refuse it, and say why.
+        return  # The job's home site will refuse the job, and say why.
     if reasons := [f"{s.name}: {why}" for s in sites if (why := s.machine.obstacle(job))]:
         yield f"it can run only at {some([site.name for site in able])} ({some(reasons)})"
     has_qos = any(qos.name == terms.qos for site in able for qos in site.rules.accounting.qos)
