@@ -1,11 +1,11 @@
 """Work that takes many runs of a scenario, or a run that the caller controls.
 
-- sweeps/ runs variants of a scenario under several seeds or windows, and compares them.
+- sweeps/ runs variants of a scenario under several seeds or spans of a log, and compares them.
 - studies/ holds ready-made sweeps, each with its own table of findings.
 - calibration/ searches for the settings under which a site's simulated waits match its log.
-- chaos/ runs random grids under random faults, and shrinks the ones that break a guarantee.
+- chaos/ runs random grids under random faults, and shrinks any that breaks a guarantee.
 - testing/ is `peergrid.testing`, with which users test their own protocols.
 - stepping/ is `peergrid.Simulation` and the Gymnasium environment.
 
-A single ordinary run is in scenarios/running.py, on which these build.
+All these packages build on scenarios/running.py, which does a single ordinary run.
 """

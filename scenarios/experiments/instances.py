@@ -10,7 +10,10 @@ from peergrid.scenarios.errors import InputError
 
 
 def instance_in(peer: Peer | None, name: str) -> Any:
-    """Unwrap the peer's protocol or service. A built-in one is returned as it is."""
+    """Return the user's own object that the peer runs as its protocol or service.
+
+    If the peer runs a built-in protocol or service, that object is returned.
+    """
     if peer is None:
         raise InputError(f"{name} is down, and has no instance until it starts")
     role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service

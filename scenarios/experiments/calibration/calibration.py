@@ -31,8 +31,8 @@ from .search import Search
 from .subject import Subject, subjects_of
 
 ENGINES = ("ray", "inline")
-# A run of the unseen part may take this many times the search's effort for each job, because
-# without that run there is no verdict.
+# For each job, a run of the unseen part may take this many times the effort that the search allows.
+# The bound is looser because there is no verdict if that run is given up.
 _LEEWAY = 5
 
 # How well simulated waits fit the recorded ones, as `fit_of` reports it.
@@ -46,7 +46,7 @@ class Calibration:
     """The outcome for one site.
 
     - `keys` has the fitted settings. It is empty if nothing beat the settings as they were.
-    - `until` is the time, in seconds, before which the jobs that were tuned to were submitted.
+    - `until` is a time in seconds. The search used only jobs that were submitted before it.
     - `trials` counts the simulations of the search, of which `given_up` took too much work.
     - `too_costly` names the questions, such as "order", that had answers too costly to try.
     - `before` and `after` are the fits on the unseen part, without and with `keys`. Either is None
@@ -64,7 +64,7 @@ class Calibration:
 
 
 def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
-    """Return the sites that can be calibrated, and notices, which name those that cannot."""
+    """Return the sites that can be calibrated, and notices that name any site which cannot be."""
     alone = revise(scenario, {"grid.policy": BASELINE})
     read = cache(read_log)
     setup = set_up(alone, read)
@@ -77,7 +77,10 @@ def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
 
 @contextmanager
 def workers(engine: str, address: str | None) -> Iterator[MapCalls]:
-    """Give a function that runs trials on this engine. Any Ray it starts ends with the block."""
+    """Give a function that runs trials on this engine.
+
+    If Ray has to be started for them, it is stopped at the end of the `with` block.
+    """
     if engine not in ENGINES:
         raise InputError(f"--engine: {unknown('engine', engine, ENGINES)}")
     if engine == "inline":

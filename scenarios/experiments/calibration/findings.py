@@ -1,7 +1,8 @@
 """What a calibration gives its user: the findings in words, and the fitted scenario.
 
-Every figure is from the unseen part of the log. The scenario is the user's own with the fitted
-settings added, and it names files so that it runs from the folder in which it is saved.
+Every figure is from the unseen part of the log, which the search did not use. The fitted scenario
+is the user's own with the fitted settings added. Its paths are rewritten to start from the folder
+in which it is saved.
 """
 
 from collections.abc import Sequence
@@ -24,7 +25,8 @@ from .subject import NODES_DOWN, with_keys
 HEADINGS = ("unseen part", "mean wait", "median", "90th percentile", "jobs that ran", "verdict")
 _FIGURES = ("wait", "median", "p90")
 _VERDICTS = (GOOD, ROUGH, POOR)
-_NOTICEABLE = 1.1  # One mean wait must be this many times closer than another to count.
+# A fit counts as better than another only if its mean wait is this many times closer to the log's.
+_NOTICEABLE = 1.1
 
 _HEAD = """\
 # Written by peergrid calibrate. These settings are a fit and not a discovery: others may fit as
@@ -138,7 +140,7 @@ def _moved(given: Any, checked: Any, folder: Path, key: str = "") -> Any:
         return [_moved(*pair, folder) for pair in zip(given, checked, strict=False)]
     if isinstance(checked, dict) and isinstance(given, dict):
         return {k: _moved(value, checked.get(k), folder, k) for k, value in given.items()}
-    # One file may be given in place of a list of them, or of a workload's table.
+    # The user may give a single path in place of a list of paths, or of a workload's table.
     if isinstance(checked, list) and checked and isinstance(checked[0], Path):
         return as_seen_from(folder, checked[0])
     if key == "workload" and isinstance(given, str | Path):

@@ -1,9 +1,9 @@
 """The changes of settings that a calibration tries at a site.
 
-The search asks four *questions*: what the site's order, backfilling, down time and limit are. An
-*answer* is a few scheduler keys, and a *move* gives one question a new answer. Moves are derived
-from the seen part of the log alone, and never change a key that the scenario states. Times from the
-log are in microseconds.
+The search asks four *questions* about the site: its queue order, its backfilling, its down time,
+and its limit on a user's running jobs. An *answer* is a few scheduler keys, and a *move* gives one
+question a new answer. Moves are derived only from the first, or *seen*, part of the log, and never
+change a key that the scenario states. Times from the log are in microseconds.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,7 +63,7 @@ class Moves:
         return list(filter(None, chain(*zip_longest(*lists))))
 
     def near(self, answers: Answers) -> list[Move]:
-        """The moves that change one of these answers a little, or take it back."""
+        """The moves that change one of these answers a little, or remove it."""
         nearby = [(q, other) for q, keys in answers.items() for other in self._near(keys)]
         return self._allowed(nearby) + [(question, {}) for question in answers]
 
@@ -108,13 +108,17 @@ class Moves:
 
     def _backfills(self) -> Iterator[Keys]:
         for backfill in ("none", "conservative", "greedy"):
-            # Naming the depth rules these moves out where the scenario states another depth.
+            # Each move names the depth, so that it is dropped if the scenario states another depth.
             yield {"backfill": backfill, "depth": 1}
         yield {"backfill": "easy", "depth": 4}
         yield {"backfill": "easy", "depth": 1, "tiling": True}
 
     def _down_times(self) -> Iterator[Keys]:
-        """Try as many nodes down as the log never needed, then fixed shares, then stops."""
+        """Yield the answers for down time.
+
+        The first takes down the nodes that the log did not need even at its peak. The next take
+        down fixed shares of the nodes, and the last stop the whole machine once a week.
+        """
         seen, machine = self._subject.seen, self._subject.machine
         yield {NODES_DOWN: machine.nodes - ceil(peak(seen, pl.col("cpus")) / machine.cpus_per_node)}
         for share in _SHARES_DOWN:
@@ -122,7 +126,10 @@ class Moves:
         yield from self._weekly_stops(_HOURS_DOWN)
 
     def _weekly_stops(self, lengths: Iterable[int]) -> Iterator[Keys]:
-        """A stop of each length at the week's quietest hour, if every job fits between."""
+        """Yield a weekly stop of each length, which begins at the week's quietest hour.
+
+        A length is left out if the longest job would not fit between two stops.
+        """
         seen = self._subject.seen
         longest = seen["estimate"].to_numpy().max()
         for hours in lengths:
@@ -131,7 +138,7 @@ class Moves:
                 yield _weekly_stop(at, hours)
 
     def _limits(self) -> Iterator[Keys]:
-        """Limits on a user's running jobs, near the most that the busiest users had."""
+        """Yield limits on a user's running jobs, taken from the peaks of the busiest users."""
         if peaks := self._user_peaks:
             for most in (peaks[0], peaks[len(peaks) // 10], peaks[len(peaks) // 3]):
                 yield _limit(most)
@@ -226,7 +233,7 @@ def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
 
 
 def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | None:
-    """The hour of the week that begins the stretch of `hours` with the fewest busy CPUs.
+    """Find the weekly stretch of `hours` with the fewest busy CPUs, and return its first hour.
 
     The result is None if the log has too few whole weeks to show a pattern. Hours are counted as in
     the site's calendar, in which time zero falls `time_of_week` into a week.

@@ -50,17 +50,18 @@ class Sample:
     def error(self, starts: pl.Series) -> float:
         """How far the simulated waits are from the recorded ones. A perfect match gives 0.
 
-        It adds up the logarithms of three factors: that for the average job, that for the mean
-        wait, and at half weight that for the 90th percentile. A wait that lasts beyond the sample
-        counts only up to the sample's end.
+        The error is a sum of three terms, each based on |log(simulated / recorded)|. The first term
+        compares each job's waits, and averages over the jobs. The second compares the mean waits.
+        The third compares the 90th percentiles, and has half the weight. A wait that lasts beyond
+        the sample counts only up to the sample's end.
         """
         waits = self.waits(starts)
         most = (self.until / SECOND - waits["submit"].to_numpy()).clip(0)
         recorded, simulated = (
             np.fmin(waits[side].to_numpy(), most) for side in ("recorded", "simulated")
         )
-        # Without a floor, a second against a minute would count as much as a minute against an
-        # hour.
+        # A floor is added to every wait. Without it, simulating a minute in place of a second would
+        # be as large an error as simulating an hour in place of a minute.
         floor = recorded.mean() / 10 + 1
         recorded, simulated = recorded + floor, simulated + floor
         by_job = np.abs(np.log(simulated / recorded)).mean()
@@ -72,8 +73,8 @@ class Sample:
 def tuning_samples(seen: pl.DataFrame, cut: int) -> tuple[Sample, Sample]:
     """Return a small sample and a large one, both from the last jobs before the cut.
 
-    The small one is the stretch of the large one whose mean wait is the most typical. For a short
-    log, the two are the same object.
+    The small sample is the stretch of the large sample whose mean wait is closest to that of the
+    whole large sample. For a short log, the two samples are the same object.
     """
     end = int(seen["is_scored"].arg_true()[-1]) + 1
     first = max(0, end - LARGE)
@@ -88,7 +89,7 @@ def tuning_samples(seen: pl.DataFrame, cut: int) -> tuple[Sample, Sample]:
 
 
 def unseen_sample(jobs: pl.DataFrame, cut: int) -> Sample:
-    """The jobs from the cut on, after enough earlier ones to fill the machine and its queue."""
+    """The jobs from the cut on, preceded by enough earlier jobs to fill the machine and queue."""
     first = max(0, int((jobs["submit"] < cut).sum()) - LARGE)
     unseen = jobs.with_columns(pl.col("is_scored") & (pl.col("submit") >= cut))
     return Sample(_from(unseen, first))
@@ -111,7 +112,7 @@ def _stretch(seen: pl.DataFrame, first: int, end: int, cut: int) -> Sample:
 
 
 def _from(jobs: pl.DataFrame, first: int) -> pl.DataFrame:
-    """The jobs from number `first` on, after the earlier ones that had not ended by then.
+    """The jobs from number `first` on, preceded by the earlier jobs that had not yet ended.
 
     An earlier job that was running is submitted at its recorded start, and one that was waiting is
     submitted with the first job. Neither is scored.

@@ -1,9 +1,12 @@
 """The search for a site's settings: a local search that changes one answer in each round.
 
-A round screens the moves on a small sample, tries the best few on a large one, and keeps the best
-of those. The search ends when no move clearly helps, or when its trials or its effort run out.
-Nothing in it is random. moves.py defines questions, answers and moves, and replay.py defines
-effort.
+A *question* is one aspect of the site, such as its queue order. An *answer* is a few scheduler keys
+for that aspect, and a *move* gives one question a new answer. *Effort* is an estimate of the work
+that a simulation takes, as replay.py counts it.
+
+A round screens the moves on a small sample, tries the best few on a large sample, and keeps the
+best move. The search ends when no move clearly helps, or when its trials or its effort run out.
+Nothing in the search is random.
 """
 
 import json
@@ -26,8 +29,8 @@ JOB_EFFORT = 700  # Settings that would take more effort than this for each job 
 SEARCH_EFFORT = 15_000_000  # No round begins once this much effort is spent.
 FINALISTS = 3  # This many moves of each round are tried on the large sample.
 SURVIVORS = 12  # This many of the first moves are tried again in later rounds.
-# A move is kept only if it cuts the error by this share and then by this amount. A smaller gain
-# may be mere chance.
+# A move is kept only if it cuts the error by more than `LEAST_SHARE` of the error plus
+# `LEAST_GAIN`. A smaller gain may be mere chance.
 LEAST_SHARE, LEAST_GAIN = 0.05, 0.01
 
 
@@ -76,7 +79,7 @@ class Search:
         return keys_of(best)
 
     def _affordable(self, best: Answers, moves: list[Move]) -> list[Move]:
-        """Keep the moves whose effort is within the bound, and note the others' questions."""
+        """Drop each move that exceeds `job_effort`, and add its question to `too_costly`."""
         affordable = []
         for question, keys in moves:
             answers = _after(best, (question, keys))
@@ -114,5 +117,5 @@ class Search:
 
 
 def _after(answers: Answers, move: Move) -> Answers:
-    """The answers after a move. A move with no keys takes its question's answer back."""
+    """The answers after a move. A move with no keys removes the answer to its question."""
     return {question: keys for question, keys in (answers | dict([move])).items() if keys}

@@ -1,8 +1,8 @@
 """The subject of a calibration: a site, its jobs, and the time that cuts its log in two.
 
-A subject builds the run of any sample under any settings, without reading the log again. A site can
-be one only if it has enough recorded waits, and a `[[site]]` table of its own to hold the fitted
-settings.
+A subject can plan a run of any sample of its jobs under any settings, without reading the log
+again. A site can be a subject only if it has enough recorded waits, and a `[[site]]` table of its
+own to hold the fitted settings.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,20 +31,20 @@ from .samples import Sample, crowd
 
 # Scheduler keys, grouped by the question that they answer, such as "order". See moves.py.
 Answers = dict[str, Keys]
-# Unlike the other keys of an answer, this one becomes a fault in the scenario.
+# This key of an answer is not a scheduler key. It becomes a fault that takes nodes down.
 NODES_DOWN = "nodes_down"
 
 TUNED_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
-FEWEST_JOBS = 30  # Each side of the cut needs this many of them.
+FEWEST_JOBS = 30  # Each side of the cut needs this many jobs with recorded waits.
 
 
 @dataclass(frozen=True)
 class Subject:
     """A site to calibrate.
 
-    `setup` is that of the whole scenario under `local`, in which the site has this `number`. Its
-    `jobs` are marked `is_scored` if they can be compared with the log. Those submitted from the
-    time `cut` on are unseen.
+    `setup` describes the whole scenario under the policy `local`, and `number` is the site's number
+    in it. The site's `jobs` are marked `is_scored` if their waits can be compared with the log.
+    Jobs submitted from the time `cut` on are *unseen*: the search does not use them.
     """
 
     setup: Setup
@@ -103,7 +103,8 @@ class Subject:
     def effort(self, keys: Keys, sample: Sample) -> float:
         """Estimate the effort for each job under these keys, with queues as long as the log's.
 
-        A job causes two scheduling passes: one when it arrives, and one when it ends.
+        Effort is in the units of `effort_of_a_pass`. A job causes two scheduling passes: one when
+        it arrives, and one when it ends.
         """
         spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
         return 2 * effort_of_a_pass(spec, *crowd(sample.jobs))
@@ -114,7 +115,7 @@ class Subject:
 
 
 def subjects_of(setup: Setup, sites: list[ExpandedSite], skipped: list[str]) -> Iterator[Subject]:
-    """Yield each site that can be calibrated. The reason for any other is added to `skipped`."""
+    """Yield each site that can be calibrated. For each other site, add the reason to `skipped`."""
     names = SiteNames(sites, setup.scenario.source)
     is_scored = column_or("wait", None).is_not_null() & IS_MEASURED
     by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
@@ -140,7 +141,7 @@ def subjects_of(setup: Setup, sites: list[ExpandedSite], skipped: list[str]) -> 
 
 
 def _obstacle(site: ExpandedSite, recorded_waits: int) -> str:
-    """Why the site cannot be calibrated, or nothing if it can."""
+    """Say why the site cannot be calibrated, or return an empty string if it can be."""
     if not recorded_waits:
         return "has no recorded waits: that takes a log with start times, at workload.scale = 1"
     if not site.nodes:

@@ -4,8 +4,8 @@ Jobs, leases and faults all last about as long, so that they collide often. Ever
 grid, and the seed's number decides which further features are added to it.
 
 Users and tests name failures by their seeds, so each seed must go on drawing the same scenario. Any
-change to the number or order of the calls to `random` breaks that, even if a drawn value goes
-unused. Draw a new feature from a generator of its own, as `add_hardware` does for its finer
+change to the number or order of the calls to `random` changes the scenarios, even if a drawn value
+goes unused. Draw a new feature from a generator of its own, as `add_hardware` does for its finer
 details.
 """
 
@@ -60,7 +60,8 @@ def draw_scenario(random: Random, seed: int) -> Document:
         add_agreements(random, scenario)
     if seed % 5 == 3:
         add_hardware(random, scenario)
-    # At a site that Slurm runs, a job that has started goes on after its lease has ended.
+    # Some seeds get sites that Slurm runs. These are a case of their own, because a job that has
+    # started at such a site goes on after its lease has ended.
     if seed % 7 in (2, 5):
         for site in random.sample(sites, random.randint(1, len(sites))):
             site["backend"] = "slurm"
@@ -75,7 +76,7 @@ def some_of(random: Random, chance: float, keys: dict[str, Any]) -> Document:
 
 
 def _draw_site(random: Random, number: int) -> Document:
-    """Draw a plain site. The first one always has nodes and jobs."""
+    """Draw a plain site. Site number 0 always has nodes and jobs."""
     nodes = random.choice([0, 1, 2, 4, 8, 16] if number else [2, 4, 8])
     site: Document = {
         "name": f"s{number}",
@@ -100,7 +101,9 @@ def _draw_site(random: Random, number: int) -> Document:
             "mean_work": random.choice([100, 400]) * width,
             "estimates": random.choice(["exact", "inflated"]),
         }
-    elif kind == "bag":  # Its times are round, so that faults coincide with starts and ends.
+    elif kind == "bag":
+        # A bag is a batch of equal jobs. Its times are whole minutes, so that faults coincide with
+        # the starts and ends of jobs.
         site["workload"] = {
             "model": "bag",
             "jobs": random.randint(3, 30),
@@ -125,7 +128,7 @@ def _make_batch_systems(random: Random, sites: list[Document]) -> None:
 
 
 def draw_rules(random: Random, nodes: int) -> Document:
-    """Draw the scheduler keys of a batch system. Most rules are on in a third of the draws."""
+    """Draw the scheduler keys of a batch system. Most keys are set in a third of the draws."""
     pick = random.choice
     window = {"at": 60 * random.randrange(30), "duration": pick([120, 600])}
     recurring = window | {"every": pick([1800, 3600])}
@@ -193,7 +196,10 @@ def _draw_batch_jobs(random: Random, model: str) -> Document:
 
 
 def add_agreements(random: Random, scenario: Document) -> None:
-    """Add shares, prices, deadlines and budgets, and the keys of protocols that plan ahead."""
+    """Add shares, prices, deadlines and budgets, and the keys of protocols that plan ahead.
+
+    The shares go to virtual organizations (VOs), which are groups of users that span the sites.
+    """
     pick, grid = random.choice, scenario["grid"]
     scenario["vo"] = {"a": {"shares": pick(["x=50, y=50", "x=80-"]), "disk_shares": "x=70"}}
     grid |= {"strategy": pick(list(STRATEGIES)), "brokers": pick([1, 2, 3]), "steps": 40}
@@ -328,7 +334,7 @@ def _add_finer_hardware(random: Random, site: Document) -> None:
 
 
 def add_accounts(random: Random, sites: list[Document]) -> None:
-    """Give most sites accounts, QOS and billing, and give them jobs that name these."""
+    """Give most sites accounts, QOS and billing, and make jobs name an account and a QOS."""
     pick = random.choice
     for site in sites:
         if random.random() < 0.8:

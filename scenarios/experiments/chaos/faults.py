@@ -1,9 +1,9 @@
 """Draws the faults of a chaos seed, as the `[[fault]]` tables of a scenario.
 
 Every fault ends, and none goes beyond what peergrid guarantees to survive, so every job must still
-get an outcome. Faults begin within `span`, and their lengths are multiples of the `lease`, where
-races are likeliest. Both are in seconds. As in draw.py, the number and order of the calls to
-`random` must not change.
+get an outcome. Faults begin within `span`. Their lengths are drawn relative to the `lease`, because
+races are likeliest when a fault ends at about the same time as a lease. `span` and `lease` are in
+seconds. As in draw.py, the number and order of the calls to `random` must not change.
 """
 
 from collections.abc import Iterator, Sequence

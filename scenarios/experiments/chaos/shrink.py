@@ -1,12 +1,12 @@
 """Makes a failing scenario small, for as long as it still fails in the same way.
 
 A `Case` is the scenario in a form that is easy to edit, and a `Cut` is one way to make it smaller,
-such as removing faults. For each cut the shrinker tries all the parts at once, then halves, then
-quarters, and so on, until nothing more can go.
+such as removing faults. For each cut, the shrinker first tries to remove all the parts at once. It
+then tries half of them at a time, then a quarter, and so on, until nothing more can go.
 
 Nothing here is random. Each try is saved and read back, so the files that the user gets are the
-ones that were judged. No cut makes a fault last for good, since that could strand jobs for a good
-reason.
+ones that were judged. No cut makes a fault permanent, since a permanent fault can leave jobs
+unfinished even when there is no bug.
 """
 
 import csv
@@ -83,8 +83,8 @@ class Case:
     def files(self, folder: Path) -> dict[str, str]:
         """The name and the text of each file of the case, for saving in this folder.
 
-        A user's code is named where it is and not copied, so that a replay also tests the user's
-        fix.
+        The scenario refers to a user's code by its path, and the code is not copied. A replay then
+        runs the code as it is at that time, so the user can test a fix.
         """
         document, files = deepcopy(self.document), {}
         for number, site in enumerate(document["site"], 1):
@@ -116,7 +116,10 @@ class Cut:
     remove: Callable[[Case, list[Any]], None]
 
     def without(self, case: Case, parts: list[Any]) -> Case:
-        """A copy without these parts. Cases share their jobs' rows, so no cut may edit a row."""
+        """Return a copy of the case without these parts.
+
+        The copy shares its jobs' rows with the original, so a cut must never edit a row in place.
+        """
         smaller = Case(deepcopy(case.document), {s: list(rows) for s, rows in case.jobs.items()})
         self.remove(smaller, parts)
         return smaller
@@ -161,7 +164,7 @@ def shrink(
 
 
 class _Shrinker:
-    """Applies the cuts to the best case so far, until none makes it smaller."""
+    """Applies the cuts to the best case so far, until no cut makes the case smaller."""
 
     def __init__(
         self,
@@ -179,7 +182,7 @@ class _Shrinker:
         self._logs = lru_cache(100)(lambda path, reading, text: read_log(path, reading))
 
     def run(self) -> None:
-        """Apply every cut, again and again. Those that make later tries cheaper come first."""
+        """Apply the cuts until nothing changes. Cuts that make later tries cheaper come first."""
         before = None
         self._progress(self.best)
         while self.best.case != before:
@@ -192,7 +195,11 @@ class _Shrinker:
                 self._apply(cut)
 
     def _apply(self, cut: Cut) -> None:
-        """Try ever smaller chunks, from the last back, so that a removal shifts none to come."""
+        """Try to remove the cut's parts in ever smaller chunks.
+
+        The chunks are tried from last to first, so that a removal does not shift the chunks that
+        have yet to be tried.
+        """
         size = len(parts := cut.parts(self.best.case))
         while size:
             for start in reversed(range(0, len(parts), size)):
@@ -217,7 +224,11 @@ class _Shrinker:
         return self.best.case is case
 
     def _read(self, path: Path, reading: Reading) -> Log:
-        """Read a log through a cache. Tries reuse file names, so their contents are in the key."""
+        """Read a log through a cache.
+
+        Each try writes its files under the same names, so the cache key of such a file includes the
+        file's contents.
+        """
         return self._logs(path, reading, path.read_bytes() if path.parent == self._folder else None)
 
 
@@ -242,7 +253,7 @@ def _alone(site: ExpandedSite, table: Document) -> Document:
         key: deepcopy(value) for key, value in table.items() if key not in ("count", "workload")
     }
     alone["name"] = site.name
-    # The site's size was inferred from its log, which is about to be cut, so state it.
+    # If the site's size was inferred from its log, state the size, since the log will be cut.
     if not {"nodes", "node_types", "hardware"} & alone.keys():
         alone |= {"nodes": site.nodes, "cpus_per_node": site.cpus_per_node}
     if site.source:
@@ -314,7 +325,10 @@ def _workloads(case: Case) -> list[KeyPath]:
 
 
 def _keys(table: dict[str, Any], path: KeyPath, name: str) -> Iterator[KeyPath]:
-    """Yield the path of each key that can be cut. A table such as [grid] goes once it is empty."""
+    """Yield the path of each key that can be cut.
+
+    A table such as [grid] is itself yielded only once it is empty.
+    """
     for key, value in table.items():
         is_heading = key in ("grid", "scheduler", "topology", "network", "workload", "params")
         if key in ("site", "fault") and not path and value:
@@ -331,7 +345,7 @@ def _settings(case: Case) -> list[KeyPath]:
 
 
 def _jobs(case: Case) -> list[tuple[str, int]]:
-    """List the jobs in order of submission, so that all those after the failure can go at once."""
+    """List the jobs in order of submission, so that one chunk can hold all the late jobs."""
     jobs = [(site, number) for site, rows in case.jobs.items() for number in range(len(rows))]
     return sorted(jobs, key=lambda job: case.jobs[job[0]][job[1]]["submit"])
 
@@ -374,7 +388,7 @@ def _large_sites(case: Case) -> list[int]:
 
 
 def _halve_nodes(case: Case, sites: list[int]) -> None:
-    """Halve the sites, so that it takes fewer jobs to fill them."""
+    """Halve each site's number of nodes, so that it takes fewer jobs to fill the site."""
     for number in sites:
         case.document["site"][number]["nodes"] //= 2
 

@@ -43,8 +43,8 @@ from .faults import draw_clock_faults, draw_fault, draw_node_faults, draw_operat
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
-# These two find the kind of an error in a user's code. The kind is the error's type and place, or
-# else its message without the values that it quotes.
+# These two patterns reduce an error in a user's code to its kind, which `Verdict` defines. The kind
+# is the error's type and place, or else its message without the values that the message quotes.
 _RAISED = re.compile(r"(?s)raised (\w+):.*(\(line \d+, in .*\))$")
 _VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
 
@@ -53,10 +53,10 @@ _VALUES = re.compile(r"\[.*\]|'[^']*'|-?\d[\d.,e+-]*|\bs\d+\b")
 class Verdict:
     """What one chaos run showed.
 
-    `found` has each problem's text under its *kind*. A bug always gives the same kind, whichever
-    jobs it hits and whenever it does, so the shrinker can tell whether a smaller scenario fails in
-    the same way. `fired` counts the faults that struck before the run ended, and `seen` counts what
-    happened to jobs.
+    `found` maps the *kind* of each problem to its full text. A kind leaves out the jobs and the
+    times, so one bug always gives the same kind. The shrinker compares kinds to tell whether a
+    smaller scenario fails in the same way. `fired` counts the faults that struck before the run
+    ended, and `seen` counts what happened to jobs.
     """
 
     scenario: Scenario
@@ -132,7 +132,8 @@ def judge(
     """Run a scenario, and return what went wrong.
 
     `OutOfTimeError` is raised once the monotonic clock passes `give_up`. With `is_strict`, the run
-    also fails if a user's protocol leaves a job without a site for longer than its `patience`.
+    also fails if a user's protocol leaves a job without a site for more seconds than the protocol's
+    `patience` attribute allows.
     """
     setup = set_up(scenario, read, protocol)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
@@ -210,7 +211,8 @@ def _broken(setup: Setup, history: History) -> Iterator[tuple[str, list[str]]]:
 def _never_placed(history: History) -> list[int]:
     """The open jobs that no site has been awarded.
 
-    The audit calls these lost, which would not tell a protocol's author where to look.
+    The audit reports these jobs only as lost, which does not tell a protocol's author where to
+    look.
     """
     still_open = set(history.select(r.Accepted)["job"]) - set(history.select(r.Concluded)["job"])
     if not still_open:
@@ -220,7 +222,7 @@ def _never_placed(history: History) -> list[int]:
 
 
 def _over_budget(setup: Setup, history: History) -> list[int]:
-    """The jobs that cost more than their budget. The jobs of one bag share a budget."""
+    """The jobs that cost more than their budget. Jobs submitted as one bag share a budget."""
     jobs = Tables.of(setup, history).jobs
     spent = column_or("cost", 0).sum().over("home", pl.coalesce("^bag$", "name"))
     return jobs.filter(spent > pl.col("budget") + 1e-3)["id"].to_list()
@@ -229,8 +231,9 @@ def _over_budget(setup: Setup, history: History) -> list[int]:
 def _rejected_but_fit(setup: Setup, history: History) -> list[int]:
     """The jobs that were rejected, though a site within their reach could run them.
 
-    A rejection is fair if the protocol chose it, or if the job was offered another deadline or
-    budget. A site that leaves, or whose rules may keep a job out, does not count.
+    A rejection is not an error if the protocol chose it, or if the job was offered another deadline
+    or budget. A site does not count as able to run a job if the site leaves the grid, or if its
+    calendar may shut the job out.
     """
     outcomes = history.select(r.Concluded, state="state")
     rejected = set(outcomes.filter(pl.col("state") == State.REJECTED)["job"])
@@ -295,7 +298,10 @@ def _crossed_a_partition(plan: Plan, history: History) -> list[int]:
 
 
 def _transfers(history: History) -> Iterator[tuple[bool, int, int, int, int]]:
-    """Yield whether each transfer is an output, its job and site, and its widest possible span.
+    """Yield `(is_output, job, site, began, ended)` for each transfer of a job's data.
+
+    `began` is the earliest time at which the transfer can have begun, and `ended` is the latest
+    time at which it can have ended.
 
     The parts of a job that is split among sites are left out, since each moves only some of its
     data.

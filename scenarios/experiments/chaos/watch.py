@@ -29,8 +29,8 @@ from peergrid.scenarios.errors import RunError
 MAX_IDLE_STEPS = 2000
 EVENTS_PER_LOOK = 5000  # The run is checked after this many events.
 # A run may have this many events in one simulated second, and a larger grid gets more. The number
-# is above the limit for a single peer. That limit is then reached first, and its error is more
-# useful, since it names a line of the user's code.
+# is above `MOST_AT_AN_INSTANT`, so that a single runaway peer hits its own limit first. The error
+# for that limit is more useful, since it names a line of the user's code.
 MAX_EVENTS_A_SECOND = MOST_AT_AN_INSTANT + 50_000
 MAX_CALL = 5.0  # A call is stuck if it is found running twice, this many CPU seconds apart.
 
@@ -43,15 +43,15 @@ class EndlessError(RunError):
 
 
 class OutOfTimeError(Exception):
-    """The caller's own time is up, which says nothing about the run."""
+    """The wall-clock time that the caller allowed has passed. The run itself may be sound."""
 
 
 class StuckError(SystemExit):
-    """Interrupts a stuck call. It is no `Exception`, so that the stuck code cannot catch it."""
+    """Interrupts a stuck call. It is not an `Exception`, so `except Exception` cannot catch it."""
 
 
 class WatchedHost:
-    """Stands between the engine and a run's only host, and raises if the run is endless."""
+    """Wraps the host that simulates all the peers, and raises `EndlessError` on an endless run."""
 
     def __init__(self, host: Host, give_up: float = math.inf) -> None:
         host.events_per_step = EVENTS_PER_LOOK

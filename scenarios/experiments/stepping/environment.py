@@ -84,8 +84,8 @@ class SiteChoiceEnv(gymnasium.Env[Observation, Any]):
     ) -> tuple[Observation, Info]:
         """Start a new run, and return the observation and the info of its first decision.
 
-        The run uses `seed` as the scenario's seed. Without one, its seed is drawn from the last
-        seed that was given. `options` is ignored.
+        The run uses `seed` as the scenario's seed. Without `seed`, the run's seed comes from a
+        generator that the last given seed has set. `options` is ignored.
         """
         super().reset(seed=seed)
         drawn = int(self.np_random.integers(2**63)) if seed is None else seed
@@ -96,9 +96,9 @@ class SiteChoiceEnv(gymnasium.Env[Observation, Any]):
     def step(self, action: Any) -> tuple[Observation, float, bool, bool, Info]:
         """Send the job to the site with the index `action`, and run to the next decision.
 
-        None leaves the choice to the protocol. A site that did not bid stands for the first bidder.
-        The result is Gymnasium's observation, reward, terminated, truncated and info. An episode is
-        never truncated, and `info` holds the "time" and the "action_mask".
+        None leaves the choice to the protocol. If the chosen site did not bid, the job goes to the
+        first bidder. The result is Gymnasium's observation, reward, terminated, truncated and info.
+        An episode is never truncated, and `info` holds the "time" and the "action_mask".
         """
         if not (action is None or self.action_space.contains(action)):
             raise InputError(f"action {action!r}: should be from 0 to {len(self.sites) - 1}")

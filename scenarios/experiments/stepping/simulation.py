@@ -95,7 +95,7 @@ class Simulation:
         # For each job, the time up to which its wait is counted. A job of the warm-up has None.
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
         self._total_wait = 0
-        # A job leaves this table when it first starts.
+        # These jobs must wait for other jobs or for a set time. Each is removed when it starts.
         self._held = _held_jobs(scenario)
         self._ended: dict[int, int] = {}
 
@@ -128,7 +128,7 @@ class Simulation:
 
     @property
     def total_wait(self) -> float:
-        """The seconds that the jobs which have started so far have waited, added up.
+        """The sum of the waits, in seconds, of all the jobs that have started so far.
 
         A job waits from when it became eligible until its latest start. The jobs of a warm-up do
         not count.
@@ -219,7 +219,7 @@ class Simulation:
         self._is_broken = False
 
     def _keep(self, packed: bytes) -> None:
-        """Add new records to the history, and add the waits that they end to the total."""
+        """Add new records to the history. For each job that started, add its wait to the total."""
         self._recorder(packed)
         for now, kind, _, job, _, _, _ in unpack_rows(packed):
             if kind == Concluded.kind and self._held:

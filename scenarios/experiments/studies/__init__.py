@@ -1,7 +1,7 @@
 """Studies: ready-made sweeps of a built-in scenario, each with its own table of findings.
 
-Begin at study.py. Each name below is a module that defines `STUDY`. It is imported only when that
-study runs, so that every command can list the studies without loading them.
+Begin at study.py. Each name below is a module that defines `STUDY`. A module is imported only when
+its study runs, so that every command can list the studies without loading them.
 """
 
 STUDIES = {

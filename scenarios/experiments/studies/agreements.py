@@ -1,7 +1,9 @@
 """The study `agreements`: GRUBER's trials, under each kind of agreement and each site selector.
 
-One host (1x1K) or each of four hosts (4x1K) submits 1,000 one-hour jobs to 15 sites that sometimes
-fail. The table's headings are GRUBER's own.
+GRUBER is a grid broker by Dumitrescu and Foster. In its trials, one host (1x1K) or each of four
+hosts (4x1K) submits 1,000 one-hour jobs to 15 sites that sometimes fail. An agreement (`sla`) says
+how strictly a site enforces its shares, and a selector is the rule by which the broker picks a
+site. The table's headings are GRUBER's own.
 """
 
 from collections.abc import Iterator, Sequence

@@ -16,12 +16,12 @@ from .study import Changes, Figures, Study
 WAIT, RESPONSE = "mean_wait", "mean_response"
 FOJM, FDVM, DMOH = "migrated_job_share", "migrated_data_share", "transfer_share"
 _OTHER_POLICIES = ("receiver", "symmetric", "pool", "central", "hierarchical", "ideal")
-# The LAN of each of the twelve servers, for each number of LANs.
+# For a grid with 3 or 6 LANs, this gives the LAN that each of the twelve servers is on.
 _LANS = {3: (0, 1, 2, 1, 2, 2, 2, 1, 0, 0, 0, 1), 6: (0, 1, 3, 0, 2, 5, 5, 2, 4, 1, 3, 4)}
 
 
 def _data(times_b: float, lans: int = 12) -> dict[str, object]:
-    """The changes that scale the data to a multiple of B, and put the servers on so many LANs."""
+    """The changes that scale the data to a multiple of B, and put the servers on `lans` LANs."""
     on_lans = {f"site.S{n}.lan": lan for n, lan in enumerate(_LANS.get(lans, ()), 1)}
     return {"workload.data_per_cpu_second": 1000 * times_b, **on_lans}
 

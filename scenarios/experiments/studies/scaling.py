@@ -30,7 +30,10 @@ _CASES = (
 
 
 def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
-    """Yield the largest runs first, as they take longest. The base's `count` limits the size."""
+    """Yield the variants, with the largest grids first because they take longest.
+
+    A grid is left out if it has more sites than the `count` in the base scenario.
+    """
     runs = [(size, policy, kind) for policy, kind, sizes in _CASES for size in sizes]
     for size, policy, kind in sorted(runs, reverse=True):
         if size <= (base.site[0].count or 1):

@@ -13,8 +13,8 @@ Changes = Mapping[str, object]
 class Figures:
     """A study's results, by the name of the variant and the column of sweep.csv.
 
-    Each is a mean over the seeds, with its interval. A ratio is taken within each seed, and then
-    averaged.
+    Each result is a mean over the seeds, with its confidence interval. A ratio is taken within each
+    seed, and then averaged.
     """
 
     def __init__(self, rows: Sequence[SweepRow]) -> None:
@@ -33,7 +33,7 @@ class Figures:
         return Estimate.of_figure(figure, self._values(variant, figure))
 
     def cells(self, variant: str, shown: Iterable[tuple[str, str]]) -> list[str]:
-        """The cells of a table's row: the value of each figure of `shown`, in its unit."""
+        """Format the variant's row of a table. `shown` has a figure and a unit for each cell."""
         return [self.value(variant, figure).show(unit) for figure, unit in shown]
 
     def ratio(self, variant: str, base: str, figure: str) -> Estimate:

@@ -1,12 +1,12 @@
 """Makes sweep.csv, which has a row for each run, with figures that make variants comparable.
 
 A run's own means cover all the jobs that ran in it. A comparison of two runs covers only the jobs
-that ran in both, so the jobs that one variant loses change nothing that is said about two others.
+that ran in both. So if one variant loses jobs, comparisons between other variants do not change.
 
 A window is *settled* if its warm-up was long enough: its jobs wait about as long as they do in the
 whole run, which goes through all the windows. A window that is not settled takes its waits from the
-whole run. A second, longer warm-up would be a worse check, since it would cost more and would miss
-a backlog that is older than both.
+whole run. Running the window again with a longer warm-up would be a worse check. It would cost
+more, and would miss a backlog that is older than both warm-ups.
 """
 
 import json
@@ -48,11 +48,12 @@ _RUN_FIGURES = (
     "unplanned_deaths",
 )
 
-# With more sites than this, their columns would not fit in a spreadsheet.
+# A grid with more sites than this gets no columns for each site, as a spreadsheet cannot hold them.
 MOST_SITES = 1000
 
-TOLERANCE = 0.1  # A settled window's mean wait is within this share of that in the whole run.
-# A difference below this comes from the timing of messages, and not from queues.
+# A settled window's mean wait is within this share of its jobs' mean wait in the whole run.
+TOLERANCE = 0.1
+# A smaller difference in mean wait is ignored, as it comes from message timing and not from queues.
 LEAST_SECONDS = 1
 
 
@@ -96,7 +97,7 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
 
 
 def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
-    """For each run, the number of the `local` run that is the same in all else."""
+    """For each run, the index of the run that differs only in using the policy `local`, if any."""
 
     def all_else(run: SweepRun) -> tuple[object, ...]:
         others = (value for key, value in run.variant.label.items() if key != POLICY)
@@ -108,7 +109,10 @@ def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:
 
 
 def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
-    """The means over the jobs that also ran under `local`, and their ratios to that run's."""
+    """Compare the mean wait and response with those of `alone`, which is the run under `local`.
+
+    The means cover only the jobs that ran in both runs. Without `alone`, there are no ratios.
+    """
     ours, theirs = _in_both(trial, alone or trial)
     means = {"mean_wait": pl.mean("wait"), "mean_response": pl.mean("response")}
     own, base = (jobs.select(**means).row(0, named=True) for jobs in (ours, theirs))
@@ -120,7 +124,10 @@ def _against_local(trial: Trial, alone: Trial | None) -> SweepRow:
 
 
 def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The jobs that ran in both runs, from each. Runs of different workloads keep all theirs."""
+    """Return each run's rows for the jobs that ran in both runs.
+
+    If the runs have different workloads, their jobs cannot be matched, so all rows are returned.
+    """
     if trial.workload != other.workload:
         return trial.jobs, other.jobs
     ran = trial.jobs["wait"].is_not_null() & other.jobs["wait"].is_not_null()
@@ -128,7 +135,10 @@ def _in_both(trial: Trial, other: Trial) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _add_wait_changes(rivals: Rivals, trials: Sequence[Trial | None]) -> None:
-    """Add to each row the mean change in its jobs' waits, against its rival's run."""
+    """Add to each row the mean change in its jobs' waits, against its rival's run.
+
+    A rival is a variant that runs the same jobs and differs in one key.
+    """
     trial_of = {id(row): trial for row, trial in zip(rivals.rows, trials, strict=True)}
     for group, value, against in rivals.matches():
         for repeat, row in rivals.variants[group[value]].items():
@@ -182,7 +192,7 @@ def settledness(run: SweepRun) -> dict[str, Any]:
 
 
 def settled_trial(run: SweepRun) -> Trial | None:
-    """The run's trial. If its window is not settled, the jobs' times are the whole run's."""
+    """Return the run's trial, with job times from the whole run if its window is not settled."""
     if not (run.trial and run.whole and run.whole.trial) or settledness(run)["is_settled"]:
         return run.trial
     jobs, summary = _in_whole(run, run.whole.trial), run.trial.summary

@@ -1,8 +1,9 @@
 """What a finished sweep tells its user: a table of means, a conclusion, and warnings.
 
 The warnings are what a reader must know before trusting the figures: a poor fit to the logs, lost
-jobs, sites without jobs, and windows that are not settled. The command and `peergrid.sweep` both
-show this one summary, and sweep.json stores it for the report.
+jobs, sites without jobs, and windows that are not settled. A *window* is a span of the logs that is
+run on its own, and it is *settled* if its warm-up was long enough. The command and `peergrid.sweep`
+both show this one summary, and sweep.json stores it for the report.
 """
 
 from collections.abc import Iterator, Sequence
@@ -127,7 +128,7 @@ def doubts_about(sweep: Sweep) -> list[str]:
 def fit_to_logs(sweep: Sweep) -> tuple[str, list[str]]:
     """The worst verdict on any run's fit to the logs, and the lines that explain it.
 
-    A poor verdict comes without lines, because `doubts_about` gives those.
+    A poor verdict comes without lines, because `doubts_about` explains it.
     """
     for verdict in (POOR, ROUGH, GOOD, UNKNOWN):
         if lines := list(_fits(sweep, verdict)):
@@ -155,8 +156,8 @@ def unsettled_windows(sweep: Sweep) -> list[str]:
 def _fits(sweep: Sweep, verdict: str) -> Iterator[str]:
     """Yield each distinct headline of the runs whose fit to the logs has this verdict.
 
-    A line names its variant unless all the variants fit alike. With windows, the fit is that of the
-    whole run.
+    A line names its variant unless all the variants fit alike. With windows, the fit is taken from
+    the run through all the windows.
     """
     runs = [*(sweep.wholes or sweep.runs), *sweep.checks]
     trusts = [(run, run.trial.summary.get("trust")) for run in runs if run.trial]
@@ -200,7 +201,7 @@ def _unsettled(sweep: Sweep) -> Iterator[str]:
 
 
 def _first(lines: Sequence[str], what: str) -> list[str]:
-    """The first few lines, and one that counts the rest, in which `what` is the predicate."""
+    """Keep the first few lines, and replace the rest by one line: N more variants `what`."""
     more = len(lines) - VARIANTS_NAMED
     if more <= 0:
         return list(lines)

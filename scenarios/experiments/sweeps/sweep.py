@@ -1,7 +1,8 @@
 """Plans the runs of a sweep, and does those that an earlier attempt has not saved.
 
-Every variant runs under every seed, or in every window. All variants are checked before the first
-run starts. Each run is saved as soon as it ends, and one that fails does not stop the others.
+Every variant runs under every seed, or in every *window*, which is a span of the logs. All variants
+are checked before the first run starts. Each run is saved as soon as it ends, and a run that fails
+does not stop the others.
 """
 
 from collections import Counter
@@ -63,7 +64,7 @@ def _sites_label(variant: Variant) -> tuple[tuple[str, str], ...]:
 class Sweep:
     """All the runs of a sweep.
 
-    `runs` has those that the user asked for. `wholes` has each variant's run through all the
+    `runs` has the runs that the user asked for. `wholes` has each variant's run through all the
     windows, if there are windows. `checks` has extra runs under `local`, which serve only to
     compare the simulated waits with those that the logs recorded.
     """
@@ -130,8 +131,8 @@ class Sweep:
         """Add the runs under `local` that are needed to compare the sites with their logs.
 
         A log's waits can only be compared with those of a site that runs alone. `with_logs` has
-        each variant that has recorded waits, and whether it shares jobs. One that does gets an
-        extra run, unless a variant with the same sites already runs them alone.
+        each variant that has recorded waits, and whether it shares jobs. A variant that shares jobs
+        gets an extra run, unless another variant already runs the same sites alone.
         """
         checked = {_sites_label(variant) for variant, shares in with_logs if not shares}
         for variant, _ in with_logs:
@@ -183,13 +184,12 @@ class Sweep:
     def _calls(self) -> Iterator[tuple[SweepRun, tuple[Setup, Options]]]:
         """Yield each remaining run with its task's arguments.
 
-        These include the workload, so the nodes of a cluster need no copy of the logs.
+        The arguments include the workload, so the nodes of a Ray cluster need no copy of the logs.
         """
         for run in self.all_runs:
             if run.trial is None:
                 try:
                     yield run, (prepare(run.scenario, run.options, self._read), run.options)
-                except (
-                    InputError
-                ) as error:  # The variant was checked, so only this run is at fault.
+                except InputError as error:
+                    # The variant itself passed its check, so only this one run fails.
                     run.error = str(error)

@@ -38,8 +38,8 @@ class Trial:
     """What a sweep keeps of one run: its summary, and the times of its measured jobs.
 
     `workload` is a digest of those jobs, so two runs of the same jobs can be compared job by job.
-    `jobs` has a row for each, in order, with its `submit`, `wait` and `response`. The last two are
-    null for a job that did not run.
+    `jobs` has a row for each job, in order, with its `submit`, `wait` and `response`. The wait and
+    the response are null for a job that did not run.
     """
 
     summary: dict[str, Any]
@@ -62,7 +62,7 @@ class Trial:
 
     @classmethod
     def read(cls, path: Path) -> "Trial | None":
-        """Read a saved run. If the file is missing or damaged, return None, so it is run again."""
+        """Read a saved run, or return None if the file is missing or damaged."""
         try:
             with path.open("rb") as file:
                 about = json.loads(pl.read_parquet_metadata(file)["peergrid"])

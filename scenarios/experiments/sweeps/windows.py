@@ -1,9 +1,9 @@
 """Cuts a workload into windows: spans of equal length that a sweep runs one by one.
 
-A seed does not vary a log, so windows provide the repeats that intervals need. A window that began
-on an empty machine would understate waits, so the jobs of a warm-up before it run too, and are not
-measured. Each variant also gets a *whole run* through all the windows, against which comparison.py
-checks that the warm-up was long enough.
+A seed does not vary a log, so windows provide the repeats that confidence intervals need. A window
+that began on an empty machine would understate waits. So the jobs of a *warm-up*, which is a span
+just before the window, also run, but are not measured. Each variant also gets a *whole run* through
+all the windows, against which comparison.py checks that the warm-up was long enough.
 """
 
 import math
@@ -22,10 +22,11 @@ from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 
-# The default warm-up is measured in stays. A stay is the time from submission within which this
-# share of the jobs ended.
+# The default warm-up is measured in stays. A *stay* is how long jobs remain at a site, from their
+# submission to their end. It is taken at this quantile, so nearly every job ends within one stay.
 ENDED_SHARE = 0.999
-# The jobs that met an empty machine must leave, and so must the jobs that met those.
+# The first stay lets the jobs that found an empty machine end. The second does the same for the
+# jobs that shared the machine with those first jobs.
 WARM_UP_STAYS = 2
 
 
@@ -45,7 +46,7 @@ def submit_times(setup: Setup) -> pl.Series:
 
 
 def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> WindowCut:
-    """Cut each scenario into `count` windows, leaving out those in which any has no jobs."""
+    """Cut each scenario into `count` windows. Drop a window if any scenario has no jobs in it."""
     edges, stays = zip(*(_survey(scenario, count, read) for scenario in scenarios), strict=True)
     derived = _rounded_up(WARM_UP_STAYS * max(stays))
     stated = [scenario.workload.warm_up for scenario in scenarios]
@@ -87,8 +88,8 @@ def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> Wind
 def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], float]:
     """Return the edges of the windows, and the length of a stay, in seconds.
 
-    Neither depends on the scenario's scale or warm-up, so variants that differ in those get the
-    same windows.
+    Neither depends on the scenario's scale or warm-up, so variants that differ only in scale or
+    warm-up get the same windows.
     """
     own = [site.name for site in scenario.site if site.workload and site.workload.warm_up]
     cold = {f"site.{name}.workload.warm_up": 0 for name in own}

@@ -40,8 +40,8 @@ def chaos(
     - `runs` is how many seeds to try, and `seed` is the first.
     - `params` fills `grid.params`, and `set` changes other scenario keys, as `--set` does.
     - `base` is a scenario to use in place of random grids. Only its seed and its faults are drawn.
-    - `strict` makes it a failure, and not a warning, if the protocol finds a job no site within its
-      `patience`.
+    - `strict` fails a run in which the protocol leaves a job without a site for longer than the
+      protocol's `patience`. Without `strict`, such a run only gives a warning.
     - `shrink` is how many seconds to spend, at most, on making the failing scenario small.
     - `out` is a folder in which to save that scenario. Without it, no files are left behind.
     """

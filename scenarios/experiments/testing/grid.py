@@ -1,7 +1,7 @@
 """`ScriptedGrid`: a few real sites, with the jobs, faults and lost messages that a test scripts.
 
-This module checks what the test says, as a scenario's keys are checked, and turns names and seconds
-into peers' numbers and microseconds. `ScriptedRun` does the running.
+This module checks a test's arguments in the same way as a scenario's keys. It then turns names into
+peers' numbers, and seconds into microseconds. `ScriptedRun` does the running.
 """
 
 from collections.abc import Mapping, Sequence, Set
@@ -266,7 +266,10 @@ class ScriptedGrid:
         self._run.transport.message_faults.append(MessageFault(applies, delays, times))
 
     def _kind(self, kind: EventKind, known: Set[str]) -> str:
-        """The name of a known kind. A misspelt one would match nothing, and let a test pass."""
+        """Return the kind's name, or raise `InputError` if the name is not among the `known`.
+
+        Without this check, a misspelt kind would match nothing, and a test could pass by mistake.
+        """
         if (name := kind.__name__ if isinstance(kind, type) else kind) not in known:
             what = "message" if known is self._transcriber.messages else "event"
             raise InputError(unknown(f"kind of {what}", name, sorted(known)))
@@ -295,7 +298,10 @@ def changes_for(
     params: Mapping[str, object] | None,
     changes: Mapping[str, object] | None,
 ) -> tuple[type | None, dict[str, object]]:
-    """Return the protocol if it is a class, and the other arguments as changes to a scenario."""
+    """Return the user's protocol class, if any, and the changes to make to a scenario.
+
+    A protocol that is given by name becomes a change to `grid.policy`.
+    """
     keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
     if isinstance(protocol, str):
         return None, keys | {"grid.policy": protocol}

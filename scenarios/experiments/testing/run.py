@@ -64,7 +64,7 @@ class ScriptedTransport(SimulatedTransport):
         super().__init__(plan, events, counters)
         self.sent: list[SentMessage] = []
         self.message_faults: list[MessageFault] = []
-        # How many records earlier steps have taken out of the counters.
+        # This counts the records that earlier steps have already taken out of `counters.history`.
         self.records_taken = 0
 
     def send(
@@ -144,7 +144,10 @@ class ScriptedRun:
         self.now = time
 
     def run_to_the_end(self) -> None:
-        """Run as an engine would, until every job has an outcome or the stall limit is reached."""
+        """Run as an engine would, until every job has an outcome or the stall limit is reached.
+
+        The stall limit is how long a run may go without any work before it is given up.
+        """
         if self._host.counters.open:
             plan = replace(self._plan, origin=self.now, last_input=max(self.now, self._last_input))
             with self._running():

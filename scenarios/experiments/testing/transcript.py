@@ -76,8 +76,8 @@ class Transcriber:
         self.names = [name.removeprefix(SERVICE_PREFIX) for name in grid.names]
         self._metrics = {r.metric_id(name): name for name in grid.metrics}
         code = grid.own("policy", grid.settings.policy)
-        # Peers run a copy of the user's class. The original comes last and wins, so that a
-        # decoded message compares equal to one that the test made.
+        # Peers run a copy of the user's class. The original class comes last here, so its message
+        # types replace the copy's. A decoded message then equals a message that the test made.
         self._own = {
             tag: kind
             for own in filter(None, (code.target if code else None, protocol))
