@@ -5,9 +5,10 @@
 - `inference` works out a cluster's hardware from its log, where no file states it.
 - `series`, `topology_file` and `ws_agreement` each read one kind of file.
 
-The other modules serve all of those. `files` turns bytes into text, `tables` turns text into rows,
-and `cells`, `dates`, `local_time` and `host_names` read the values in them.
+The other modules are helpers for these readers. `files` turns bytes into text, `tables` turns text
+into rows, and `cells`, `dates`, `local_time` and `host_names` read the values in the rows.
 
-A file as people really save it must give the same result as a clean one. Where it could mean two
-things, the reader raises an InputError that names the place, the cause and the fix.
+An untidy file, such as one that a spreadsheet has saved, must give the same result as a clean file.
+Where a file could mean two things, the reader raises an InputError that names the place, the cause
+and the fix.
 """

@@ -1,7 +1,8 @@
 """Parsers for the values in a table's cells.
 
-Each takes a text that is not empty, and raises ValueError with the cause and the fix. Many logs
-write -1 for a value that is not known, so counts, sizes and amounts accept it.
+Each parser takes a text that is not empty, and returns its value. For a bad text it raises
+ValueError with the cause and the fix. Many logs write -1 for a value that is not known, so counts,
+sizes and amounts accept -1.
 """
 
 import re

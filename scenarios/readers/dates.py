@@ -16,7 +16,8 @@ from .tables import Sheet
 
 _DAY = 86_400
 
-# These patterns only cut a lower-case date into its day, clock and zone. The formats read them.
+# These patterns only cut a lower-case date into its day, clock and zone. The formats below then
+# parse those parts.
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[ /-]+"
 _NAMED_DAY = rf"(?:\d\d?\.?[ /-]{_MONTH}|{_MONTH}\d\d?,? )"
@@ -42,11 +43,12 @@ _YEARS = (1901, 2279)
 _NEVER = ("0", "-1", "0.0", "-1.0")  # Logs write these for an event that did not happen.
 _SPREADSHEET_DAYS = (30_000, 60_000)  # These are the years from 1982 to 2064.
 _SPREADSHEET_1970 = 25_569  # A spreadsheet counts days from 30 December 1899.
-_FINE = 8  # So many decimals of a day tell a whole second from any other time.
+# A count of days needs this many decimals to show whether it is a whole number of seconds.
+_FINE = 8
 
 
 def is_date(text: str) -> bool:
-    """Tells whether a text has the shape of a date. It may still name a day that never was."""
+    """Tells whether a text has the shape of a date. The day that it names may not exist."""
     return bool(_LOOKS_LIKE_A_DATE.match(text))
 
 
@@ -139,7 +141,10 @@ def _in_any_format(texts: pl.Series, day_first: bool | None) -> pl.DataFrame:
 
 
 def why_not_a_date(text: str, day_first: bool | None, advice: str = "") -> str:
-    """Explains why `parse_dates` refused a text. `advice` is another way to settle the order."""
+    """Explains why `parse_dates` refused a text.
+
+    `advice` is added to the message if it is unclear whether the day or the month comes first.
+    """
     if (day := re.match(_NUMERIC_DAY, text)) and is_date(text) and len(day[1]) < 4:
         first, second = int(day[1]), int(day[3])
         if day_first is None:
@@ -187,9 +192,9 @@ def numbers(texts: pl.Series) -> pl.Series:
 
 
 def are_whole_seconds_in_days(texts: pl.Series) -> bool:
-    """Tells whether these numbers are long fractions that, as days, all come to whole seconds.
+    """Tells whether these numbers have many decimals, and are whole seconds if read as days.
 
-    A spreadsheet writes dates and durations so once their cells have lost their format.
+    A spreadsheet writes dates and durations in this way once their cells have lost their format.
     """
     decimals = texts.str.extract(r"^\d*[.,](\d+)$").str.len_chars()
     if not (decimals >= _FINE).any():

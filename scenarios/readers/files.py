@@ -31,7 +31,8 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SCAN_BYTES = 2**20
 
 _KINDS: tuple[fastexcel.DType, ...] = ("duration", "float")
-# A cell's text keeps only nine decimals, so a number below this is read as a float instead.
+# A cell that is read as text keeps only nine decimals, so a number smaller than this is read as a
+# float instead.
 _TINY = 1e-3
 
 
@@ -171,7 +172,7 @@ def _read_workbook(path: Path, data: bytes) -> Workbook:
 
 
 def _with_exact_values(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.DataFrame:
-    """Mends the cells whose text loses their value: durations, and very small numbers.
+    """Corrects durations and very small numbers, which come out wrong when read as text.
 
     As text, a duration looks like a date near the spreadsheet's day zero.
     """

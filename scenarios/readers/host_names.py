@@ -1,6 +1,7 @@
 """Expands and folds lists of hosts in Slurm's short form, such as `n[01-40],login`.
 
-Both directions keep the order, since a scheduler tries nodes in the order in which they are listed.
+Expanding and folding both keep the order of the names, since a scheduler tries nodes in the order
+in which they are listed.
 """
 
 import re

@@ -21,7 +21,7 @@ _EVENTS = ("submit", "eligible", "start", "end")  # These are in the order in wh
 _QUARTER, _HOUR, _DAY = 900, 3600, 86400  # Clocks change only on a quarter of an hour.
 _ROUNDING = 2  # A log's times may disagree by this many seconds.
 _BUSY = 10  # An hour is busy if it has this many distinct times.
-# Each of these zones stands for one common set of days and hours at which clocks change.
+# Many zones change their clocks on the same days and hours. Each zone here stands for such a group.
 _CLOCK_RULES = (
     "Europe/Berlin",
     "America/New_York",
@@ -58,10 +58,12 @@ def to_epoch(
 ) -> tuple[dict[str, pl.Series], list[str]]:
     """Returns the columns in true seconds since 1970, and a notice if their clock jumps.
 
-    `local` marks the times that stated no zone, and that were read as if they were UTC. A time in
-    the repeated hour has two readings. To choose one, we use the columns named submit, eligible,
-    start and end; the `length` from start to end, if the log states that too; and the `order` of
-    submission, which by default is that of the rows.
+    `local` marks the times that stated no zone, and that were read as if they were UTC.
+
+    A time in the repeated hour could be either of two moments, and three things decide between
+    them. The first is the row's other times, in the columns named submit, eligible, start and end.
+    The second is the `length` from start to end, if the log states it. The third is the `order` of
+    submission, which by default is the order of the rows.
     """
     if not any(local[name].any() for name in times):
         return dict(times), []
@@ -166,7 +168,7 @@ def _misfit(
 def _submits_by_order(
     first: pl.DataFrame, second: pl.DataFrame, order: pl.Series | None
 ) -> dict[int, float]:
-    """Returns the true submit time of those rows in a repeated hour that their order settles.
+    """Returns true submit times, by row, where the order of submission settles a repeated hour.
 
     If the submit times within that hour step back exactly once, the clock went back at that row.
     """
@@ -180,7 +182,7 @@ def _submits_by_order(
 
 
 def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> _Jump | None:
-    """Looks for a job whose start and end are an hour further apart, or nearer, than it lasted."""
+    """Looks for a job whose end minus its start differs from its stated length by an hour."""
     if length is None or not {"start", "end"} <= set(times.columns):
         return None
     start, end = times["start"].to_numpy(), times["end"].to_numpy()
@@ -189,7 +191,8 @@ def _jump_in_lengths(times: pl.DataFrame, length: pl.Series | None) -> _Jump | N
     for way, step in (("forward", _HOUR), ("back", -_HOUR)):
         rows = np.flatnonzero(abs(excess - step) <= _ROUNDING)
         for row in rows[np.argsort(end[rows] - start[rows])][:100]:
-            # If another job ran through the same time and shows nothing, this one only paused.
+            # If another job ran through the same period with no extra hour, the clock did not jump,
+            # and this job was only paused.
             if not (is_plain & (start <= start[row]) & (end >= end[row]) & (step > 0)).any():
                 return _Jump(way, float(start[row]), float(end[row]))
     return None

@@ -2,7 +2,7 @@
 
 Such files are usually downloads, with titles, notes and many columns. The reader finds the two
 columns that matter, and asks the user to name one if several could be meant. Each value holds until
-the next time. Whatever is left out or converted is told in a notice.
+the next time. A notice tells the user of anything that is left out or converted.
 """
 
 import re
@@ -27,7 +27,9 @@ from .tables import Dialect, Sheet, read_body, split_rows, top_rows
 _MISSING = {*cells.MISSING, "nan", "n/e", "nd"}
 _UNIT = re.compile(r"(?<![a-z])(g|kg|t|tonnes?|lbs?)(?:[ _]?co.*?)?[ _]?(?:/|per)[ _]?([km])wh")
 _GRAMS = {"g": 1, "k": 1e3, "t": 1e6, "l": 453.59237}  # The key is the unit's first letter.
-_REGULAR = 0.9  # If this share of the steps have one length, a longer step is a gap.
+# A step is the time between two rows. If at least this share of the steps are equally long, a much
+# longer step is a gap.
+_REGULAR = 0.9
 
 _Rows = list[tuple[int, list[str]]]  # Each row comes with the number of its line.
 # The comma is tried last, since a file with any other delimiter may have commas in its numbers.
@@ -44,7 +46,7 @@ _OF_VALUES = {  # The first of these patterns that matches any heading decides.
 }
 _TOTALS = "((grand |sub)?totals?|sum|average|mean):?"
 
-_SINCE_1970 = 10**9  # No run lasts so many seconds, so a larger number is a date.
+_SINCE_1970 = 10**9  # No simulation lasts this many seconds, so a larger number is a date.
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def _delimiter(text: str) -> str:
 
 
 def _top(path: Path, rows: pl.DataFrame) -> tuple[_Rows, tuple[int, list[str]]]:
-    """Returns the rows above the data, with the header and any titles, and the first data row."""
+    """Returns the rows above the data (the header and any titles), and the first data row."""
     above: _Rows = []
     for line, row in rows["line", "cells"].iter_rows():
         if not any(row) or re.fullmatch(_TOTALS, row[0], re.IGNORECASE):
@@ -134,7 +136,7 @@ def _top(path: Path, rows: pl.DataFrame) -> tuple[_Rows, tuple[int, list[str]]]:
         elif not row[0].startswith(("#", "```")):
             first = line, row
             while above and _has_values(above[-1][1]):
-                first = above.pop()  # This row lacks a cell, but it is no title.
+                first = above.pop()  # This row is data with a missing cell, and not a title.
             return above, first
     raise InputError(f"{path}: has no rows with a time and a value, such as 2h,350")
 
@@ -158,7 +160,7 @@ def _is_data(row: list[str]) -> bool:
 
 
 def _has_values(row: list[str]) -> bool:
-    """Tells whether a row that is not whole data still holds a time or a value."""
+    """Tells whether a row that `_is_data` rejects still holds a time or a value."""
     is_table_row = len(row) > 1 and not row[0].startswith(("#", "```"))
     return is_table_row and any(
         dates.is_date(cell) or re.fullmatch(r"[\d.,:]+ ?[a-z]{0,3}", cell) for cell in row
@@ -168,8 +170,9 @@ def _has_values(row: list[str]) -> bool:
 def _header(above: _Rows, first: list[str]) -> list[str]:
     """Picks the header among the rows above the data, or returns [] if there is none.
 
-    It is the last row that names a time, since a row of units may lie below it. Failing that, it is
-    the last row that has several words.
+    The header is the last row with a heading such as "time" or "date". It need not be the very last
+    row, since a row of units may lie below it. If no row has such a heading, the header is the last
+    row with text in several cells.
     """
     wide = [
         row for _, row in above if sum(map(bool, row)) > 1 and not any(map(_NUMERIC.match, row))
@@ -181,7 +184,7 @@ def _header(above: _Rows, first: list[str]) -> list[str]:
 
 
 def _time_columns(header: list[str], first: list[str]) -> list[int]:
-    """Returns the index of the time's column, or those of a day and of its time of day."""
+    """Returns the index of the time column, or two indices if the date and clock are apart."""
     dated = [n for n, cell in enumerate(first) if dates.is_date(cell)]
     named = [n for n, heading in enumerate(header) if _OF_TIME.search(heading)]
     when = min(
@@ -195,7 +198,7 @@ def _time_columns(header: list[str], first: list[str]) -> list[int]:
 def _value_column(
     path: Path, key: str, column: str | None, header: list[str], when: list[int], rows: _Rows
 ) -> int:
-    """Returns the index of the column that the user names, or else of the one that suits `key`."""
+    """Returns the index of the column that the user names, or else of the column for `key`."""
     others = [n for n in range(len(header)) if n not in when]
     if column:
         wanted = column.lower()
@@ -223,7 +226,11 @@ def _value_column(
 
 
 def _zone(source: SeriesFile, heading: str, usual: str | None) -> tzinfo:
-    """Returns the zone that the scenario names for the file, or the heading's, or the usual one."""
+    """Returns the file's time zone.
+
+    The zone that the scenario names for the file comes first, then a zone in the heading, then
+    `usual`, and last UTC.
+    """
     stated = re.search(r"(?<![a-z])(utc|gmt|cet)(?![a-z+-])", heading.lower())
     name = source.timezone or (stated[1].upper() if stated else usual)
     try:
@@ -257,7 +264,7 @@ def _beginning(text: str) -> str:
 
 
 def _seconds(text: str, heading: str) -> float:
-    """Reads a time that is no date. A plain number is in the heading's unit, if that names one."""
+    """Reads a time that is not a date. A plain number is in the heading's unit, if it has one."""
     if re.fullmatch(r"\d+:\d\d", text):
         text += ":00"
     value = cells.duration(text)
@@ -286,7 +293,10 @@ def _are_spreadsheet_days(path: Path, texts: pl.Series, heading: str) -> bool:
 
 
 def _in_zone(seconds: pl.Series, is_local: pl.Series, where: tzinfo) -> list[float]:
-    """Converts local times. Where clocks go back, a time that comes again is the later of two."""
+    """Converts times to seconds since 1970, and applies the zone `where` to the local ones.
+
+    When clocks go back, a local time can occur twice. Its second occurrence is the later moment.
+    """
     moments = [
         datetime(1970, 1, 1, tzinfo=where if local else UTC) + timedelta(seconds=time)
         for time, local in zip(seconds, is_local, strict=True)
@@ -345,7 +355,7 @@ def _value_parser(key: str, delimiter: str, scale: float) -> Callable[[str], flo
 def _by_time(
     source: SeriesFile, found: _Cells, moments: list[float], values: list[float | None]
 ) -> dict[float, float]:
-    """Maps each time to its value. A repeated row is harmless, but two values are refused."""
+    """Maps each time to its value. Two different values for one time are refused."""
     by_time: dict[float, float] = {}
     for line, text, moment, value in zip(found.lines, found.times, moments, values, strict=True):
         if value is not None and by_time.setdefault(moment, value) != value:

@@ -132,7 +132,8 @@ class Dialect:
     delimiter: str
     # This pattern matches the first cell of a row that sums up the others.
     totals: str | None = None
-    remarks_fill_one_cell: bool = False  # Then a row such as `#1,0,60` is data.
+    # If this is true, a row such as `#1,0,60` is data, and not a comment.
+    remarks_fill_one_cell: bool = False
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,9 @@ class Body:
 def split_rows(text: str, delimiter: str) -> pl.DataFrame:
     """Splits text into rows. Each has `cells`, and runs from its `first_line` to its `line`.
 
-    `polars.read_csv` wants rows of one width and strict quoting, and gives no line numbers. Files
-    that people save have titles, spaces before quotes, and quotes within cells such as `5" disk`.
+    `polars.read_csv` is not used, because it wants rows of one width and strict quoting, and gives
+    no line numbers. Files that people save have titles, spaces before quotes, and quotes within
+    cells such as `5" disk`.
     """
     mark = pl.escape_regex(delimiter)
     cell = pl.col("cell")
@@ -181,10 +183,10 @@ def top_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
 
 
 def read_body(path: Path, rows: pl.DataFrame, header: Sequence[str], dialect: Dialect) -> Body:
-    """Puts rows from `split_rows` under a header, and refuses those that do not fit it.
+    """Puts rows from `split_rows` under a header, and refuses rows that do not fit it.
 
-    Empty rows, remarks and totals are left out. So is the header, which comes again in files that
-    were joined. A short row is filled up with empty cells.
+    Empty rows, remarks (comment lines) and totals are left out. Repeats of the header, which occur
+    in files that were joined, are left out too. A short row is filled up with empty cells.
     """
     cells, first = pl.col("cells"), pl.col("cells").list.first()
     filled = cells.list.eval(pl.element() != "").list.sum()

@@ -31,9 +31,9 @@ _FIBRE_KM_PER_SECOND = 200_000
 
 
 def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.Graph[int]":
-    """Returns the graph with the sites as its first nodes. The other nodes only route.
+    """Returns the graph with the sites as its first nodes. The other nodes are routers.
 
-    A site takes the node that has its name, or else the next free one.
+    A site takes the node that has its name, or else the next node that no site has taken.
     """
     raw = _parse(path)
     if len(raw) < len(sites):

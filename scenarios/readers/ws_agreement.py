@@ -1,6 +1,7 @@
 """Writes and reads a site's shares as WS-Agreement XML, with one guarantee term for each share.
 
-The standard leaves the content of a term open, so that is in peergrid's own namespace.
+A share is the percentage of a resource that a site gives to an account. The standard does not
+define the content of a term, so the content is in peergrid's own XML namespace.
 docs/simulate/agreements.md has the format.
 """
 
@@ -91,7 +92,10 @@ def read_agreement(path: Path) -> AgreementTable:
 
 
 def _read_term(term: Element) -> tuple[dict[str, str], str, str]:
-    """Returns the term's period, the key that it adds to, and its share in Maui's syntax."""
+    """Returns the term's period, the scenario key for its resource, and its share.
+
+    The share is written as the Maui scheduler writes it, such as `atlas=30+`.
+    """
     resource = term.findtext(".//wsag:KPIName", "", _PREFIXES).strip().lower()
     shares, periods = _all(term, "pg:Share"), _all(term, "pg:Period")
     if len(shares) != 1:

@@ -1,7 +1,7 @@
-"""Reads a site's hardware files, whose lines tell which kind each one is.
+"""Reads a site's hardware files, and recognizes the kind of each file by its contents.
 
-Several files may describe one cluster, and where they disagree the later one wins. A node that is
-left out, or a setting that is ignored, is told in a notice.
+Several files may describe one cluster, and where they disagree the later one wins. Notices tell the
+user of nodes that are left out, and of settings that are ignored.
 """
 
 from collections.abc import Collection, Sequence

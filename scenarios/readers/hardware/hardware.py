@@ -1,6 +1,6 @@
 """The `Hardware` that a reader returns, and how single nodes are grouped into node types.
 
-Hardware files and logs both tell of nodes one by one, while a scenario lists types of node.
+Hardware files and logs both describe nodes one by one, while a scenario lists types of node.
 """
 
 import re
@@ -55,7 +55,7 @@ class Node:
 
 @dataclass
 class ListedPartition:
-    """A partition as the names of its nodes, and the other keys of its `PartitionTable`."""
+    """A partition that lists its nodes by name. `keys` has the rest of its `PartitionTable`."""
 
     hosts: set[str] = field(default_factory=set)
     keys: dict[str, Any] = field(default_factory=dict)

@@ -96,7 +96,7 @@ class Inventory:
     node_sets: dict[str, Stanza] = field(default_factory=dict)
     devices: list[Stanza] = field(default_factory=list)  # These are the lines of gres.conf.
     settings: Stanza = field(default_factory=Stanza)
-    # A slurm.conf was read, so a key that is absent has Slurm's default.
+    # This is true if a slurm.conf was read. A key that is absent then has Slurm's default.
     is_configured: bool = False
     closed: set[str] = field(default_factory=set)  # These nodes are declared out of use.
     down: set[str] = field(default_factory=set)  # These nodes were down when they were listed.
@@ -116,7 +116,7 @@ class Inventory:
 
 
 def over(defaults: Stanza, own: Stanza) -> Stanza:
-    """Lays a stanza over its defaults.
+    """Returns the values of `own`, with those of `defaults` for the keys that `own` lacks.
 
     The three keys for default memory exclude each other, so stating one of them drops the others.
     """

@@ -1,4 +1,4 @@
-"""Reads the output of the commands that list a cluster's nodes into an inventory.
+"""Fills an inventory from a listing, which is the output of a command that lists nodes.
 
 - `scontrol show nodes` and `scontrol show partitions` are read with or without --oneliner.
 - `sinfo` may have any columns, as long as it has its header.
@@ -82,7 +82,7 @@ _DELIMITER = re.compile(r"[|;,\t]")
 _PBSNODES_MARK = re.compile(r"\s*(ntype|np|pcpus|resources_available\.ncpus) = ")
 _HAS = "resources_available."
 _GPU_TYPES = ("gpu_type", "gputype", "gpu_model", "accelerator_model")
-_SHARED = "default"  # This partition holds the nodes that no queue has to itself.
+_SHARED = "default"  # This partition holds the nodes that are not tied to any queue.
 
 
 def is_scontrol(lines: Lines) -> bool:
@@ -106,14 +106,14 @@ def read_scontrol(lines: Lines, inventory: Inventory) -> None:
 
 
 def _with_all_sockets(node: Stanza) -> Stanza:
-    """Sets Boards to 1, since a listing counts all sockets and slurm.conf those of one board."""
+    """Sets Boards to 1, since a listing counts sockets for the whole node, not for each board."""
     if "sockets" in node:
         node["boards"] = replace(node["sockets"], text="1")
     return node
 
 
 def _note_state(state: str, hosts: list[str], inventory: Inventory) -> None:
-    """Notes nodes that are down or planned.
+    """Records which nodes are down, and which are only planned (in the state FUTURE).
 
     A listing shows only one moment, so a node that is down still counts. It will have run jobs at
     other times.
@@ -264,7 +264,8 @@ def is_pbsnodes(lines: Lines) -> bool:
 def read_pbsnodes(lines: Lines, inventory: Inventory) -> None:
     hosts = defaultdict[str, dict[str, Stanza]](dict)
     for name, vnode in _vnodes(lines):
-        # Logs name hosts, of which `pbsnodes -av` lists the parts, such as n1[0].
+        # `pbsnodes -av` lists the parts of a host (its vnodes), such as n1[0]. Logs name whole
+        # hosts, so the parts are grouped by host.
         host = vnode.text(_HAS + "host", name.split("[")[0]) if "[" in name else name
         hosts[host][name] = vnode
     shared = []

@@ -123,7 +123,7 @@ class Includer:
         """Finds the files that an Include names.
 
         Users work on a copy of the cluster's files, so an absolute path is also looked for beside
-        the main file, with fewer and fewer of its folders.
+        the main file. The path's leading folders are dropped one by one until a file is found.
         """
         written = Path(name)
         choices = [written]

@@ -1,4 +1,4 @@
-"""Works out what jobs can have of each node in an inventory, by Slurm's rules.
+"""Works out, by Slurm's rules, how much of each node in an inventory is available to jobs.
 
 CPUs and memory that are kept for the system are left out. A node's GPUs, and the shards and MPS of
 each, come from its `Gres` and from gres.conf.
@@ -36,7 +36,7 @@ NODE_KEYS = {
 }
 
 MODELLED = ("gpu", "shard", "mps")
-_UNTYPED = "untyped"  # GPUs of no type need a name if they are beside others.
+_UNTYPED = "untyped"  # GPUs without a type get this name if their node also has GPUs with a type.
 
 
 def nodes_of(inventory: Inventory, counts_memory: bool) -> dict[str, Node]:
@@ -97,7 +97,7 @@ def _sockets(stanza: Stanza) -> int:
 
 
 def _threads(stanza: Stanza) -> int:
-    """Returns the CPUs that a core counts as. That is 1 if `CPUs` is the number of cores."""
+    """Returns how many CPUs each core counts as, which is 1 if `CPUs` is the number of cores."""
     cores = _sockets(stanza) * stanza.count("corespersocket", 1)
     return 1 if _all_cpus(stanza) == cores else stanza.count("threadspercore") or 1
 
@@ -127,7 +127,7 @@ def generic_resources(stanza: Stanza) -> Iterator[tuple[str, str, int]]:
 
 
 def _device_lines(inventory: Inventory) -> dict[str, list[Stanza]]:
-    """Returns each node's lines of gres.conf. A line that names no nodes is for all with GPUs."""
+    """Returns each node's lines of gres.conf. A line without nodes applies to all GPU nodes."""
     lines = defaultdict[str, list[Stanza]](list)
     with_gpus = [
         host
@@ -195,7 +195,10 @@ def _count(line: Stanza) -> int:
 
 
 def _first(count: int, listed: Counter[str]) -> Counter[str]:
-    """Takes `count` GPUs from those in gres.conf. If it has too few, the rest are like its last."""
+    """Returns the first `count` GPUs that gres.conf lists, counted by type.
+
+    If gres.conf lists too few, the remaining GPUs get the last type that it lists.
+    """
     gpus, names = Counter[str](), list(listed)
     for name in names:
         left = count - gpus.total()
@@ -242,10 +245,11 @@ def _places_of_files(lines: Sequence[Stanza], types: list[str]) -> dict[str, int
 
 
 def _on_one_gpu(mps: list[int], types: list[str]) -> list[int]:
-    """Slurm runs MPS on only one of a node's GPUs at a time.
+    """Keeps MPS on one GPU of each type, and sets it to 0 on the node's other GPUs.
 
-    Here that is always the same one of each type: the last of those with the most, since jobs
-    of whole GPUs take the first ones first.
+    Slurm runs MPS on only one of a node's GPUs at a time. Here the choice is fixed: it is the GPU
+    with the most MPS. A tie goes to the last GPU, since jobs that need whole GPUs take the first
+    GPUs first.
     """
     chosen = {types[place]: place for place in sorted(range(len(mps)), key=mps.__getitem__)}
     return [amount if chosen[types[place]] == place else 0 for place, amount in enumerate(mps)]

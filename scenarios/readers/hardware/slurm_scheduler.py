@@ -44,7 +44,7 @@ PARTITION_KEYS = {
     "defmempergpu",
     "selecttypeparameters",
 }
-_FORCED = 4  # So many jobs may share a CPU under a bare OverSubscribe=FORCE.
+_FORCED = 4  # This many jobs may share a CPU under a bare OverSubscribe=FORCE.
 
 
 def scheduler_of(inventory: Inventory) -> dict[str, Any]:
@@ -76,7 +76,8 @@ def scheduler_of(inventory: Inventory) -> dict[str, Any]:
 def _is_multifactor(settings: Stanza) -> bool:
     """Tells whether jobs are ordered by weighted priority.
 
-    That is Slurm's default, but with no weights it comes to the order of submission.
+    Weighted priority is Slurm's default, but without any weights it is the same as the order of
+    submission.
     """
     if stated := settings.text("prioritytype"):
         return "multifactor" in stated.lower()
@@ -116,12 +117,15 @@ def preempt_modes(inventory: Inventory) -> list[str]:
 
 
 def is_weighed(resource: str) -> bool:
-    """Tells whether the simulator models this one of Slurm's trackable resources."""
+    """Tells whether the simulator models this trackable resource (TRES) of Slurm."""
     return resource in _RESOURCES or resource.startswith("gres/gpu:")
 
 
 def _weights(stanza: Stanza, key: str) -> dict[str, float]:
-    """Reads a list such as `CPU=1,Mem=0.25G`. Slurm weighs a MiB of memory, and we a GiB."""
+    """Reads a list such as `CPU=1,Mem=0.25G`.
+
+    Slurm's weight for memory is for each MiB. It is converted to a weight for each GiB.
+    """
     weights = {}
     for resource, value in stanza.options(key).items():
         match = re.fullmatch(r"(?i)(-?(?:\d{1,10}\.?\d*|\.\d+))([KMGTP]?)", value.text)
@@ -168,7 +172,8 @@ def _priority(settings: Stanza) -> dict[str, Any]:
     flags = _flags_of(settings)
     resources = _weights(settings, "priorityweighttres")
     if "memory" in resources and not flags & {"NO_NORMAL_TRES", "NO_NORMAL_ALL"}:
-        # The weight is of a fraction of the partition's memory, so the conversion to GiB is undone.
+        # Here the weight applies to the job's fraction of the partition's memory, so the conversion
+        # to GiB is undone.
         resources["memory"] /= 1024
     optional = {
         "dampening": settings.count("fairsharedampeningfactor"),
@@ -260,10 +265,10 @@ def _sharing(stanza: Stanza, settings: Stanza) -> dict[str, Any]:
 
 
 def _default_memory(stanza: Stanza, inventory: Inventory) -> dict[str, Any]:
-    """Returns the memory of jobs that state none. With no default, Slurm gives them all of it.
+    """Returns the keys for the default memory, which a job gets if it asks for none.
 
-    That is assumed only if slurm.conf was read, since a listing does not say whether memory is
-    counted.
+    If no default is set, Slurm gives such a job all of its nodes' memory. That rule is applied only
+    if slurm.conf was read, since a listing does not say whether memory is counted.
     """
     per_cpu, per_node = stanza.count("defmempercpu") * MIB, stanza.count("defmempernode") * MIB
     is_all = inventory.is_configured and not (per_cpu or per_node)

@@ -24,7 +24,7 @@ NEEDS = (
     "may_spread",
 )
 PerNode = tuple[int, int, int]  # These are amounts of CPUs, memory and GPUs.
-# These are the same amounts of a node, with only the GPUs that suit a run.
+# These are a node's CPUs, memory and GPUs. Only the GPUs that suit the run are counted.
 _Sizes = tuple[int, float | None, int]
 _Suited = tuple[int, _Sizes]  # This is a number of nodes, and their sizes.
 
@@ -91,6 +91,6 @@ def _share(count: int, cpus: float, memory: float, gpus: float) -> PerNode:
 
 
 def _room(sizes: _Sizes, share: PerNode) -> int:
-    """Returns how many such shares a node holds."""
+    """Returns how many times `share` fits in a node of these sizes."""
     pairs = zip(sizes, share, strict=True)
     return min(int(size // each) for size, each in pairs if each and size is not None)

@@ -15,7 +15,7 @@ _CPUS, _GPUS, _NODES = pl.col("cpus"), pl.col("gpus"), pl.col("nodes")
 def tells_of_nodes(runs: pl.DataFrame) -> bool:
     """Tells whether the jobs show a node's size.
 
-    They do not if they all have one node, or all have one CPU on each node.
+    The size cannot be seen if every job has one node, or if every job has one CPU on each node.
     """
     return bool(runs.select((_NODES > 1).any() & (_CPUS > _NODES).any()).item())
 
@@ -34,7 +34,10 @@ def from_counts(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
-    """Makes one pooled node that is as large as the peak use, or one for each type of GPU."""
+    """Makes one pooled node that is as large as the peak use, or one for each type of GPU.
+
+    A pooled node stands for many real nodes whose sizes are not known.
+    """
     types: list[TypeKeys] = [
         {"cpus": peak(own, _CPUS), "gpus": gpus_needed(own), "gpu_type": gpu_type}
         for gpu_type, own in _by_gpu_type(runs)
@@ -48,7 +51,10 @@ def _large_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
-    """Makes equal nodes, as large as the most that any job took of one. Only some get GPUs."""
+    """Makes node types that all have the same number of CPUs. Only some of the types get GPUs.
+
+    That number is the most CPUs that any job took on one node.
+    """
     cpus = _most(runs, _CPUS / _NODES)
     # A log may give every job one CPU, which must not keep jobs from sharing a node's GPUs.
     if cpus == 1:
@@ -69,7 +75,10 @@ def _like_nodes(runs: pl.DataFrame) -> list[TypeKeys]:
 
 
 def _count(runs: pl.DataFrame, cpus: int, gpus: int = 0) -> int:
-    """Returns the fewest nodes of this size. Jobs that each take over half of one cannot share."""
+    """Returns how many nodes of this size the runs need at least.
+
+    Two jobs that each take over half of a node cannot share that node.
+    """
     counts = [_most(runs, _NODES)]
     if gpus and runs["gpu_share"].count():
         counts.append(ceil(gpus_needed(runs) / gpus))

@@ -47,7 +47,8 @@ def from_node_lists(runs: pl.DataFrame, source: str, remarks: list[str]) -> Hard
     partitions = defaultdict[str, ListedPartition](ListedPartition)
     for text, numbers in _seen_on(runs["partition"], placements, several=","):
         used, names = {hosts[number] for number in numbers}, text.split(",")
-        # A job that names several partitions ran in one, and most likely in one with its nodes.
+        # A job that names several partitions ran in only one of them. The likeliest is the
+        # partition that already has the most of the job's nodes.
         likeliest = max(names, key=lambda name: len(used & partitions[name].hosts))
         partitions[likeliest].hosts |= used
     hardware = grouped(nodes, partitions, source)
@@ -101,7 +102,10 @@ def _gpus_of(node: Node, gpu_type: str | None) -> int:
 
 
 def _features(runs: pl.DataFrame, placements: Placements) -> dict[int, set[str]]:
-    """Returns each node's features. Of a job's alternatives, it gets the one that adds fewest."""
+    """Returns each node's features.
+
+    If a job accepts several sets of features, its node gets the set that adds the fewest new ones.
+    """
     features = defaultdict[int, set[str]](set)
     for text, numbers in _seen_on(runs["features"], placements, several="|"):
         choices = [set(choice.split("&")) - {""} for choice in text.split("|")]
@@ -114,7 +118,10 @@ def _features(runs: pl.DataFrame, placements: Placements) -> dict[int, set[str]]
 def _seen_on(
     labels: pl.Series, placements: Placements, several: str = ","
 ) -> Iterator[tuple[str, list[int]]]:
-    """Yields each label with the nodes that it ran on. Labels that leave a choice come last."""
+    """Yields each label, such as a partition, with the nodes that jobs with that label ran on.
+
+    Labels that list alternatives, with `several` between them, come last.
+    """
     if labels.null_count() == len(labels):
         return
     texts = sorted(labels.drop_nulls().unique(), key=lambda text: (text.count(several), text))
@@ -146,8 +153,8 @@ def _gpus_of_nodes(runs: pl.DataFrame, placements: Placements) -> dict[int, Node
                 named = with_shards_as_shares(own.filter(name == _TYPE), shards[name])
                 counts[name] = max(count, gpus_needed(named))
             total = max(total, gpus_needed(with_shards_as_shares(own, max(shards.values()))))
-        # Runs that name no type may have used any. If they need more GPUs, the commonest type gets
-        # them.
+        # Runs that name no type may have used GPUs of any type. If those runs need more GPUs, the
+        # extra GPUs are of the node's commonest type.
         counts[max(counts, key=counts.__getitem__)] += max(total - sum(counts.values()), 0)
         nodes[node] = _node({name: count for name, count in counts.items() if count}, shards)
     return nodes

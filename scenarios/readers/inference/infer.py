@@ -20,7 +20,7 @@ from .from_node_lists import from_node_lists
 from .node_sizes import without_rare_peaks
 from .runs import runs_of, shards_per_gpu, use_of, with_shards_as_shares
 
-_DEFAULT = "default"  # If only some jobs name a partition, the others go to this one.
+_DEFAULT = "default"  # If only some jobs name a partition, the other jobs go to this partition.
 _TELLING = {"node_list", *GPU_COUNTS, "partition", "nodes", "features"}
 
 _SHOWN = 4
@@ -70,13 +70,17 @@ def infer_hardware(jobs: pl.DataFrame, name: str) -> Hardware | None:
 
 
 def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: list[str]) -> None:
-    """Adds nodes for these runs to their partitions. A job counts in the first that it names."""
+    """Adds nodes for these runs to their partitions.
+
+    A job that names several partitions is counted in the first of them.
+    """
     partitions = {table.name: table.node_types or [] for table in hardware.partitions}
     runs = runs.with_columns(pl.col("partition").str.split(",").list.first()).sort("partition")
     shards = shards_per_gpu(runs)
     found = _types_by_partition(with_shards_as_shares(runs, shards), remarks)
     stems = (_stem(owners, keys.get("gpus"), keys.get("gpu_type")) for owners, keys in found)
-    # Nodes are numbered after their type, which must not give them a name that the log has.
+    # A new node is named after its type, with a number. The prefix keeps such names apart from the
+    # names of the nodes in the log.
     stems = (f"unnamed-{stem}" if hardware.node_types else stem for stem in stems)
     names = distinct(stems, (table.name for table in hardware.node_types))
     for name, (owners, keys) in zip(names, found, strict=True):
@@ -88,7 +92,7 @@ def _add_counted(hardware: Hardware, runs: pl.DataFrame, source: str, remarks: l
 
 
 def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[list[str], TypeKeys]]:
-    """Returns pairs of the partitions that have a node type, and that type's keys."""
+    """Returns a pair for each node type: the partitions that it is in, and its keys."""
     parts, names = runs.partition_by("partition"), runs["partition"].drop_nulls().unique().sort()
     if len(parts) > 1 and not _share_nodes(runs, parts):
         wheres = (f" in partition {name}" for name in names)
@@ -103,9 +107,10 @@ def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[li
 def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
     """Tells whether the partitions share their nodes, which must then be counted only once.
 
-    They do if sharing takes clearly fewer CPUs, unless the waits say otherwise. A job that waited
-    while its partition was full and the machine had room speaks against sharing. One that waited
-    while the machine was full and its partition had room speaks for it.
+    They are taken to share if shared nodes would need clearly fewer CPUs, unless the waits say
+    otherwise. A job that waited while its partition was full and the machine had room speaks
+    against sharing. A job that waited while the machine was full and its partition had room speaks
+    for sharing.
     """
 
     def cpus_for(own: pl.DataFrame) -> int:
@@ -135,7 +140,7 @@ def _describe(
     shapes = defaultdict[tuple[object, ...], list[NodeTypeTable]](list)
     for table in types:
         shapes[table.cpus, *table.gpus_by_type.items()].append(table)
-    # Nodes with GPUs are few, but they are what a reader looks for.
+    # Nodes with GPUs are few, but users look for them, so they get places of their own.
     ranked = sorted(shapes.values(), key=lambda like: -_nodes(like))
     shown = [like for like in ranked if like[0].gpus][: _SHOWN // 2]
     shown = [like for like in ranked if like not in shown][: _SHOWN - len(shown)] + shown

@@ -1,7 +1,8 @@
 """Works out how much of a resource each named node must have, for the recorded runs to fit.
 
-A job on one node says exactly what it held there. A job on several gives only its total, so it
-enlarges its nodes only if no spread would fit them, and then the smallest grow first.
+A job on one node says exactly what it held there. A job on several nodes gives only its total. Its
+nodes are enlarged only if that total cannot be spread over them in any way, and the smallest nodes
+then grow first.
 
 Real logs have records that overlap by mistake. A run that makes a rare peak is set aside: it is
 made to end at its start, so that it must still fit but overlaps nothing.
@@ -27,8 +28,8 @@ class Placements:
     Nodes are numbered from 0, and each has at least one job. `jobs` and `nodes` hold the pairs. Job
     j has `widths[j]` of them, from the index `firsts[j]` on.
 
-    `events` holds the starts and ends on each node in order of time. Those of node n lie between
-    `bounds[n]` and `bounds[n + 1]`. A job's end is written as its number, and its start as that
+    `events` holds the starts and ends on each node in order of time. The events of node n lie
+    between `bounds[n]` and `bounds[n + 1]`. The end of job j is stored as j, and its start as j
     plus the count of all jobs.
     """
 
@@ -109,7 +110,10 @@ class Placements:
                 _fill(sizes, nodes, totals[jobs].sum())
 
     def _connected(self, node: int, time: float) -> tuple[Indices, Indices]:
-        """Returns the nodes that running jobs connect to this one, and all the jobs on them."""
+        """Returns the nodes that are linked to `node` at `time`, and the jobs running on them.
+
+        Two nodes are linked if one job runs on both, or if a chain of such jobs joins them.
+        """
         nodes, jobs, pending = {node}, set[int](), [node]
         while pending:
             for job in self._running(pending.pop(), time):
@@ -173,9 +177,9 @@ def without_overfilled_nodes(
 def _overfilled(placements: Placements, shares: Quantities) -> Iterator[tuple[int, Indices]]:
     """Yields each node that has a rare peak, with the jobs that start above its usual level.
 
-    A node may well be seldom full. So the usual level must also be a size that the log shows
-    elsewhere: either more nodes have it than have the peak, or it is the most that any job took of
-    a node.
+    A rare peak may be real, since a node may seldom be full. So a node is yielded only if its usual
+    level is a node size that the log shows elsewhere. Either more nodes peak at that level than at
+    this node's peak, or that level is the most that any job took of one node.
     """
     widest, peaks = placements.most(shares), placements.peaks(placements.levels(shares))
     nodes_with, largest = Counter(np.maximum(widest, peaks).tolist()), widest.max()

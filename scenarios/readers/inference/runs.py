@@ -31,8 +31,9 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
     """Returns a table with every column that inference reads, whichever of them the log has.
 
     A run whose times are in doubt is made to end at its start. It must then fit the hardware, but
-    it overlaps no other run. That is done to a run that was suspended, since the log does not say
-    when, and to one whose start is unknown while other starts are recorded.
+    it overlaps no other run. This applies to a run that was suspended, since the log does not say
+    when it was suspended. It also applies to a run whose start is unknown while other starts are
+    recorded.
     """
     jobs = jobs.with_columns(
         pl.lit(None, kind).alias(name) for name, kind in _COLUMNS.items() if name not in jobs
@@ -55,14 +56,16 @@ def runs_of(jobs: pl.DataFrame) -> pl.DataFrame:
         pl.col("partition", "features").replace("", None),
         pl.col("exclusive", "only_gpus", "only_nodes").fill_null(False),
         pl.when(pl.col("memory", "nodes") > 0).then(pl.col("memory", "nodes").cast(float).ceil()),
-        # CPUs that a log does not state must not keep its jobs from the GPUs: one comes with each.
+        # A job that states only GPUs counts one CPU for each GPU, so that a lack of CPUs cannot
+        # leave GPUs idle.
         cpus=pl.max_horizontal(pl.col("cpus").cast(float).ceil(), pl.when("only_gpus").then(gpus)),
         gpus=gpus,  # This includes the GPUs that the run shares.
         whole_gpus=whole.cast(pl.Float64),
         gpu_share=share,
         gpu_shards=shards,  # This is the number on each GPU.
         gpu_type=pl.when(gpus > 0).then(pl.coalesce("gpu_type", "gpu_type_used")),
-        # Set-up drops a number of nodes only if the log shows that the job was placed on several.
+        # A run may be spread over any number of nodes if it states no number, or if its node list
+        # shows that it ran on several. The simulation's set-up follows the same rule.
         may_spread=((nodes > 1) & pl.col("node_list").is_not_null()) | (nodes == 0),
         has_waits=has_waits,
         queued=pl.coalesce("eligible", "submit"),
@@ -81,7 +84,10 @@ def peak(runs: pl.DataFrame, amount: pl.Expr) -> int:
 
 
 def gpus_needed(runs: pl.DataFrame) -> int:
-    """Returns the most GPUs in use at once. A run that shares one takes the fullest with room."""
+    """Returns the most GPUs in use at once.
+
+    A run that needs only a part of a GPU is put on the fullest GPU that has room for it.
+    """
     if not runs["gpu_share"].count():
         return peak(runs, pl.col("gpus"))
     parts = (_SHARE * GPU_PARTS + 1e-3).fill_null(0).cast(pl.Int64)
@@ -107,7 +113,8 @@ def gpus_needed(runs: pl.DataFrame) -> int:
                 left, gpu = shared.pop(place)
                 free[gpu] = left - size
                 held[run].append(gpu)
-            # They are put back only now, since the run needs a different GPU on each node.
+            # The GPUs are put back in `shared` only now, since the run needs a different GPU on
+            # each node.
             for gpu in held[run]:
                 insort(shared, (free[gpu], gpu))
         else:
@@ -121,9 +128,9 @@ def gpus_needed(runs: pl.DataFrame) -> int:
 
 
 def shards_per_gpu(runs: pl.DataFrame) -> int:
-    """Returns the fewest shards for each GPU with which the runs fit on the fewest GPUs.
+    """Estimates how many shards each GPU is divided into, since a log does not state that.
 
-    A log does not state that number.
+    The estimate is the smallest number that lets the runs fit on as few GPUs as possible.
     """
     if not runs["gpu_shards"].count():
         return 0

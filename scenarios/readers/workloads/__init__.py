@@ -2,5 +2,5 @@
 
 Begin with `formats.read_log`, which picks the reader for a file, and with `log`, which says what a
 reader returns. Each format has a module: `swf`, `batsim`, `sacct`, `pbs`, `lsf`, `grid_engine` and
-`job_table`. The last is helped by `headings` and `table_columns`.
+`job_table`. `headings` and `table_columns` are helpers of `job_table`.
 """

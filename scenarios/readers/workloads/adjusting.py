@@ -1,4 +1,7 @@
-"""Scales the number of a workload's jobs, and assigns them to virtual organizations (VOs)."""
+"""Scales the number of a workload's jobs, and assigns them to virtual organizations (VOs).
+
+A VO is a community of users, much like an account in Slurm.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,8 +19,8 @@ def resample(
     """Returns `scale` times as many jobs, in the same span of time.
 
     A scale below 1 takes a random subset. A scale above 1 adds copies of random jobs, which are
-    moved by whole days if the log is long enough. Stragglers from before `begins` are not copied,
-    and no copy is moved to before then.
+    moved by whole days if the log is long enough. Jobs that were submitted before `begins` are not
+    copied, and no copy is moved to before that time.
     """
     if scale <= 1:
         return jobs[np.sort(rng.permutation(len(jobs))[: round(len(jobs) * scale)])]
@@ -54,7 +57,7 @@ def with_drawn_vos(
 
 
 def with_mapped_vos(jobs: pl.DataFrame, groups: Mapping[str, Sequence[str]]) -> pl.DataFrame:
-    """Gives each job that has no VO the VO that lists the job's group.
+    """Fills in each missing VO from the job's group. `groups` lists the groups of each VO.
 
     Raises ValueError if the jobs have no groups, or if two VOs list the same group.
     """

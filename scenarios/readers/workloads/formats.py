@@ -1,8 +1,8 @@
 """Picks the reader for a workload file, and applies the rules that all formats share.
 
-SWF, Parquet and JSON are known by their endings. Batch systems' logs have no usual ending, so their
-first lines tell. Most readers are imported only when they may be needed, which keeps the start of a
-command quick.
+SWF, Parquet and JSON are known by their endings. Batch systems' logs have no usual ending, so they
+are recognized by their first lines. Most readers are imported only when they may be needed, which
+keeps the start of a command quick.
 """
 
 import re
@@ -43,7 +43,8 @@ def read_log(path: Path, reading: Reading | None = None) -> Log:
             raise InputError(f"{error}. {notices[0]}") from None
         raise
     log.notices += notices
-    # An accent may be saved as a character of its own, and the name is still the same.
+    # An accent may be saved as part of its letter or as a separate character. Both spellings must
+    # give the same name.
     log.jobs = log.jobs.with_columns(pl.col("^(user|group|vo)$").str.normalize("NFC"))
     return log
 

@@ -25,7 +25,8 @@ from .runs import (
     with_reruns_held,
 )
 
-# A job's name and its account may hold colons, so the priority and the times show where they end.
+# A job's name and its account may hold colons, so their end is found by the priority and the times
+# that follow them.
 _OPENING = r"((?:[^:]*+:){7,200}?)-?\d++(?::(?:\d{9,}+|0)){3}:\d{1,4}:-?\d++:"
 _BEFORE_PRIORITY = re.compile(_OPENING)
 RECORD = re.compile(
@@ -122,7 +123,7 @@ def read_grid_engine(path: Path, reading: Reading) -> Log:
 
 
 def _over_tasks(asked: pl.DataFrame, name: str, slots: pl.Series) -> pl.Series:
-    """Adds up a request over a job's slots. The master task has one, and slave tasks the rest."""
+    """Adds up a request over a job's slots: one for the master task, and the rest for slaves."""
     master, slave = (asked[f"{scope}_{name}"].fill_null(0) for scope in ("master", "slave"))
     return (master + slave * (slots - 1)).replace(0, None)
 
@@ -152,7 +153,7 @@ def _fields(line: str) -> list[str]:
     """Splits a record as far as its category. The last field returned is the rest of the line."""
     opening = _BEFORE_PRIORITY.match(line)
     names = opening[1].split(":")[:-1] if opening else []
-    # If either the job's name or its account could hold the extra colons, the name is likelier.
+    # If the extra colons could belong to the job's name or to its account, the name gets them.
     numbers = [place for place in range(5, len(names) - 1) if names[place].isdecimal()]
     if not (opening and numbers):
         return line.split(":", _CATEGORY)
@@ -173,7 +174,10 @@ def _seconds(sheet: Sheet, name: str) -> pl.Series:
 
 
 def _with_hosts(runs: pl.DataFrame, sheet: Sheet, is_job: pl.Series) -> pl.DataFrame:
-    """Adds the node lists. A parallel job's record names one host, and its tasks' name the rest."""
+    """Adds each job's list of nodes.
+
+    A parallel job's own record names only one host. The records of its tasks name the other hosts.
+    """
     runs = runs.with_columns(host=sheet.text("hostname"), is_job=is_job).with_row_index()
     tasks = runs.filter(~is_job).select("id", other="host", began="start")
     others = (
@@ -233,7 +237,10 @@ def _hard_requests(category: str) -> dict[str, dict[str, str]]:
 
 
 def _bound_cores(category: str) -> dict[str, float] | None:
-    """Returns the cores that the job is bound to, or None if it binds units of unknown size."""
+    """Returns how many cores the job is bound to, for each slot or for each host.
+
+    The result is None if the job is bound to sockets or caches, whose sizes are not known.
+    """
     options = dict(re.findall(r"-(bunit|btype) +(\w+)", category))
     # This option exists from version 9.1 on.
     if amount := re.search(r"-bamount +([1-9]\d{0,8})", category):

@@ -1,8 +1,8 @@
 """Decides which of a job table's headings stands for which of our columns, and in what unit.
 
 Tables come from many tools, so each column has aliases, and some published traces are known by
-their headings. A table that has our own names submit, runtime and cpus is called classic. Its other
-headings are taken only under our names, except for those of GPUs.
+their headings. A table that has our own names submit, runtime and cpus is called classic. In a
+classic table, aliases are accepted only for the columns about GPUs.
 """
 
 import re
@@ -168,7 +168,7 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
     aliases.
     """
     keys = list(map(heading_key, header))
-    # `job_id` has the key `id` too, and gives way to it.
+    # The headings `job_id` and `id` have the same key. If a table has both, `id` wins.
     found = {
         key: Heading(index, text)
         for index, (key, text) in sorted(
@@ -204,10 +204,12 @@ def by_alias(header: Sequence[str]) -> dict[str, Heading]:
     for name in COLUMNS:
         for alias in (name, *_ALIASES.get(name, "").split()):
             for heading in candidates.get(alias.replace("_", ""), ()):
-                # Tools differ on what a size without a unit counts.
+                # A size is matched only if its heading has a unit, since tools differ on the
+                # default unit.
                 if factor(name, heading.unit) if heading.unit else name not in SIZES:
                     found.setdefault(name, heading)
-    # Beside a count of GPUs, `gpu_milli` is the part of each. A percentage may be how busy it was.
+    # If the table also counts GPUs, `gpu_milli` is the share of each GPU that the job needs. A
+    # percentage is not taken for a share, since it may say how busy the GPU was.
     for heading in candidates.get("gpu", ()):
         if heading.unit == "milli" and heading != found["gpus"]:
             found.setdefault("gpu_share", heading)
@@ -224,7 +226,7 @@ def factor(name: str, unit: str) -> float | None:
 
 
 def missing(found: Mapping[str, Heading]) -> list[str]:
-    """Returns those of submit, runtime and cpus that cannot be worked out from these columns."""
+    """Returns which of submit, runtime and cpus cannot be worked out from these columns."""
     has_length = "runtime" in found or ("end" in found and ("start" in found or "wait" in found))
     needs = {"submit": "submit" in found, "runtime": has_length}
     needs["cpus"] = any(name in found for name in (*WIDTHS, *TASKS, "gpu_shards", "mps"))
@@ -232,7 +234,7 @@ def missing(found: Mapping[str, Heading]) -> list[str]:
 
 
 def require_columns(path: Path, header: Sequence[str], reading: Reading) -> dict[str, Heading]:
-    """Does as `find_columns`, but refuses a table that lacks a needed column or has it twice."""
+    """Calls `find_columns`, and refuses a table that lacks a needed column or has it twice."""
     found = find_columns(header, reading)
     for name, heading in reading.columns:
         if name not in COLUMNS:

@@ -66,7 +66,7 @@ def read_delimited(path: Path, reading: Reading) -> Log:
     text = text if text.strip() else ",".join(CLASSIC)
     delimiter, above, header = _find_header(text, reading)
     found = require_columns(path, header, reading)
-    # If the first column holds names, "Total" may be one of them.
+    # If the first column holds names, "Total" may be a name, so no row is dropped as a total.
     has_names_first = any(found[c].index == 0 for c in ("user", "vo", "group") if c in found)
     dialect = Dialect(delimiter, None if has_names_first else _TOTALS, remarks_fill_one_cell=True)
     body = read_body(path, split_rows(text, delimiter)[above + 1 :], header, dialect)
@@ -93,7 +93,10 @@ def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
 
 
 def _check_shifted_rows(body: Body, delimiter: str) -> None:
-    """Finds a stray delimiter that pushed only an empty last cell past the headings."""
+    """Refuses a row in which a stray delimiter has shifted the cells to the right.
+
+    `read_body` misses such a row if the only cell that was pushed past the headings is empty.
+    """
     sheet, width = body.sheet, len(body.sheet.header)
     ends_empty = sheet.column(width - 1).is_null()
     longer = ((body.widths > width) & ~ends_empty).arg_true()
@@ -192,7 +195,7 @@ def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
         return jobs
     state = pl.col("state")
     timed_out = state.str.contains(_TIMED_OUT)
-    # A table that has no word for a timeout may count one as failed, or as killed.
+    # A table that has no word for a timeout may record a timeout as failed, or as killed.
     was_not_stopped = state.str.contains(_COMPLETED) | (timed_out.any() & ~timed_out)
     return jobs.with_columns(
         may_overrun=pl.when(was_not_stopped).then(True),

@@ -2,6 +2,9 @@
 
 A row that is dropped or changed is counted under its reason in the log's `skipped` or `repaired`,
 so that the user can be told.
+
+A straggler is a job that was submitted long before the rest of its log. The column `vo` is the
+job's virtual organization, which is its account in Slurm.
 """
 
 from collections import Counter
@@ -46,10 +49,15 @@ _LIMITS = {
 
 RECORDED_END = pl.sum_horizontal("^(submit|wait|runtime|suspended)$")
 
-_DUMP_LEAD, _STRAY_LEAD = 6 * 3600, 86_400  # Stragglers come at least this much early.
-_STRAY_JOBS, _STRAY_TIME = 0.05, 0.1  # These are shares of the log's jobs and of its span.
+# Stragglers begin at least this many seconds before the rest of the log. The first figure is for a
+# dump of a period, and the second for stray jobs. See `span_begins`.
+_DUMP_LEAD, _STRAY_LEAD = 6 * 3600, 86_400
+# Stray jobs are at most the first share of the log's jobs. They begin earlier than the other jobs
+# by at least the second share of the time that those jobs span.
+_STRAY_JOBS, _STRAY_TIME = 0.05, 0.1
 
-MPS_PER_GPU = 100  # Where nothing else is known, MPS counts in percent.
+# MPS is NVIDIA's way to share a GPU. By default, an amount of MPS is a percentage of one GPU.
+MPS_PER_GPU = 100
 NODES = column_or("nodes", 1).clip(1)  # A job that shares GPUs has a part of one on each node.
 _GPUS = column_or("gpus", 0)
 # A scenario's default may put a fraction in `gpus` after the reader has set `gpu_share`.
@@ -63,7 +71,8 @@ class Reading:
     split: str | None = None
     timezone: str | None = None
     columns: tuple[tuple[str, str], ...] = ()  # Each pair is our name and the file's heading.
-    # The site's size is stated, so the log is one site unless `split` is set.
+    # This is true if the scenario states the site's size. The log is then one site, unless `split`
+    # is set.
     is_sized: bool = False
 
 
@@ -79,7 +88,8 @@ class Log:
     - `may_overrun` is true if the file says that the job's time limit did not stop it.
     - `only_nodes` is true if the job states only whole nodes. `cpus` is then their number.
     - `only_gpus` is true if the job states GPUs and no CPUs. `cpus` is then one for each node.
-    - `gpu_share` is the fraction of one GPU that it needs on each node. `gpus` is their sum.
+    - `gpu_share` is the fraction of one GPU that the job needs on each node.
+      `gpus` is then the sum of those fractions.
     - `gpu_type_used` is the type of the GPUs that the job was given.
     - `all_memory` is true if the job asked for all the memory of each node.
     - `omits_memory` is true if the job asked for no memory.
@@ -92,9 +102,9 @@ class Log:
     path: Path
     jobs: pl.DataFrame
     cpus: int | None = None  # This is the machine's size, if the file states it.
-    dated: bool = False  # Submit times are seconds since 1970.
+    dated: bool = False  # This is true if submit times are seconds since 1970.
     begins: float | None = None  # Jobs that were submitted before this are stragglers.
-    allocate: str = "nodes"  # Its batch system gives jobs whole "nodes", or single "cpus".
+    allocate: str = "nodes"  # The log's batch system gives jobs whole "nodes", or single "cpus".
     part_names: dict[str, str] = field(default_factory=dict)
     part_cpus: dict[str, int] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
@@ -161,7 +171,8 @@ def _each_run_once(jobs: pl.DataFrame) -> pl.DataFrame:
         so_far=pl.when(state == RUNNING).then("runtime"),
     )
     run.append("alone")
-    # A finished record is later than a running one, in whichever order the dumps were joined.
+    # The record of a finished job counts as later than a record of the job still running, whatever
+    # the order in which the dumps were joined.
     finished = pl.col("so_far").is_null()
     latest = (
         rows.with_columns(place=pl.col("row").min().over(run))
@@ -200,10 +211,10 @@ def span_begins(jobs: pl.DataFrame) -> float | None:
     That is the moment at which the rate of submissions most likely steps up. The result is None if
     there is no clear step.
 
-    A dump of a period has only those older jobs that lasted into it, so its step comes no later
-    than its first end. Other logs may open with a few stray jobs that ended long before the rest
-    came. Since those could be an ordinary quiet spell, it takes a much larger step to set them
-    apart.
+    A dump of a period has only those older jobs that lasted into it, so the step comes no later
+    than the first end of a job. Other logs may open with a few stray jobs that ended long before
+    the rest came. Such stray jobs could be an ordinary quiet spell, so they count as stragglers
+    only if the step is much larger.
     """
     if len(jobs) < 3:
         return None
@@ -214,7 +225,8 @@ def span_begins(jobs: pl.DataFrame) -> float | None:
     older = np.searchsorted(submits, moments)
     lead, span = moments - submits[0], max(submits[-1], first_end) - moments
     newer = len(submits) - older
-    # So many older jobs would have come if the rate had always been the same.
+    # `expected` is the number of older jobs that would have come if the rate had always been the
+    # same.
     expected = newer * lead / np.maximum(span, 1)
     is_dump = (moments <= first_end) & (lead >= _DUMP_LEAD) & (expected >= 20 + 3 * older)
     are_strays = (lead >= np.maximum(_STRAY_LEAD, _STRAY_TIME * span)) & (

@@ -1,7 +1,8 @@
 """Reads LSF's `lsb.acct`, in which each JOB_FINISH record is one run of a job.
 
-A record's fields have no names, and lists of any length lie among them, so they are taken in order.
-What a job asked for is in its resource requirement string, which is parsed at the end of this file.
+A record's fields have no names, and lists of any length lie among them. So the fields must be read
+one after another. What a job asked for is in its resource requirement string, which is parsed at
+the end of this file.
 """
 
 import csv
@@ -30,8 +31,8 @@ from .runs import (
 )
 
 RECORD = re.compile(r'\s*"([A-Z_0-9]+)" +"\d+\.[\d.]+" +\d+ ')
-# These name the runs of fields between a record's lists, with `_` for a field that is not used.
-# Each version of LSF has added more at the end.
+# Each of these strings names the consecutive fields between two of a record's lists, with `_` for a
+# field that is not used. Each version of LSF has added more fields at the end.
 _OPENING = (
     "_ version end id _ options processors submit begin _ start user queue request" + " _" * 8
 )
@@ -143,7 +144,7 @@ def _whole_records(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _named(fields: deque[str]) -> dict[str, str]:
-    """Names a record's fields. Raises EOFError if it lacks some that every version writes."""
+    """Names a record's fields. Raises EOFError if a field that all versions write is missing."""
 
     def take(count: int) -> list[str]:
         if len(fields) < count:
@@ -175,7 +176,8 @@ def _named(fields: deque[str]) -> dict[str, str]:
     take(length())  # Skip the hosts that the job asked for.
     known["slots"], known["hosts"] = hosts()
     name("status _ _ _")
-    # A stray quote splits the name or the command. The figures of usage show where they end.
+    # A stray quote can split the job's name or its command into several fields. So fields are
+    # skipped until the figures of resource usage begin.
     while not _USAGE.match("\n".join(islice(fields, _USAGE_FIELDS + 1))):
         take(1)
     take(_USAGE_FIELDS)
@@ -206,7 +208,8 @@ def _times(sheet: Sheet) -> pl.DataFrame:
 
     submit, start, end = map(number, ("submit", "start", "end"))
     ids, index, ran = sheet.text("id"), number("index").cast(pl.Int64), number("ran")
-    # LSF writes the limit before these options, and its manual lists it after them.
+    # LSF writes the run limit before `more_options`, but its manual lists them the other way round.
+    # Both orders are accepted.
     swapped = (sheet.text("limit") == "0") & (number("more_options") % 60 == 0)
     return pl.select(
         id=pl.when(index > 0).then(pl.format("{}[{}]", ids, index)).otherwise(ids),
@@ -266,9 +269,11 @@ def _resources(sheet: Sheet, remarks: Remarks) -> pl.DataFrame:
 
 
 def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    """Returns each job's tasks and nodes. A list of hosts that contradicts its size is dropped.
+    """Returns each job's tasks and nodes.
 
-    Such a list would make inference find nodes that do not exist.
+    A list of hosts is dropped if it contradicts the job's size.
+
+    Otherwise the hardware that is inferred from the log would have nodes that do not exist.
     """
     slots, least, most = (
         sheet.numbers(name, cells.number) for name in ("slots", "processors", "most_processors")
@@ -292,7 +297,11 @@ def _tasks_and_hosts(sheet: Sheet, asked: pl.DataFrame, remarks: Remarks) -> pl.
 
 
 def _request(text: str) -> dict[str, Any]:
-    """Reads a requirement. A compound one, like `1*{...} + 15*{...}`, gives its tasks' mean."""
+    """Reads a resource requirement string.
+
+    For a compound requirement, such as `1*{...} + 15*{...}`, each amount is the mean over all
+    tasks.
+    """
     parts = [(int(tasks), _simple(part)) for tasks, part in _PART.findall(text)]
     whole = _simple(text)
     if len(parts) < 2:

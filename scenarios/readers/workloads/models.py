@@ -1,5 +1,7 @@
 """Workloads that are made up: a bag of equal jobs, and the model of Lublin and Feitelson (2003).
 
+A bag is a set of jobs that are all submitted at one time.
+
 The model's constants are the paper's, which are for a machine of 128 nodes. The users, the urgent
 jobs and the inflated estimates are peergrid's additions.
 """
@@ -50,7 +52,7 @@ def draw_lublin(
     rng: np.random.Generator,
     time_of_day: float = 0,
 ) -> pl.DataFrame:
-    """Draws jobs of whole nodes. `scale` multiplies their number, and leaves the span alone.
+    """Draws jobs of whole nodes. `scale` multiplies their number, but not their time span.
 
     `cycle` says whether arrivals follow the daily cycle. `time_of_day` is how many seconds after
     midnight the span begins.
@@ -183,7 +185,11 @@ def _arrivals(
     cycle: bool,
     since: float,
 ) -> Floats:
-    """Draws submit times. The gaps pass on a clock of activity, which runs faster by day."""
+    """Draws submit times.
+
+    The gaps between jobs are measured on a clock of activity. With `cycle`, that clock runs faster
+    by day than by night, so more jobs arrive by day.
+    """
     clock = np.arange(49.0) * _HALF_HOUR
     activity = _daily_activity() if cycle else clock
 

@@ -31,7 +31,8 @@ _PAIR = re.compile(
     r"""(?<!\S)([^\s=]++)=("[^"]*+"(?!\S)|'[^']*+'(?!\S)"""
     r"|(?<=account=)\S*+(?: ++[^\s=]++(?!=))*+|\S*+)"
 )
-# A job's name is written as it is, so only the keys that follow show where it ends.
+# A job's name is written without quotes or escapes, so only the keys that follow show where it
+# ends.
 _JOB_NAME = re.compile(r"(?<!\S)jobname=.*?(?= queue=\S* ctime=\d| ctime=\d{9})")
 _LABELS = {"user": "user", "group": "group", "queue": "queue", "vo": "account"}
 _TIMES = ("ctime", "qtime", "etime", "start", "end")
@@ -55,7 +56,8 @@ _REQUESTS = (
 )
 _USED = "resources_used.walltime"
 _KEYS = ("id", *_LABELS.values(), *_TIMES, "exec_host", "exit_status", _USED)
-# An exit status from this one up is a signal. Those that PBS itself gives are negative.
+# An exit status of this value or more means that a signal ended the job. The statuses that PBS
+# itself gives are negative.
 _FIRST_SIGNAL = 128
 
 _CHUNKS = pl.Struct(
@@ -144,7 +146,7 @@ def _interrupted(start: re.Match[str], rerun: re.Match[str]) -> dict[str, str]:
 def _times(sheet: Sheet) -> pl.DataFrame:
     ctime, qtime, etime, start, end = (sheet.numbers(key, cells.number) for key in _TIMES)
     start = start.replace(0, None)
-    # The walltime used leaves out time suspended. It is 0 for a job that a restarted PBS lost.
+    # The walltime used leaves out time suspended. It is 0 if PBS lost the job in a restart.
     used = sheet.parsed(_USED, _walltime).replace(0, None).fill_null(end - start)
     status = sheet.text("exit_status").cast(pl.Int64, strict=False)
     return pl.DataFrame(

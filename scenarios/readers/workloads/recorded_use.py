@@ -1,8 +1,8 @@
-"""How much a log's recorded runs held at once, and how large a machine that shows.
+"""Measures how much a log's runs held at once, and estimates the machine's size from that.
 
-Real logs have records that overlap though their jobs cannot have: an end that was written late,
-a rerun, a clock that jumped. These make a brief peak far above the level at which use otherwise
-stops, so a machine is sized by that level.
+In real logs, some records overlap although their jobs cannot have run together. The cause may be an
+end that was written late, a rerun, or a clock that jumped. Such records make a brief peak far above
+the usual highest level of use. So the machine is sized by that usual level.
 """
 
 import numpy as np
@@ -22,7 +22,8 @@ _EARLY_STARTS = 0.05
 class RecordedUse:
     """The amount of one resource that runs held over time. There must be at least one run.
 
-    A run that ends at its start adds to no level, but the peak is never less than its amount.
+    A run of zero length adds nothing to the use at any moment. Even so, the peak is never less than
+    that run's amount.
     """
 
     def __init__(self, starts: Quantities, ends: Quantities, amounts: Quantities) -> None:
@@ -39,7 +40,8 @@ class RecordedUse:
 
     def capacity(self) -> int:
         """Returns the peak, or the level at which use usually stops if the peak is rare."""
-        # Stragglers may run alone for weeks, which would make all the real work seem rare.
+        # The time before the bulk of the starts is left out. A few early jobs may run alone for
+        # weeks, which would make all the real work seem rare.
         since, until = np.quantile(self._starts, [_EARLY_STARTS, 1])
         lengths = np.diff(self._times.clip(since, until), append=until) * (self._levels > 0)
         if not lengths.any():
@@ -53,7 +55,7 @@ class RecordedUse:
 
 
 def contradiction(peak: int, capacity: int, what: str) -> str:
-    """Words the notice for a peak that was left out."""
+    """Returns the notice that tells the user that a peak was left out."""
     return (
         f"its log seems to contradict itself: records overlap to hold up to {peak:,} {what}, yet "
         f"use stays within {capacity:,} for {1 - RARE_TIME:.0%} of the time, so that peak is "
@@ -64,7 +66,7 @@ def contradiction(peak: int, capacity: int, what: str) -> str:
 def use_of_cpus(jobs: pl.DataFrame) -> RecordedUse:
     """Returns the use of CPUs. If the log records no waits, each job starts at its submit time.
 
-    If it records some, a job whose start is unknown is taken to end at its start.
+    If the log records some waits, a job whose start is unknown is given a length of zero.
     """
     start = jobs.select(pl.sum_horizontal("^(submit|wait)$")).to_series().to_numpy()
     lengths = jobs["runtime"].to_numpy()

@@ -43,7 +43,7 @@ class Remarks:
 
 
 def log_of_runs(runs: pl.DataFrame, remarks: Remarks) -> Log:
-    """Makes a log of the runs, which have these columns besides those of a log's jobs.
+    """Makes a `Log` of the runs. `runs` has the columns of `Log.jobs`, and also these:
 
     - `start` and `end` are null where they are not known.
     - `placed` is true if the job was given nodes, however briefly.

@@ -32,7 +32,8 @@ _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 # Few logs use these fields, and some put words in them.
 _LINKS = {11: "status", 17: "after", 18: "think"}
-# Overruns are the rule in a log if they reach both this share of its jobs and this number.
+# A log's time limits count as not enforced if the jobs that ran far past them are at least this
+# share of all jobs, and at least this many.
 _OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100
 _TOGETHER = 86_400  # Logs with at most this many seconds between them are of one period.
 
@@ -121,7 +122,10 @@ def read_swf(path: Path, reading: Reading) -> Log:
 
 
 def _limits_were_not_enforced(jobs: pl.DataFrame) -> bool:
-    """Tells whether many jobs ran for twice their estimate, which clearing up cannot explain."""
+    """Tells whether many jobs ran for over twice their estimate.
+
+    A small overrun would prove nothing, since clearing up after a job takes time.
+    """
     estimate = pl.col("estimate")
     far_past = len(jobs.filter(estimate > 0, pl.col("runtime") > 2 * estimate))
     return far_past >= max(_OFTEN_SHARE * len(jobs), _OFTEN_JOBS)
@@ -237,7 +241,8 @@ def _exported_names(header: str) -> dict[str, dict[str, str]]:
 def _with_parts_joined(jobs: pl.DataFrame, skipped: Counter[str]) -> pl.DataFrame:
     """Leaves one row for a job that was swapped out, and so has a row for each of its parts.
 
-    That is the log's own row for the whole job if it has a run time, or else the sum of the parts.
+    The log's own row for the whole job is kept if it has a run time. Otherwise the parts become one
+    row, with the sum of their run times.
     """
     status, runtime = pl.col("status"), pl.col("runtime")
     is_part = status.is_in([_CONTINUED, *_LAST_PARTS]).fill_null(False) & (pl.col("id") != "-1")
@@ -267,7 +272,8 @@ def _with_preceding_jobs(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataF
     repaired["unknown_preceding_job"] += jobs["after"].count() - rows["after"].count()
     if not rows["after"].count():
         return jobs.drop("after", "think")
-    # A model with feedback cannot know when such a job is submitted.
+    # A log from a model with feedback may give no submit time for a job that follows another. Such
+    # a job gets the submit time of the job that it follows.
     submit = rows["submit"].to_list()
     for row, parent in rows.filter(follows, pl.col("submit").is_null())["row", "parent"].rows():
         submit[row] = submit[parent]

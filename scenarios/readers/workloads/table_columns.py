@@ -47,10 +47,10 @@ _NO_LIMIT = (2**32 - 2, 2**32 - 1)  # Slurm's database has these for no limit.
 
 @dataclass
 class Columns:
-    """The parsed columns of one table. Making one does all the work.
+    """The parsed columns of one table. The constructor does all the parsing.
 
     `sheet` has the file's own headings. `found` and `values` are keyed by our names. `is_local`
-    marks, in each column of dates, those that state no zone.
+    marks, in each column of dates, the dates that state no zone.
     """
 
     sheet: Sheet
@@ -129,7 +129,7 @@ class Columns:
         return heading_key(self.found[name].text) == name
 
     def _settle_by_values(self) -> None:
-        """Notes times that count milliseconds, and a column `nodes` that holds their names."""
+        """Detects times in milliseconds, and a column `nodes` that holds host names, not counts."""
         found = self.found
         if self.epoch_unit == "ms":
             found |= {name: replace(found[name], unit="ms") for name in TIMES if name in found}
@@ -139,7 +139,11 @@ class Columns:
                 found["node_list"] = found.pop("nodes")
 
     def _read(self, name: str) -> None:
-        """Parses one column. If it fails and was only a guess, it is left out with a notice."""
+        """Parses one column.
+
+        If parsing fails and the column's meaning was only guessed from its heading, the column is
+        left out with a notice.
+        """
         try:
             self.values[name] = self._parsed(name).alias(name)
         except InputError as error:
@@ -154,7 +158,7 @@ class Columns:
         label = name if self._has_our_name(name) else heading.text
         one = self.sheet.of_one(label, texts)
         if name in (*TEXTS, "after") and texts.str.contains(r"^\d+\.0$").all():
-            # pandas makes floats of whole numbers with gaps.
+            # pandas saves a column of whole numbers as floats if some of its cells are empty.
             texts = texts.str.strip_suffix(".0")
             one = one.of_one(label, texts)
         if name in TEXTS:
@@ -193,7 +197,7 @@ class Columns:
         return (values * headings.factor(name, unit)).round(digits).zip_with(is_plain, values)
 
     def _settle_time_limit(self) -> None:
-        """Tells by the run times whether limits are in seconds, or in minutes as Slurm has them."""
+        """Converts time limits from minutes, as Slurm stores them, if the run times call for it."""
         values = self.values
         if "estimate" not in values or self._has_our_name("estimate"):
             return

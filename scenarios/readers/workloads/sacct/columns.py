@@ -17,7 +17,7 @@ COMMAND = (
 IDS = ("jobid", "jobidraw")
 WIDTHS = ("alloccpus", "ncpus", "alloctres", "reqcpus", "reqtres")
 LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition", "qos": "qos"}
-# These only label a job, so it can run without them.
+# These columns only label a job, so the job can be simulated without them.
 NAMES = ("user", "group", "account", "cluster", "qos", "reservation")
 _LENGTHS = ("elapsedraw", "elapsed", "end")
 ESSENTIAL = (*IDS, *WIDTHS, *_LENGTHS, "submit", "start", "timelimit", "timelimitraw")
@@ -66,7 +66,10 @@ def duration(text: str) -> float | None:
 
 
 def clock_time(text: str) -> float | None:
-    """Reads a duration that sacct writes with colons. A bare fraction is a spreadsheet's days."""
+    """Reads a duration that sacct writes with colons. A bare fraction is a number of days.
+
+    A spreadsheet saves a duration as such a fraction if the cell has lost its format.
+    """
     if re.fullmatch(r"0[.,]\d+|\d[.,]\d+[eE]-\d+", text):
         return dates.seconds_in(float(text.replace(",", ".")))
     return duration(text)

@@ -157,7 +157,7 @@ def read_sacct_json(path: Path, reading: Reading) -> Log:
 
 def _dumps(text: str) -> Iterator[_Dump]:
     """Yields each dump in the text. There are several if files were joined."""
-    # Steps are most of a dump, so each job drops them as soon as it is read.
+    # Job steps make up most of a dump, so each job's steps are dropped as soon as it is read.
     decoder = json.JSONDecoder(object_hook=_without_steps, parse_int=lambda text: int(text[:30]))
     end = 0
     while opening := re.compile(r"\S").search(text, end):

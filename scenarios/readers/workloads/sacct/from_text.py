@@ -1,9 +1,10 @@
 """Reads sacct's text into rows, and leaves out the rows of job steps.
 
 By default sacct pads its columns to fixed widths, and ends a value that is too long with `+`. With
---parsable2 it writes delimiters but escapes nothing, so a `|` or a line break may be a user's.
-Those can stand only in columns of free text, and the forms of the other columns then tell which
-pieces belong where.
+--parsable2 it writes delimiters but escapes nothing, so a `|` or a line break may be part of a
+user's text. Cutting a line at each delimiter therefore gives pieces, of which several may belong to
+one field. Only columns of free text can hold such characters. The values of the other columns have
+known forms, which show the column that each piece belongs to.
 """
 
 import re
@@ -68,9 +69,11 @@ _FORMS = {
     }.items()
     for name in names.split()
 }
-# Each pair is the step to a neighbouring column, and the index of its piece that is furthest away.
+# There is a pair for the column on the left, and a pair for the column on the right. Each has the
+# offset to that column, and the index in its `readings` of the piece that is furthest away.
 _SIDES = ((-1, -1), (1, 0))
-_START_OF_A_ROW = 3  # So many fields in the right forms begin a row. Fewer may be chance.
+# A line begins a row if this many fields have the right forms. Fewer could match by chance.
+_START_OF_A_ROW = 3
 
 _ONLY_OF_JOBS = ("user", "group", "partition", "timelimit", "timelimitraw", "qos", "reqtres")
 
@@ -178,7 +181,7 @@ class _RowBuilder:
     def rows(
         self, lines: Iterable[tuple[int, list[str]]]
     ) -> Iterator[tuple[int, list[str | None]]]:
-        """Yields each row with its line. A cell is None if more than one piece could be it."""
+        """Yields each row with its line number. A cell is None if its piece is in doubt."""
         begun: list[str] = []  # This is the start of a row that a line break has interrupted.
         began = rows = 0
         for number, pieces in lines:
@@ -213,7 +216,10 @@ class _RowBuilder:
             self._end_of_last_row(began, begun, rows)
 
     def _end_of_last_row(self, number: int, pieces: list[str], rows: int) -> None:
-        """Accepts text that is no row as the rest of the last row's last cell, or refuses it."""
+        """Skips a line that continues the free text at the end of the previous row.
+
+        Raises InputError if the line cannot be such a continuation.
+        """
         has_anchor = any(self._forms[: len(pieces)])
         is_row = len(pieces) >= _START_OF_A_ROW and has_anchor and bool(self._reach(pieces)[-1])
         if is_row or len(pieces) >= len(self.header) or not (rows and self._is_text[-1]):
@@ -273,8 +279,8 @@ class _StepDetector:
     """Tells the rows of job steps from those of jobs.
 
     A step's id has a point, but a spreadsheet takes ids for numbers. It may save job `101` as
-    `101.0`, or step `101.0` as `101`. So this must see every row in turn, since sacct lists a job
-    before its steps.
+    `101.0`, or step `101.0` as `101`. The detector relies on sacct listing a job before its steps,
+    so it must be given every row in order.
     """
 
     def __init__(self, places: Mapping[str, int]) -> None:

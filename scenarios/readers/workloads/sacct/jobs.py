@@ -97,7 +97,7 @@ def _moments(sheet: Sheet, names: list[str]) -> dict[str, pl.DataFrame]:
 
 
 def _without_runaways(runs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    """Drops jobs whose end Slurm's database has missed, since their Elapsed grows for ever."""
+    """Drops the jobs whose end Slurm's database never recorded. Their Elapsed grows for ever."""
     limit = pl.col("estimate")
     is_open = (pl.col("state") == RUNNING) & (limit > 0)
     is_runaway = is_open & (pl.col("runtime") > limit + limit.clip(_HOUR, _DAY))

@@ -44,7 +44,11 @@ _SPACE_CELL = re.compile(r"(CANCELLED by \d+|None assigned|[^ ]*) ")
 
 @dataclass(frozen=True)
 class TextLayout:
-    """How a dump of sacct is laid out. A dump for XDMoD has no header, so it gets a known one."""
+    """How a dump of sacct is laid out.
+
+    A dump for the reporting tool XDMoD has no header, so it is given the columns that XDMoD asks
+    for.
+    """
 
     header: list[str]
     delimiter: str = "|"
@@ -127,7 +131,7 @@ def _unquoted(line: str, layout: TextLayout) -> list[str] | None:
 
 
 def _cutter(layout: TextLayout) -> Callable[[str], list[str]] | None:
-    """Returns a way to cut lines at a delimiter that sacct also writes within its own values."""
+    """Returns a function that cuts lines, if sacct also writes the delimiter within its values."""
     if layout.delimiter == ",":
         return _cut_at_commas
     if layout.delimiter == " ":

@@ -65,7 +65,8 @@ def resources(sheet: Sheet, runs: pl.DataFrame, remarks: Remarks) -> pl.DataFram
         given["nodes"],
         node_list.list.len().cast(pl.Float64),
         first(sheet, reqnodes=_least),
-        # A request states one node unless its user chose more, however many it then takes.
+        # ReqTRES says one node unless the user asked for more, even if the job then got several. So
+        # a count of 1 is ignored.
         asked["nodes"].replace(1, None),
     )
     remarks.not_modelled(_coalesce(given["others"], asked["others"]))
@@ -99,13 +100,13 @@ def _hosts(text: str) -> dict[str, list[str]] | None:
 def _memory(
     sheet: Sheet, given: pl.DataFrame, asked: pl.DataFrame, runs: pl.DataFrame, remarks: Remarks
 ) -> dict[str, pl.Series]:
-    """Returns the column `memory`, and the marks of jobs that asked for all of it or for none."""
+    """Returns the column `memory`, and columns that mark jobs that asked for all or no memory."""
     amount, each = sheet.fields("reqmem", _request, _REQUEST)
     nodes = _coalesce(runs["nodes"], asked["nodes"])
     times = pl.when(each == "c").then(runs["cpus"]).when(each == "n").then(nodes.fill_null(1))
     request = (amount * pl.select(times.otherwise(1)).to_series()).replace(0, None)
     memory = _coalesce(given["memory"], asked["memory"], request)
-    # An allocation without memory shows that this Slurm does not count it.
+    # An allocation without memory shows that this cluster does not count memory.
     wants_all = (amount == 0) & memory.is_null() & given["cpus"].is_null() & (runs["runtime"] > 0)
     wants_all = wants_all.fill_null(False)
     tells_memory = bool({"reqmem", "reqtres", "alloctres"} & set(sheet.header))
@@ -116,7 +117,7 @@ def _memory(
         found["omits_memory"] = omits.set(~omits, None)
     if not wants_all.any():
         return found
-    # Where Slurm does not count memory, it shows 0 for most jobs, and they share nodes.
+    # Where Slurm does not count memory, ReqMem is 0 for most jobs, and those jobs share nodes.
     is_no_request = _shared_nodes(runs, wants_all)
     if is_no_request is None:
         is_no_request = wants_all.sum() * 2 > (runs["runtime"] > 0).sum()
@@ -134,7 +135,7 @@ def _request(text: str) -> dict[str, object] | None:
 
 
 def _bytes(text: str) -> float | None:
-    """Returns None for a text that is no size, such as the `0?` that some versions write."""
+    """Reads a size. Returns None for any other text, such as the `0?` that some versions write."""
     try:
         return units.size(text, units.SLURM)
     except ValueError:
@@ -232,7 +233,10 @@ def _types(typed: dict[str, dict[str, float]]) -> str | None:
 
 
 def _features(constraints: pl.Series, nodes: pl.Series, remarks: Remarks) -> pl.Series:
-    """Turns each job's `--constraint` into alternatives. Each of its nodes must meet one."""
+    """Turns each job's `--constraint` into alternative sets of features, such as `a&b|c`.
+
+    Each of the job's nodes must have all the features of at least one set.
+    """
     if not constraints.count():
         return constraints
     asked = pl.DataFrame({"text": constraints, "nodes": nodes.fill_null(1)})
