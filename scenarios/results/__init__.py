@@ -4,11 +4,11 @@ Begin with `build_result` in scenarios/running.py, and then history.py. Every re
 the history and the set-up, and none from a peer's state.
 
 - The history: recorder.py collects it, history.py holds and stores it, and stranding.py closes the
-  jobs that lasting faults left open. caps.py and holds.py add what it needs to know of limits and
-  held jobs.
+  jobs that lasting faults left open. caps.py and holds.py add facts about limits and held jobs to
+  the history.
 - The audit: audit.py, with its compiled loop in audit_loop.py.
-- The tables: tables.py, with allocations.py for stays on nodes and reasons.py for why a job did not
-  complete. shares.py, metrics.py and changes.py each make one more CSV file.
+- The tables: tables.py, with allocations.py for each job's time on nodes and reasons.py for why a
+  job did not complete. shares.py, metrics.py and changes.py each make one more CSV file.
 - The summary: summary.py, energy.py, trust.py for the fit to the logs, and provenance.py for the
   inputs and versions.
 - The folder: folder.py writes it safely, and stored.py reads it back.

@@ -1,8 +1,9 @@
 """Splits attempts into stays and pieces, and finds the nodes that they were on.
 
-A *stay* is an unbroken time on the same slots, and a row of allocations.csv. A scheduler that
+A site's *slots* are its nodes, or its CPUs if jobs share nodes. A *stay* is an unbroken time that
+an attempt spends on the same slots. Each stay is a row of allocations.csv. A scheduler that
 suspends or resizes a job breaks its attempt into several stays. A *piece* is a part of a stay in
-which the job's pace does not change either. Sums over time, such as energy and cost, go by pieces.
+which the job's speed, or *pace*, does not change either. Energy and cost are summed over pieces.
 """
 
 from heapq import heappop, heappush
@@ -21,7 +22,8 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
     """Split attempts, which have `start`, `end` and `slots`, into their stays.
 
     This adds two columns. `served` is how long the work of the stay would take undisturbed. `then`
-    is the slots that the attempt went on with, and is null for its last stay.
+    is the number of slots that the attempt had next. It is 0 if the attempt was suspended, and null
+    for the attempt's last stay.
     """
     whole = attempts.with_columns(
         served=pl.col("end") - pl.col("start"), then=pl.lit(None, pl.Int64)
@@ -52,8 +54,9 @@ def stays_of(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
 
 
 def _paced(attempts: pl.DataFrame, chunk: Chunk) -> pl.DataFrame:
-    """Split attempts at each `Paced` record, into rows of `slots` and `rate` from `start` to
-    `until`.
+    """Split each attempt wherever a `Paced` record changed its size or its speed.
+
+    Each row has the `slots` and the `rate` that applied from `start` to `until`.
     """
     first = attempts.select(*ATTEMPT, "start", "slots", rate=pl.lit(FULL_RATE, pl.Int64))
     return (
@@ -90,7 +93,7 @@ def with_node_lists(stays: pl.DataFrame, chunk: Chunk, grid: Grid) -> pl.DataFra
 def with_like_nodes_named(stays: pl.DataFrame, grid: Grid) -> pl.DataFrame:
     """Fill in `node_list` at sites whose nodes have names but were only counted.
 
-    Such nodes are alike and taken whole, so each stay is given the first that are free.
+    Such nodes are alike and taken whole, so each stay is given the first nodes that are free.
     """
     lists = stays["node_list"]
     for number, site in enumerate(grid.sites):
@@ -145,8 +148,8 @@ def charges(
 ) -> pl.DataFrame:
     """Return rows of `job`, `site` and `cost` for the sites whose prices vary.
 
-    Work is charged at the price of the time when it was done. Only the attempt that counted and the
-    work that checkpoints kept are charged.
+    Work is charged at the price of the time when it was done. A job pays only for the attempt that
+    gave its result, and for any earlier work that checkpoints kept.
     """
     length, pace = pl.col("end") - pl.col("start"), pl.col("pace")
     before = (length * pace).cum_sum().over(ATTEMPT) - length * pace

@@ -1,14 +1,15 @@
 """Checks a run against its guarantees, from its history alone.
 
-No accepted job is lost, each has exactly one outcome, no two of its attempts run at once, and no
-site or node runs more than it has, or than its hard caps and limits allow. The audit shares no
-logic with the peers, so that a mistake in them cannot hide itself.
+No accepted job is lost, each job has exactly one outcome, and no two attempts of a job run at once.
+No site or node gives out more resources than it has, or than its hard caps and limits allow. The
+audit shares no logic with the peers, so that a mistake in them cannot hide itself.
 
 The rules are listed in `_JOB_RULES`, `_SITE_RULES` and `_NODE_RULES`. Each of these tables stands
 below the functions that it lists. A rule's key is the text of its violation. Its function returns a
 table whose column `job` has the offenders. The rules for jobs see one chunk of the history at a
 time, and the others see every stay of the run. A *stay* is an unbroken time that a job spends on
-the same slots.
+the same slots, which are a site's nodes, or its CPUs if jobs share nodes. A *pool* is a node's GPUs
+of one type, or one GPU that jobs may share.
 """
 
 from collections.abc import Callable
@@ -105,7 +106,7 @@ class _ChunkRecords:
 
 
 def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
-    """Return the rows for which the condition is false or null, as it is if a record is missing."""
+    """Return the rows for which `is_sound` is false or null. A missing record makes it null."""
     return table.filter(is_sound.fill_null(False).not_())
 
 
@@ -119,7 +120,11 @@ def _not_accepted_once(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
-    """Find attempts that ran at the same time. The parts of a co-allocated job count as one."""
+    """Find the jobs that had two attempts running at the same time.
+
+    A co-allocated job is split into parts that run together at several sites. Those parts count as
+    one attempt.
+    """
     repeated = (
         join_attempts(records.of_repeated_jobs(records.stays), records.parts)
         .with_columns(parts=pl.coalesce("first", "attempt"))
@@ -284,19 +289,21 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     alone = history.under_caps(stays).filter(pl.col("amount") > pl.col("most"), shared_by="")
     taken = history.usage_under_caps(stays)
     limit, amount = ["site", "shared_by"], pl.col("amount")
-    # Each limit's changes add up to zero, so one running sum serves for all the limits.
+    # The changes in the use of each limit add up to zero. So a running sum is back at zero where
+    # the next limit's rows begin, and one sum serves for all the limits.
     changes = pl.concat(
         [
             taken.select("job", *limit, "most", time="end", change=-amount, binds=False),
             taken.select("job", *limit, "most", time="start", change=amount, binds="binds"),
         ]
     )
-    # A job that changes its size ends one stay and begins another. Only growth asks for room.
+    # A job that changes its size ends one stay and begins another. The two changes are added
+    # together, so that the job is checked only if it grew.
     changes = changes.group_by("job", *limit, "most", "time").agg(
         pl.sum("change"), pl.col("binds").any()
     )
     # The order of starts within one instant is unknown. Jobs that are exempt from the limit are
-    # counted last, so that they cannot put another job in the wrong.
+    # counted last, so that their use cannot make another job seem to be over the limit.
     is_start = pl.col("change") > 0
     totals = changes.sort(*limit, "time", is_start, ~pl.col("binds"), "job").with_columns(
         total=pl.col("change").cum_sum()
@@ -324,7 +331,7 @@ def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 def _started_while_out(stays: pl.DataFrame, history: History) -> pl.DataFrame:
     """Find the jobs that started after a kill or a pause, and before their site was back.
 
-    A start at the very instant of either is not at fault.
+    A job may start at the very instant of the kill or the pause.
     """
     offenders = [stays.select("job").clear()]
     for out, back in ((r.Killed, r.Restarted), (r.Paused, r.Resumed)):
@@ -417,6 +424,7 @@ def _overfilled(resource: str, stays: pl.DataFrame, history: History) -> pl.Data
 def _past_pool_size(
     stays: pl.DataFrame, amounts_taken: pl.DataFrame, sizes: pl.DataFrame
 ) -> pl.DataFrame:
+    """Call `_past_size` for pools, after giving each pool of each node one number as its place."""
     each = sizes["pool"].to_numpy().max(initial=0) + 1
     place = (
         pl.when(pl.col("pool") < each).then(pl.col("node") * each + pl.col("pool")).otherwise(-1)

@@ -49,7 +49,8 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
         _places(history).filter(pl.col("site").is_in(machines)).group_by("job").all().rows()
     )
     caps: dict[StoredCap, int] = {}
-    kinds: dict[tuple[Any, ...], int] = {}  # This gives each kind of job its row in `claims`.
+    # Jobs of one kind have the same claims. This maps each kind to its row in `claims`.
+    kinds: dict[tuple[Any, ...], int] = {}
     claims: list[list[dict[str, int | None]]] = [[]]
     rows = np.zeros(len(setup.jobs), np.int64)
     for job in jobs_with_ids(setup, sites.keys()):
@@ -66,8 +67,8 @@ def claims_of(setup: Setup, history: History) -> tuple[list[StoredCap], pl.Serie
 def _places(history: History) -> pl.DataFrame:
     """Return each job with each site where it started or was rejected.
 
-    Jobs that ran in parts, or went on from a checkpoint, are left out, because the size of such an
-    attempt is not that of the job.
+    Jobs that ran in parts, or went on from a checkpoint, are left out, because such an attempt does
+    not have the size of the whole job.
     """
     started = history.select(r.Started, site="peer").select("job", "site")
     outcomes = history.select(r.Concluded, site="peer", state="state")
@@ -79,7 +80,8 @@ def _places(history: History) -> pl.DataFrame:
 def _claims(site: int, machine: Machine, job: Job) -> Iterator[tuple[StoredCap, int | None]]:
     """Yield the job's claims at one site.
 
-    An amount of None stands for the CPUs that the history shows the job to have had.
+    Each claim is a cap and an amount. If the amount is None, readers take the job's number of CPUs
+    from the history instead.
     """
     assert machine.admission
     if (width := machine.width(job)) is None:

@@ -37,7 +37,10 @@ _CLASS_NAMES = [
 def changes_table(
     workload: pl.DataFrame, wait: pl.Series, alone: pl.Series, sites: dict[str, dict[str, Any]]
 ) -> pl.DataFrame:
-    """Return the rows of changes.csv, over the jobs that ran both ways. Times are seconds."""
+    """Return the rows of changes.csv. Times are seconds.
+
+    The rows cover only the jobs that ran both in this run and under `local`.
+    """
     jobs = workload.select(
         "home", "cpus", "^(user|vo|partition|is_measured)$", wait=wait, alone=alone
     )
@@ -69,8 +72,6 @@ def changes_table(
 
 
 def size_class() -> pl.Expr:
-    """Return each job's class of size, by its column `cpus`. The classes sort from small to
-    large.
-    """
+    """Return each job's size class, by its column `cpus`. Classes sort from small to large."""
     place = pl.sum_horizontal(pl.col("cpus") > most for most in _CLASS_LIMITS)
     return pl.lit(pl.Series(_CLASS_NAMES, dtype=pl.Enum(_CLASS_NAMES))).gather(place)

@@ -66,8 +66,8 @@ def energy_of(setup: Setup, history: History, tables: Tables) -> Energy:
 def _span(setup: Setup, jobs: pl.DataFrame, pieces: pl.DataFrame) -> tuple[int, int]:
     """Return the times between which energy is measured.
 
-    They are the same as for utilization, except that the last attempt to end counts even if its
-    work was wasted.
+    Utilization is measured over the same span, with one difference. This span lasts until the last
+    attempt ends, even if that attempt's work was wasted.
     """
     since = setup.measured_from or jobs.select(pl.min("submit")).item()
     until = pieces.select(pl.max("end")).item() or since
@@ -77,7 +77,7 @@ def _span(setup: Setup, jobs: pl.DataFrame, pieces: pl.DataFrame) -> tuple[int, 
 def _uses(tables: Tables, history: History) -> pl.DataFrame:
     """Return a row for each piece of an attempt, with the CPUs and GPUs that its job asked for.
 
-    A piece is a time in which a job's slots and pace do not change. At a site with named nodes, a
+    A piece is a time in which a job's size and speed do not change. At a site with named nodes, a
     piece has one row for each node that it ran on.
     """
     assert tables.pieces is not None
@@ -112,8 +112,9 @@ def _in_nodes(uses: pl.DataFrame | None, machine: Machine) -> pl.DataFrame:
         group, taken = pl.lit(0, pl.Int64), pl.col("slots") * machine.cpus_per_slot
         of_cpus = pl.min_horizontal(taken, cpus) / machine.cpus_per_node
         of_gpus = pl.col("gpus") * (machine.nodes / machine.gpus if machine.gpus else 0.0)
-    # Jobs that take turns on a node run at a pace below 1, and share its power in that proportion.
-    # A malleable job may run at a pace above 1, so the pace is clipped.
+    # A job's pace is its speed, where 1 is normal. Jobs that take turns on a node run at a pace
+    # below 1, and share its power in that proportion. A job that has grown may run at a pace above
+    # 1, so the pace is clipped.
     used = pl.max_horizontal(of_cpus, of_gpus) * pl.col("pace").clip(0, 1)
     return uses.select("job", group.alias("group"), "start", "end", used=used)
 
@@ -167,7 +168,7 @@ def _summed(
 ) -> dict[str, float]:
     """Sum the energy and carbon within `span`, or over all the changes if it is None.
 
-    Each change holds until the next one of its group.
+    A group's power stays the same from one of its changes to the next.
     """
     # Sorting by every column makes the sums the same for any order of records.
     changes = changes.sort(*_CHANGES)

@@ -1,7 +1,7 @@
 """Names, checks and writes result folders.
 
-A new result replaces an old one only once it is whole. No other file in the folder is touched, and
-a file that peergrid did not write is never overwritten.
+An old result is replaced only once the new result is whole. No other file in the folder is touched,
+and a file that peergrid did not write is never overwritten.
 """
 
 import json
@@ -61,7 +61,11 @@ def check_name(out: Path) -> None:
 
 
 def check_writable(folder: Path, files: Sequence[str]) -> None:
-    """Refuse a folder in which these files cannot be written, or would replace someone else's."""
+    """Raise InputError if these files cannot be written in the folder.
+
+    It is also raised if they would replace files that are not from an earlier result of the same
+    kind.
+    """
     check_name(folder)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
@@ -94,7 +98,7 @@ def replacing(folder: Path, files: Sequence[str]) -> Iterator[Path]:
             stale = [name for name in files if not Path(draft, name).exists()]
             try:
                 _move(Path(draft), folder, files, stale)
-            # It is too late to stop, since a mixture of two results would be worthless.
+            # Finish the move even after Ctrl-C, since a mixture of two results would be worthless.
             except KeyboardInterrupt:
                 _move(Path(draft), folder, files, stale)
                 raise
@@ -116,6 +120,7 @@ def _move(draft: Path, folder: Path, files: Sequence[str], stale: Sequence[str])
 
 
 def _is_ours(marker: Path) -> bool:
+    """Return whether the file is a summary.json or a sweep.json that peergrid wrote."""
     try:
         content = json.loads(marker.read_bytes())
     except (OSError, ValueError, RecursionError):

@@ -1,11 +1,14 @@
-"""The history of a run: every record that its peers wrote, and a header that makes sense of them.
+"""The history of a run: every record that its peers wrote, and a header that describes the grid.
 
-A history can be read without its scenario, so anyone can audit a result folder. It comes in chunks,
-each with all the records of a range of jobs, so that a long run never has to be in memory at once.
-Records that name no job are in the first chunk.
+A history can be read without its scenario, so anyone can audit a result folder. A history is
+divided into chunks, each with all the records of a range of jobs, so that a long run never has to
+be in memory at once. Records that name no job are in the first chunk.
 
-history.parquet stores the fields of `Header`, and of the classes in it, by name, so they must not
-be renamed. A file may come from anyone, so `History.read` checks it before it is used.
+Do not rename the fields of `Header` or of the classes in it, since history.parquet stores them by
+name. A file may come from anyone, so `History.read` checks it before it is used.
+
+A site's *slots* are its nodes, or its CPUs if jobs share nodes. A *stay* is an unbroken time that a
+job spends on the same slots.
 """
 
 import json
@@ -59,12 +62,13 @@ class Promise:
     resource: str
     whose: str | int  # This is an account's name, or else a home's number or ALL_HOMES.
     whole: int  # This is the total that is shared out, in slots or bytes. It is 0 for bandwidth.
-    # The usual value comes first, and then the value in each period. The same goes for `caps`.
+    # `shares` and `caps` each list the usual value first, and then the value during each of the
+    # `periods`.
     shares: list[float]
     caps: list[float | None]
     periods: list[tuple[int, int, int]]  # Each has its `at`, `duration` and `every`.
-    # If this is the share for all unlisted accounts, these are the listed ones, which it leaves
-    # out.
+    # One share may cover all the accounts that the agreement does not list. For that share, this
+    # names the listed accounts, which the share does not cover.
     listed: list[str]
 
     def covers(self) -> pl.Expr:
@@ -88,7 +92,7 @@ class Promise:
 
 @dataclass(frozen=True)
 class StoredCap:
-    """A cap of a queue, a QOS or an association, in the form in which it applies to some jobs."""
+    """A cap of a queue, a QOS or an association, as the history stores it."""
 
     site: int
     text: str
@@ -96,7 +100,7 @@ class StoredCap:
     # job.
     shared_by: str
     most: int
-    binds: bool  # If it is false, these jobs count towards the cap but may exceed it.
+    binds: bool  # If `binds` is false, the jobs count towards the cap but may exceed it.
     cpus_per_slot: int
     # If it is true, the cap is on the distinct named nodes that the jobs are on.
     counts_nodes: bool = False
@@ -107,7 +111,8 @@ class NodeDetails:
     """What the audit needs to know of a node type besides its sizes.
 
     A *pool* is a node's GPUs of one type, or one GPU that jobs may share. A *tally* counts the CPUs
-    in use on a node by one oversubscribing partition, or by all the jobs that share no CPU.
+    that some jobs use on a node that can be oversubscribed. Each oversubscribing partition has a
+    tally, and one more tally covers all the jobs that share no CPU.
     """
 
     site: int
@@ -134,7 +139,7 @@ class Header:
     # Each entry is a site, a count of consecutive named nodes, and their CPUs, GPUs and memory.
     node_types: list[tuple[int, int, int, int, int]] = field(default_factory=list)
     caps: list[StoredCap] = field(default_factory=list)
-    # There is one for each entry of `node_types`, except in older results, which have none.
+    # This has an item for each entry of `node_types`. In older results it is empty.
     node_details: list[NodeDetails] = field(default_factory=list)
 
 
@@ -173,7 +178,8 @@ class History:
     job_names: pl.Series = field(repr=False)  # Each has the form HOME/JOB.
     # The jobs' accounts are present only if the header has promises.
     accounts: pl.Series | None = field(default=None, repr=False)
-    # If jobs have parents or a `not_before`, this says when each became eligible, or null if never.
+    # This says when each job became eligible to run, and is null for a job that never did. It is
+    # present only if some job has parents or a `not_before`.
     eligible: pl.Series | None = field(default=None, repr=False)
     # If the header has caps, this lists the caps on each job. An item is an index into
     # `header.caps`, and the amount of that cap that the job takes.
@@ -242,7 +248,8 @@ class History:
     def pool_holdings(self, of_tallies: bool = False) -> pl.DataFrame:
         """Return the `parts` of a GPU that each attempt took of each `pool` of a `node`.
 
-        With `of_tallies`, the same columns have the CPUs that it took of each tally instead.
+        With `of_tallies`, `pool` is the number of a tally, and `parts` is the CPUs that the attempt
+        took of that tally. `NodeDetails` explains pools and tallies.
         """
         counts = [0] * len(self.header.peers)
         for kind in self.header.node_details:
@@ -335,7 +342,8 @@ class History:
     def _kinds(self) -> list[set[int]]:
         """The kinds of record that each chunk has.
 
-        Most kinds are in no chunk, and searching for each of them would read the disk again.
+        `select` uses this to skip chunks. Most kinds of record never occur in a run, and each
+        search for one would otherwise read the disk again.
         """
         return [
             set(chunk.select(pl.col("kind").unique()).collect()["kind"]) for chunk in self.stored
@@ -378,7 +386,7 @@ def chunk_count(jobs: int) -> int:
 
 
 def chunk_of_record(jobs: int) -> pl.Expr:
-    """Return the number of the chunk that each record belongs in, in a run of so many jobs."""
+    """Return the number of the chunk that each record belongs in, in a run of `jobs` jobs."""
     return (pl.col("job") // JOBS_PER_CHUNK).clip(0, chunk_count(jobs) - 1)
 
 
@@ -487,8 +495,8 @@ def _check_records(table: pl.LazyFrame, jobs: int, peers: int, sites: int) -> No
 def _check_cells(cells: dict[str, int], jobs: int, peers: int, sites: int) -> None:
     """Check that the values of one record are in range.
 
-    The caller makes the record up from each column's least or greatest value among the records of
-    one kind. Two such checks then cover all the records of that kind.
+    The record is not a real one. For each kind of record, the caller passes the least value of
+    every column, and then the greatest. Those two checks cover all the records of that kind.
     """
     try:
         record = r.record_in(cast(r.Row, tuple(cells[name] for name in FIELDS)))

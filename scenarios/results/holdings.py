@@ -1,4 +1,4 @@
-"""Sums amounts, such as slots or bytes, that are each in use from a `start` to an `end`."""
+"""Sums amounts, such as CPUs or bytes, that are each in use from a `start` to an `end`."""
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ def in_use_at(moments: Numbers, holdings: pl.DataFrame, amount: str) -> Numbers:
 
 
 def total_by(moments: Numbers, times: Numbers, amounts: Numbers) -> Numbers:
-    """Return, for each moment, the sum of the amounts whose time is no later than it."""
+    """Return, for each moment, the sum of the amounts whose time is at or before that moment."""
     order = np.argsort(times, kind="stable")
     return np.append(0, amounts[order].cumsum())[np.searchsorted(times[order], moments, "right")]
 

@@ -1,7 +1,8 @@
 """Works out when jobs became eligible to run. A wait counts from then, so it never includes a hold.
 
-A log's `eligible` time is known beforehand, so set-up simply submits such a job later. The holds
-here end during a run: at a job's `not_before`, and when its parents have ended.
+A log's `eligible` time is known beforehand, so set-up simply submits such a job later. This module
+handles the holds that end during a run. A job may be held until its `not_before` time, and until
+its *parents*, the jobs that it depends on, have ended.
 """
 
 import polars as pl
@@ -38,8 +39,8 @@ def eligible_times(jobs: pl.DataFrame, outcomes: pl.DataFrame) -> pl.Series:
     time, state = by_job["time"], by_job["state"]
     after_any_end = hold_ends(jobs, time)
     after_success = hold_ends(jobs, time.set((state != State.COMPLETED).fill_null(True), None))
-    # A think time is a pause between the end of a job's parents and its own submission. A job that
-    # has one follows its parents even if they fail.
+    # A think time is a pause between the end of a job's parents and its own submission. A job with
+    # a think time becomes eligible even if its parents fail.
     follows_any_end = column_or("think", None).is_not_null()
     eligible = pl.when(follows_any_end).then(after_any_end).otherwise(after_success)
     ended_while_held = (pl.lit(time) < eligible) & ~pl.lit(state).is_in(list(RESULTS.values()))
@@ -62,14 +63,15 @@ def as_run(jobs: pl.DataFrame, eligible: pl.Series) -> pl.DataFrame:
 
 
 def as_logged(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Do what `as_run` does, but by the log's own starts and ends.
+    """Return the jobs as if each had been submitted when it became eligible in the log.
 
-    This takes the holds out of the recorded `wait` too, so that it can be compared with a run's.
+    Unlike `as_run`, this uses the starts and ends that the log recorded. Each hold is also
+    subtracted from the recorded `wait`, so that the wait can be compared with a simulated one.
     """
     if not (has_holds(jobs) and "wait" in jobs.columns):
         return jobs
     start = _SUBMIT + (pl.col("wait") * SECOND).round().cast(pl.Int64)
-    # A parent whose start is not in the log holds nothing up.
+    # A parent whose start is not in the log does not delay its children.
     times = jobs.select(start=start, end=(start + pl.col("runtime")).fill_null(-NEVER))
     eligible = hold_ends(jobs, times["end"])
     eligible = times.select(pl.lit(eligible).clip(upper_bound=pl.col("start"))).to_series()

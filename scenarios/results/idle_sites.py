@@ -1,6 +1,6 @@
 """Warns of sites that have no jobs of their own, since their idle CPUs inflate any gain.
 
-This file is apart from trust.py so that the command line can import it without polars.
+This file is separate from trust.py so that the command line can import it without polars.
 """
 
 from typing import Any
@@ -9,7 +9,7 @@ from peergrid.scenarios.errors import some
 
 
 def sites_without_jobs(summary: dict[str, Any]) -> str:
-    """Return a sentence or two about such sites, or "" if every site has jobs."""
+    """Return a warning that names the sites without jobs, or "" if every site has jobs."""
     if not (names := [name for name, site in summary["sites"].items() if not site["jobs"]]):
         return ""
     words = f"There are no jobs from {some(names)}, so whatever is lent there is otherwise idle."

@@ -1,4 +1,8 @@
-"""Works out means over seeds or windows, with 95% confidence intervals by Student's t."""
+"""Works out means over seeds or windows, with 95% confidence intervals by Student's t.
+
+A sweep repeats each run either with several seeds, or on several *windows*, which are spans of time
+in the logs.
+"""
 
 import math
 import statistics
@@ -31,8 +35,8 @@ class Estimate:
     ) -> "Estimate":
         """Estimate the mean of the values. The interval is cut off at `least` and `most`.
 
-        Values without weights are those of seeds, which are independent. Values with weights are
-        those of windows, and must be in order of time.
+        Without `weights`, each value comes from one seed, and the values are independent. With
+        `weights`, each value comes from one window, and the values must be in order of time.
         """
         values = list(values)
         given = zip(values, [1.0] * len(values) if weights is None else weights, strict=True)
@@ -54,8 +58,9 @@ class Estimate:
     def of_figure(
         cls, name: str, values: Iterable[float | None], weights: Sequence[float] | None = None
     ) -> "Estimate":
-        """Estimate a key of summary.json or a column of sweep.csv, within the bounds that it can
-        have.
+        """Estimate the mean of a figure, and keep its interval within the figure's bounds.
+
+        `name` is the figure's key in summary.json, or its column in sweep.csv.
         """
         may_be_negative = name.startswith("metrics.") or name.endswith("_change") or name == "cost"
         if may_be_negative:
@@ -63,7 +68,7 @@ class Estimate:
         return cls.of(values, most=1 if name.endswith(_SHARES) else math.inf, weights=weights)
 
     def show(self, unit: str = "") -> str:
-        """Write it with three significant digits, or more if the interval is narrow.
+        """Format the estimate with three significant digits, or more if the interval is narrow.
 
         With the unit `%`, the estimate is taken as a fraction and multiplied by 100.
         """

@@ -1,5 +1,6 @@
-"""Makes metrics.csv from a protocol's own counters and series, and a figure of each for the
-summary.
+"""Makes metrics.csv from the counters and series that a protocol declares.
+
+Each of these metrics also gets one figure in the summary.
 """
 
 import math
@@ -60,9 +61,9 @@ def metrics_summary(setup: Setup, table: pl.DataFrame) -> dict[str, Any]:
 
 
 def _total(values: pl.Series, parts: int) -> float | None:
-    """Return the sum divided by `parts`, or None if it is not finite, which JSON cannot hold.
+    """Return the sum divided by `parts`, or None if the result is not finite.
 
-    The sum is exact, so it is the same in any order.
+    JSON cannot hold such a number. The sum is exact, so it is the same in any order.
     """
     try:
         total = math.fsum(values) / parts

@@ -1,7 +1,7 @@
 """Records what a result was made from and how to repeat it, and finds what has changed since.
 
-A result's inputs are the files that its scenario names, with those that they include or import.
-Finding them reads the user's code, but never runs it.
+A result's inputs are the files that its scenario names, and any further files that those include or
+import. The user's code is read to find its imports, but is never run.
 """
 
 import ast
@@ -49,8 +49,9 @@ def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
 
 
 def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
-    """Return the summary's `versions`, `inputs` and `repeat`, for a run that began `seconds`
-    ago.
+    """Return the summary's keys `versions`, `inputs` and `repeat`.
+
+    `seconds` is how long ago the run began.
     """
     if engine == "live":  # A live grid's jobs came from no file, and no command can repeat them.
         series = (
@@ -62,7 +63,8 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
     began = time.time() - seconds
     inputs = digest_inputs(setup.scenario)
     for one in inputs:
-        # A file that was saved during the run is not the one that was read.
+        # A file that was saved during the run may differ from what the run read, so it gets no
+        # digest.
         if one["sha256"] and began < Path(one["file"]).stat().st_mtime <= time.time():
             one["sha256"] = None
     words = ["peergrid", "run", SCENARIO_FILE, "--engine", engine]
@@ -98,9 +100,10 @@ def changes_since_result(scenario: Scenario) -> list[str]:
 
 
 def changed_inputs(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
-    """Return the files that differ from those listed in `run`, which is that key of a summary.
+    """Return the input files that have changed since a run.
 
-    The original scenario file is ignored, since the result has its own resolved copy.
+    `run` is the value of the key `run` in that run's summary. The original scenario file is
+    ignored, since the result has its own resolved copy.
     """
     if not run.get("inputs"):
         return []
@@ -127,7 +130,7 @@ def _versions() -> Mapping[str, str]:
 def input_files(scenario: Scenario) -> dict[Path, str]:
     """Return the kind of each file that the scenario reads, by its path.
 
-    A file that cannot be read is listed too, but without those that it would include or import.
+    A file that cannot be read is listed too, but the files that it would include or import are not.
     """
     sites, source = scenario.site, Path(scenario.source)
     hardware = dict.fromkeys(file for site in sites for file in site.hardware or ())
@@ -183,10 +186,10 @@ def _installed(module: str) -> list[Path]:
 
 
 def _with_imports(files: list[Path], root: Path, only: str = "") -> list[Path]:
-    """Extend the list with the source files under `root` that these import, directly or not.
+    """Extend `files` with the source files under `root` that they import, directly or not.
 
-    If `only` names a package, absolute imports of others are left out. The sources are parsed and
-    not run, so imports inside functions are found too.
+    If `only` names a package, absolute imports of other packages are left out. The sources are
+    parsed and not run, so imports inside functions are found too.
     """
     for file in files:
         with suppress(OSError, SyntaxError, ValueError, RecursionError):

@@ -79,7 +79,10 @@ def reason(setup: Setup, refusals: dict[int, str], states: pl.Series) -> pl.Expr
 
 
 def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str]:
-    """Return, by job id, the reasons that say more than a job's state does."""
+    """Return a specific reason, by job id, for each rejected or cancelled job that has one.
+
+    Any other job gets the general reason for its state from `reason`.
+    """
     found = {}
     is_rejected, is_cancelled = states == State.REJECTED, states == State.CANCELLED
     admissions = filter(None, (site.machine.admission for site in setup.plan.grid.sites))
@@ -127,7 +130,7 @@ def _over_limit(setup: Setup, job: Job) -> str | None:
 
 
 def _no_share(setup: Setup, job: Job) -> str | None:
-    """Name the share that bars the job at the first site whose hardware would do.
+    """Name the share that bars the job at the first site whose hardware could run it.
 
     The job's home is tried first.
     """

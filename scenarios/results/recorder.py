@@ -1,6 +1,6 @@
 """Collects a run's records as the engine sends them, and makes its `History` at the end.
 
-Records are gathered into blocks. Those of a short run stay in memory, and those of a long run are
+Records are gathered into blocks. A short run's blocks stay in memory. A long run's blocks are
 spooled to a temporary file, so that they do not fill the memory.
 """
 
@@ -26,7 +26,8 @@ from .history import SCHEMA, Header, History, NodeDetails, chunk_count, chunk_of
 from .holds import eligible_times, has_holds
 
 BLOCK_BYTES = 2**23
-# At most this many blocks stay in memory, and none does if the history has several chunks.
+# At most this many blocks stay in memory. If the run has so many jobs that its history is divided
+# into chunks, every block goes to the file.
 BLOCKS_IN_MEMORY = 32
 
 Extent = tuple[int, int]  # This is a table's length in the spool's file, and its offset.
@@ -134,7 +135,10 @@ class Spool:
         return length, self._size - length
 
     def scan(self, extents: Sequence[Extent], schema: pl.Schema) -> pl.LazyFrame:
-        """Return those tables as one. Each query reads them from the disk again, one at a time."""
+        """Return the tables at these extents as one lazy table.
+
+        Each query reads the tables from the disk again, one at a time.
+        """
 
         def tables(
             columns: list[str] | None, wanted: pl.Expr | None, rows: int | None, _: int | None

@@ -1,9 +1,11 @@
 """Compares the variants of a sweep, and gives the answer in words for the terminal and the report.
 
-Variants are *rivals* if they run the same jobs and differ in one key. Only rivals are ranked, so
-two loads or two workloads never are. They are compared within each *repeat*, which is a seed or a
-window of the logs, so that the chance which they share cancels out. A variant that loses more jobs
-is never ranked by its wait.
+A *variant* is one combination of values of the keys that the sweep varies. Variants are *rivals* if
+they run the same jobs and differ in one key. Only rivals are ranked, so two loads or two workloads
+never are. A *repeat* is one seed, or one window of time in the logs. Rivals are compared within
+each repeat, so that random effects which they share cancel out. A job is *lost* if it was rejected,
+stranded or cancelled, or if it failed. A variant that loses more jobs than its rivals is never
+ranked by its wait.
 """
 
 import math
@@ -35,7 +37,8 @@ _OF_JOBS_THAT_RAN = re.compile(
     r"(.*_)?mean_(wait|response|bounded_slowdown|blocked)|wait_change|(.*_job|worse_off)_share"
 )
 _OF_THE_LOAD = re.compile(r"workload(\..*)?|site|site\..*\.(workload(\..*)?|count)")
-# These keys make no rivals. The variants of a study may differ in anything.
+# Variants that differ in one of these keys are not rivals. The key `variant` names the variants of
+# a study, which may differ in anything.
 _NO_CHOICE = ("engine", "actors", "variant")
 
 SETTINGS_SHOWN = 6
@@ -91,8 +94,9 @@ class Rivals:
         return any(column in row for row in self.rows)
 
     def shows(self, column: str) -> bool:
-        """Return whether a table should have the column. That of lost jobs needs some to be
-        lost.
+        """Return whether a table should have the column.
+
+        The column of lost jobs is shown only if some job was lost.
         """
         return any(row.get(LOST) for row in self.rows) if column == LOST else self.has(column)
 
@@ -112,7 +116,8 @@ class Rivals:
     def groups(self, key: str) -> dict[str, dict[str, VariantValues]]:
         """Group the variants that differ only in this key.
 
-        Each group is named by its other values, and holds its variants by their value of the key.
+        A group's name lists the values of the other keys. The group maps each value of this key to
+        the variant that has it.
         """
         groups: dict[str, dict[str, VariantValues]] = {}
         for variant in self.variants:
@@ -122,9 +127,10 @@ class Rivals:
         return groups
 
     def matches(self) -> Iterator[tuple[dict[str, VariantValues], str, str]]:
-        """Yield each variant's group and value, with the value that it is compared against.
+        """Yield each comparison to make, as a group of rivals and two values of `choice`.
 
-        That is `local` where the group has it, and otherwise the group's first.
+        The first value is compared against the second. The second is `local` if the group has that
+        policy, and otherwise the group's first value.
         """
         for group in self.groups(self.choice).values() if self.choice else ():
             base = BASELINE if self.choice == POLICY and BASELINE in group else next(iter(group))
@@ -140,8 +146,9 @@ class Rivals:
     def pair(
         self, group: dict[str, VariantValues], value: str, against: str, in_both: bool = False
     ) -> PairedChange:
-        """Compare the variant that has `value` with the one that has `against`, and give a
-        verdict.
+        """Compare the variant that has `value` with the variant that has `against`.
+
+        With `in_both`, the change in wait covers only the jobs that ran in both variants.
         """
         variant, rival = group[value], group[against]
         changes = self._changes(variant, rival, WAIT)
@@ -157,12 +164,13 @@ class Rivals:
         elif known and not any(known):
             verdict = SAME
         elif change.interval:
-            # A lead is clear only if it holds in the uncut run too, so that it is no effect of
-            # where the windows start.
+            # A lead is clear only if it also holds in the run of the whole log. Otherwise it could
+            # be an effect of where the windows start.
             in_whole = self._change(variant, rival, WHOLE_WAIT)
             ends = [*change.interval, *(in_whole.interval or ())]
             verdict = CHANCE if min(ends) <= 0 <= max(ends) else CLEAR
-            # The size of a lead can be in doubt where its direction is not.
+            # A variant that is ahead in every one of enough repeats has a clear lead, even if the
+            # size of the lead is in doubt.
             every = [*known, *filter(None, self._changes(variant, rival, WHOLE_WAIT))]
             if len(known) >= ALWAYS_AHEAD and (min(every) > 0 or max(every) < 0):
                 verdict = CLEAR
@@ -191,8 +199,9 @@ class Rivals:
         return [None if a is None or b is None else a - b for a, b in both]
 
     def _weights(self, variant: VariantValues, column: str) -> list[float] | None:
-        """Return weights that make a mean over windows the mean over all their jobs. Seeds have
-        none.
+        """Return a weight for each window, or None if the repeats are seeds.
+
+        The weights make the mean over the windows equal to the mean over all their jobs.
         """
         if self.repeat != "window":
             return None
@@ -213,7 +222,8 @@ class Rivals:
     def _is_a_choice(self, key: str) -> bool:
         if key in _NO_CHOICE or _OF_THE_LOAD.fullmatch(key):
             return False
-        # A model's jobs also follow other keys, such as its site's size.
+        # The jobs that a workload model generates also depend on other keys, such as the site's
+        # size. So check that the variants really ran the same jobs.
         return all(
             len(group) > 1 and self._run_the_same_jobs(list(group.values()))
             for group in self.groups(key).values()
@@ -239,7 +249,7 @@ def name_of(label: dict[str, str]) -> str:
 class _Rank:
     """The ranking of one group of rivals."""
 
-    best: list[str]  # There are several if their waits are the same.
+    best: list[str]  # This has several values if they tie for the least wait.
     wait: float
     runner_up: tuple[str, PairedChange] | None
     passed_over: list[str]  # These lose more jobs, so their waits are not ranked.
@@ -333,9 +343,10 @@ def about_intervals(rivals: Rivals) -> str:
 
 
 def _rank(rivals: Rivals, group: dict[str, VariantValues]) -> _Rank | None:
-    """Rank those of a group that lose the fewest jobs, over the repeats in which they all ran.
+    """Rank by mean wait the variants of a group that lose the fewest jobs.
 
-    It is None if there is nothing to compare.
+    Only the repeats in which all those variants have a wait are used. Return None if there is
+    nothing to compare.
     """
     lost = {value: rivals.mean(variant, LOST).mean for value, variant in group.items()}
     safest = min(group, key=lambda value: 1 if lost[value] is None else lost[value] or 0)

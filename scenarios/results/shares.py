@@ -1,5 +1,6 @@
-"""Makes shares.csv, which sets what each agreement promised against what was delivered, over
-time.
+"""Makes shares.csv, which compares the shares that sites promised with what they delivered.
+
+A *promise* is one account's share of one resource at a site, or what other sites may borrow there.
 """
 
 from typing import Any
@@ -69,7 +70,10 @@ def _promised(promise: Promise, edges: Numbers) -> NDArray[np.float64]:
 
 
 def _transfers(setup: Setup, history: History) -> pl.DataFrame:
-    """Return each transfer, with the mean share that it had of its route's narrowest link."""
+    """Return a row for each transfer of a job's input or output.
+
+    Its `amount` is the transfer's mean rate, as a share of the slowest link on its route.
+    """
     each_way = []
     for kind, size in ((r.Staged, "input"), (r.Shipped, "output")):
         moved = history.select(kind, site="peer", end="time", took="took")

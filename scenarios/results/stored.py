@@ -1,6 +1,6 @@
 """Reads a run's result folder back, for reports and exports.
 
-Each file is read only when it is first used. One that is missing or damaged raises InputError.
+Each file is read only when it is first used. A file that is missing or damaged raises InputError.
 """
 
 import json
@@ -59,7 +59,10 @@ class StoredRun:
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        """The rows of jobs.csv, with `queued`, from which a wait counts, and `recorded_wait`."""
+        """The rows of jobs.csv, with two columns that the file may lack.
+
+        `queued` is the time from which a job's wait counts. `recorded_wait` is its wait in the log.
+        """
         header = read_stored(self.folder / "jobs.csv", partial(pl.read_csv, n_rows=0)).columns
         stated = [column for column in ("eligible", "recorded_wait") if column in header]
         times = dict.fromkeys(["submit", "start", "finish", "returned", *stated], pl.Float64)

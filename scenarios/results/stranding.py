@@ -1,8 +1,8 @@
 """Closes the jobs that are still open when a run stops.
 
 A job is *stranded* if faults that never end have cut it off from every site that could run it, or
-if it waits for a stranded parent. Any other open job means that the protocol stalled, and the run
-fails.
+if it waits for a stranded parent. A job is *open* while it has no outcome. An open job that is not
+stranded means that the protocol stalled, and the run fails.
 """
 
 from functools import cache
@@ -23,7 +23,7 @@ from .history import History
 
 
 class _GridAfterFaults:
-    """The grid as it is left once only the faults that never end remain."""
+    """The grid after all temporary faults have ended, when only the permanent faults remain."""
 
     def __init__(self, plan: Plan, history: History) -> None:
         self.grid = plan.grid
@@ -43,7 +43,8 @@ class _GridAfterFaults:
         hubs = [peer for peer, spec in self.grid.services.items() if spec.is_essential]
         if hubs and not any(self._can_talk(job.home, hub) for hub in hubs):
             return True
-        # The job's part of its bag's budget is not known, so any loss may have stranded it.
+        # A bag is a set of jobs with one budget. This job's part of the budget is not known, so any
+        # permanent fault may have left it without a site that it can afford.
         if job.terms and job.terms.bag and self.has_lost_any:
             return True
         return not any(self._can_run(site, job) for site in self.within_reach(job.home))
@@ -85,7 +86,11 @@ def _never_back(history: History) -> set[int]:
 
 
 def with_stranded(plan: Plan, history: History) -> History:
-    """Add an outcome for each stranded job. Raise RunError if any other job is still open."""
+    """Return the history with an outcome added for each stranded job.
+
+    Raise RunError if any other job is still open. The run has then reached its *stall limit*, which
+    is how long it may go without any work.
+    """
     settled = history.select(r.Concluded)["job"]
     if len(settled) >= history.header.jobs:
         return history

@@ -1,7 +1,7 @@
 """Works out the figures of summary.json, which docs/reference/results.md defines.
 
-Means cover the jobs that ran and are measured. Figures are rounded, so that a run gives the same
-file on any number of threads.
+Means cover the jobs that ran, except those that are not *measured*, such as the jobs of a warm-up.
+Figures are rounded, so that a run gives the same file on any number of threads.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,8 @@ from .tables import RAN, Tables
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
-# A site whose partners are all the others lists "all" from this many on, to keep the file small.
+# If a site has every other site as a partner, and there are at least this many, the summary says
+# "all" in place of their names. That keeps the file small.
 PARTNER_LISTS_UP_TO = 500
 
 _WAIT = (pl.col("start") - pl.col("submit")) / SECOND
@@ -36,8 +37,9 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) -> dict[str, Any]:
-    """Return the figures of the grid and of each site. `running.build_result` adds the other
-    keys.
+    """Return the figures of the grid and of each site.
+
+    `running.build_result` adds the summary's other keys.
     """
     jobs, is_pooled = tables.jobs.filter(IS_MEASURED), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
@@ -150,7 +152,11 @@ def _makespan(jobs: pl.DataFrame) -> float | None:
 
 
 def _wasted(tables: Tables) -> float:
-    """Return the CPU-seconds of attempts that did not count, less what their checkpoints kept."""
+    """Return the CPU-seconds that were wasted.
+
+    An attempt's work is wasted if the job's result did not come from that attempt, except for any
+    work that a checkpoint kept.
+    """
     jobs = tables.jobs.select("cpus", "state")
     lost = tables.of_measured_jobs(tables.allocations.drop_nulls("in_vain"))
     in_vain = pl.col("in_vain") / SECOND * pl.coalesce("^part_cpus$", "cpus")
@@ -162,7 +168,10 @@ def _wasted(tables: Tables) -> float:
 
 
 def _cost_and_deadlines(jobs: pl.DataFrame) -> dict[str, Any]:
-    """Return what the jobs cost and how many met their deadlines, where they have either."""
+    """Return the jobs' total cost, and how many jobs had and met deadlines.
+
+    These figures are left out if the run has no prices, or no deadlines.
+    """
     figures: dict[str, Any] = {"cost": jobs["cost"].sum()} if "cost" in jobs.columns else {}
     if "deadline" in jobs.columns:
         is_in_time = pl.col("returned") <= (pl.col("deadline") * SECOND).round()
@@ -183,9 +192,9 @@ def _earnings(setup: Setup, tables: Tables) -> Iterator[tuple[str, dict[str, flo
 
 
 def _busiest(setup: Setup, traffic: Traffic, jobs: pl.DataFrame) -> dict[str, Any]:
-    """Name the peer that served the most messages, with the share of the run that this took.
+    """Name the peer that served the most messages, with the share of the run it spent on them.
 
-    Messages belong to no one job, so this covers a warm-up too.
+    Messages are not counted by job, so the figure includes any warm-up.
     """
     if not traffic.served or not (makespan := _makespan(jobs)):
         return {}
@@ -207,8 +216,8 @@ def _sites(
 ) -> dict[str, dict[str, Any]]:
     """Return each site's figures, by its name.
 
-    Waits are those of the jobs that were submitted at the site, and utilization and lending are of
-    the work that ran there.
+    A site's waits cover the jobs that were submitted there. Its utilization and lending cover the
+    work that ran there.
     """
     grid = setup.grid
     submitted = dict(jobs["home"].value_counts().rows())

@@ -5,6 +5,10 @@ rows of jobs.csv, allocations.csv, workload.parquet and faults.csv, with names i
 
 In a CSV file, times are exact decimal seconds, and a user's text is escaped so that no spreadsheet
 takes it for a formula.
+
+A *stay* is an unbroken time that a job spends on the same nodes or CPUs. A *piece* is a part of a
+stay in which the job's speed does not change. The attempt that *counted* is the attempt that gave
+the job its result. A site has a *meter* if it states its power, its carbon or a varying price.
 """
 
 from collections.abc import Iterable, Iterator
@@ -62,11 +66,11 @@ class Tables:
     - `state` is the job's outcome.
     - `site`, `start`, `finish`, `returned`, `blocked` and `transfer` are those of the attempt that
       counted, and `served` is how long its work would take undisturbed.
-    - `replacements` counts the attempts that were taken up and then replaced, and `losses` those of
-      them that were lost.
+    - `replacements` counts the attempts that home replaced because they were lost, were preempted
+      or exited with an error. `losses` counts only the lost attempts.
     - `is_unfinished` says whether an attempt was cancelled while it ran, or is still running.
 
-    A job that was held has the time when it became eligible as its `submit`. In `allocations`,
+    For a job that was held, `submit` is the time when it became eligible. In `allocations`,
     `in_vain` is the work of a stay whose attempt did not count.
     """
 
@@ -167,7 +171,8 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         attempts, results = join_attempts(attempts, parts), _for_each_part(results, parts)
     attempts = join_attempts(attempts, results)
 
-    # The protocol numbers refused awards too. Users count only attempts that were taken up.
+    # The protocol gives an attempt number even to an award that a site refused. The numbers that
+    # users see count only the attempts that a site took up.
     replacements = chunk.select(r.Replaced, why="cause").filter(pl.col("why").is_in(TAKEN_UP))
     earlier = (
         attempts.join(replacements, on="job", suffix="_lost")
@@ -184,8 +189,8 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     transfers = pl.concat(chunk.select(k, transfer="took") for k in (r.Staged, r.Shipped))
     counted = join_attempts(attempts.filter(is_counted), transfers.group_by(ATTEMPT).sum())
     served = stays.filter(is_counted).select("job", "served")
-    # A co-allocated job counts as being at its widest part's site, and lasts until its last part
-    # ends.
+    # A co-allocated job runs in parts at several sites. It is listed at the site of its widest
+    # part, and lasts until its last part ends.
     if len(parts):
         by_parts = counted.sort(ATTEMPT).group_by("job")
         counted = by_parts.agg(pl.first("site"), pl.exclude("site").max())
@@ -238,7 +243,10 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
 
 
 def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
-    """Repeat each co-allocated job's result for all its parts. The outcome names only the last."""
+    """Repeat each co-allocated job's result for all its parts.
+
+    The record of the job's outcome names only the last part.
+    """
     others = (
         join_attempts(results, parts).drop("attempt", "part_cpus").join(parts, on=["job", "first"])
     )
@@ -324,8 +332,9 @@ def _label(column: str, labels: dict[int, str]) -> pl.Expr:
 
 
 def workload_table(setup: Setup) -> pl.LazyFrame:
-    """Return the jobs as they went in, in the order of jobs.csv, as a table that can be run
-    again.
+    """Return the run's input jobs, in the order of jobs.csv.
+
+    The table can be used as the workload of another run.
     """
     jobs = setup.jobs
     stated = [column for column in jobs.columns if column in _AS_THEY_ARE and jobs[column].count()]
@@ -376,8 +385,9 @@ def in_seconds(table: pl.DataFrame) -> pl.DataFrame:
 def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.DataFrame:
     """Return the table with its times as exact decimal seconds, and users' text escaped.
 
-    A reader such as polars takes a column's type from its first 100 rows. So if fractions come only
-    after those, here or in the `later` batches of the file, the first time is written with `.0`.
+    A reader such as polars takes a column's type from its first 100 rows. A column's first fraction
+    may come after those rows, in this table or in the `later` batches of the file. The column's
+    first value is then written with `.0`, so that the column is not read as integers.
     """
     times = [column for column in _TIMES if column in table.columns]
 

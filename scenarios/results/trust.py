@@ -27,9 +27,11 @@ SITES_EXPLAINED = 3
 SIZE_MARGIN = 1.2
 
 GOOD, ROUGH, POOR, UNKNOWN = "good", "rough", "poor", "unknown"
-# A fit is good within the first of these factors of the log, and poor beyond the second.
+# A fit can be good if the simulated and recorded waits differ by at most the factor CLOSE. It is
+# poor if they differ by more than the factor FAR_OFF.
 CLOSE, FAR_OFF = 1.25, 2
-# A difference that is under both of these is no more than the delay of a real scheduling cycle.
+# A difference in wait is ignored if it is under this many seconds and under this share of the mean
+# run time. A real scheduler's cycle can cause that much delay.
 SLACK_SECONDS, SLACK_OF_RUN_TIME = 60, 0.05
 LARGE_GROUP = 0.1  # A group is large if it has this share of a site's jobs.
 # A fit is poor if the model leaves out over this share of the jobs that ran in the log.
@@ -83,7 +85,7 @@ def add_trust(
 
 
 def _logged(setup: Setup, alone: pl.Series | None) -> dict[str, pl.DataFrame]:
-    """Return the jobs to judge by, under the name of their home.
+    """Return the jobs on which each site's fit is judged, by the site's name.
 
     Jobs that a site was calibrated on are left out, since they would flatter its fit.
     """
@@ -129,7 +131,7 @@ def _headline(verdict: str, subject: str, names: list[str], fit: dict[str, Any])
 def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Iterator[str]:
     """Yield the causes of a bad fit, with the likeliest first.
 
-    Each is something that the log shows, or that the model lacks.
+    Each cause is something that the log shows, or that the model lacks.
     """
     fit, is_inferred = site["fit"], not (table.nodes or table.node_types or table.hardware)
     if fit["left_out_share"] > MOST_LEFT_OUT:
@@ -193,16 +195,18 @@ def fit_of(jobs: pl.DataFrame) -> dict[str, Any]:
 
 
 def unknown_fit(simulated: object = None, recorded: object = None) -> dict[str, Any]:
-    """Return the fit of a site that lacks recorded or simulated waits, with whichever mean it
-    has.
+    """Return the fit of a site that lacks recorded or simulated waits.
+
+    The fit still has the mean of the recorded or the simulated waits, if either is known.
     """
     return {"verdict": UNKNOWN, "recorded_wait": recorded, "simulated_wait": simulated}
 
 
 def factor(figures: dict[str, Any], which: str, slack: float = 0) -> float:
-    """Return how many times greater one of a recorded and a simulated figure is than the other.
+    """Return the ratio of the larger to the smaller of a recorded and a simulated figure.
 
-    It is 1 if they differ by no more than `slack`.
+    `which` names the figure, such as "wait". The ratio is 1 if the two differ by no more than
+    `slack`.
     """
     low, high = sorted(figures[f"{side}_{which}"] for side in _SIDES)
     if high - low <= slack:
