@@ -1,1 +1,5 @@
-"""What users touch, in stages: `read`, `setup`, `run`, `results` and `show`. `cli` calls them."""
+"""Takes a scenario from its files to its report. The command line, `cli`, calls this package.
+
+The stages are `spec` and `readers`, which read the input, and then `setup`, running.py, `results`
+and `report`. `experiments` makes many runs of a scenario, and `live` runs real jobs.
+"""

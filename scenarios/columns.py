@@ -12,4 +12,6 @@ def column_or(name: str, default: bool | float | None) -> pl.Expr:
     return pl.coalesce(f"^{name}$", pl.repeat(default, pl.len()))
 
 
-IS_MEASURED = column_or("is_measured", True)  # Only a warm-up or a window leaves jobs out.
+# A job is measured, and so counts in the results, unless it falls in a warm-up or outside the
+# window of time that the run measures.
+IS_MEASURED = column_or("is_measured", True)

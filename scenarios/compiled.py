@@ -1,8 +1,8 @@
 """Which modules Cython compiles, and whether the files that it made are there and up to date.
 
 A module is compiled if a `.pxd` beside it declares its types. It is plain Python as well, so it
-also runs as it is, more slowly. The build reads this file before anything is installed, so it
-imports only the standard library.
+also runs uncompiled, more slowly. The build reads this file before anything is installed, so this
+file imports only the standard library.
 """
 
 import hashlib
@@ -33,7 +33,11 @@ def files(package: Path, suffix: str) -> list[Path]:
 
 
 def sources(package: Path = PACKAGE) -> dict[Path, str]:
-    """Each module to compile, with a digest of all that it is made from."""
+    """Return the path of each module to compile, with a digest of its source files.
+
+    The digest covers the module, its `.pxd` file, and the `.pxd` files that are cimported from
+    there, directly or not.
+    """
     paths = files(package, ".pxd")
     texts = [path.read_bytes() for path in paths]
     stems = [path.stem.encode() for path in paths]
@@ -54,11 +58,16 @@ def binary(source: Path) -> Path:
 
 
 def is_current(source: Path, digest: str) -> bool:
-    """The build writes the digest into the binary, since copies and checkouts change dates."""
+    """Return whether the module's binary exists and was built from sources with this digest.
+
+    The build writes the digest into the binary. File dates would not do, since copies and checkouts
+    change them.
+    """
     return binary(source).exists() and binary(source).read_bytes().rfind(digest.encode()) >= 0
 
 
 def problem(package: Path = PACKAGE) -> str | None:
+    """Return a warning if any compiled code is missing or out of date, and otherwise None."""
     behind = [path for path, digest in sources(package).items() if not is_current(path, digest)]
     if any(binary(source).exists() for source in behind):
         return STALE
@@ -76,7 +85,7 @@ def warn_if_not_compiled() -> None:
 
 
 def _cimported(text: bytes, stems: list[bytes]) -> list[int]:
-    """The numbers of the `.pxd` files that this one's `cimport` lines may name."""
+    """Return the index in `stems` of each `.pxd` file that `text` may name in a `cimport` line."""
     lines = [line for line in text.splitlines() if b"cimport" in line]
     words = set(re.findall(rb"\w+", b" ".join(lines)))
     return [number for number, stem in enumerate(stems) if stem in words]

@@ -20,8 +20,8 @@ class InputError(ValueError):
     """A scenario, workload or option is wrong. The message says where, why, and what to do."""
 
     def __init__(self, message: object = "") -> None:
-        # A line break stays only before an indented line, which is how a message shows a command.
-        # Any other came from the user's text.
+        # A message shows a command on an indented line, so a line break before such a line is kept.
+        # Any other line break came from the user's text, and is replaced.
         lines = re.sub(r"\n(?!  )", "?", printable(str(message))).split("\n")
         super().__init__("\n".join(map(_shortened, lines)))
 
@@ -34,8 +34,8 @@ class RunError(RuntimeError):
 def later_step(step: str, folder: Path, *repeat: str) -> Iterator[None]:
     """Guards a step, such as "the report", that works from results already saved in `folder`.
 
-    Any failure becomes a RunError of one line. It ends with the command that repeats the step:
-    peergrid with the arguments `repeat`, or else `peergrid report FOLDER`.
+    Any failure becomes a RunError of one line. Its message ends with the command that repeats the
+    step. `repeat` holds that command's arguments. The default is `peergrid report FOLDER`.
     """
     try:
         yield

@@ -1,6 +1,6 @@
-"""Opens a result folder, or a live grid's state folder as if it were one, and writes its report.
+"""Opens a result folder and writes its report. A live grid's state folder can be opened too.
 
-A folder is data, and may come from anyone. Nothing here runs or imports code that it names.
+A folder is data, and may come from anyone. Nothing here runs or imports code that a folder names.
 """
 
 import os
@@ -43,7 +43,11 @@ def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notice
 
 @contextmanager
 def as_result(folder: Path) -> Iterator[Path]:
-    """Yield a result folder: this one, or a temporary one that is made from a live grid's state."""
+    """Yield the path of a result folder for `folder`.
+
+    That is `folder` itself, unless it holds a live grid's state. Then the grid's result so far is
+    saved in a temporary folder.
+    """
     if not is_state(folder):
         yield folder
         return
@@ -88,9 +92,10 @@ def report(
 
 
 class _LateBaseline:
-    """Runs `local`, at most once, for a result that was saved without that comparison.
+    """Supplies the comparison with `local` for a result that was saved without it.
 
-    It refuses if the run would need the user's code, or if the inputs are no longer the same.
+    It runs the result's jobs under the policy `local`, at most once. It raises InputError if that
+    run would need the user's code, or if the inputs have changed since the result was made.
     """
 
     def __init__(self, notify: Callable[[str], object]) -> None:
@@ -120,7 +125,8 @@ class _LateBaseline:
             self._notify(notice)
         changed = changed_inputs(run.summary["run"], scenario)
         kinds = input_files(without_sharing(scenario))
-        # A workload that was only saved anew still has the same jobs, which is checked below.
+        # A workload file may have changed and still hold the same jobs. So the jobs themselves are
+        # compared below.
         harmless = {None, "workload", "watch"}
         if others := [file for file in changed if kinds.get(Path(file)) not in harmless]:
             raise InputError(f"its inputs have changed since the run: {some(others)}")
@@ -136,7 +142,7 @@ class _LateBaseline:
 
 
 def _summaries(folder: Path) -> list[dict[str, Any]]:
-    """Return the summary of the run, or those of a sweep's runs that are still kept."""
+    """Return the summary of the run, or of each run of a sweep whose file is still there."""
     if not (folder / SWEEP_FILES[-1]).is_file():
         return [StoredRun(folder).summary]
     runs = read_marker(folder, SWEEP_FILES[-1], SWEEP_FORMAT)["runs"]

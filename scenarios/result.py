@@ -72,12 +72,18 @@ class Result:
 
     @cached_property
     def allocations(self) -> pl.DataFrame:
-        """A row for each unbroken stay on nodes, wasted ones included, as in `allocations.csv`."""
+        """A row for each unbroken time that a job spent on nodes, as in `allocations.csv`.
+
+        Attempts whose work was wasted are included.
+        """
         return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
 
     @property
     def shares(self) -> pl.DataFrame | None:
-        """What agreements promised and delivered, as in `shares.csv`, or None if there are none."""
+        """The shares that sites promised and delivered, as in `shares.csv`.
+
+        It is None if no site has an agreement on shares.
+        """
         return None if self._shares is None else in_seconds(self._shares)
 
     @property
@@ -113,7 +119,11 @@ class Result:
             make_report(Path(folder))
 
     def _save_comparison(self, folder: Path) -> None:
-        """Add the verdict and the comparison with `local` to a result that is already saved."""
+        """Add the comparison with `local` to a result that is already saved.
+
+        The summary is written again too, since it now has the verdict on the model's fit to the
+        logs.
+        """
         with files.replacing(folder, files.COMPARISON_FILES) as draft:
             self._write_comparison(draft)
 
@@ -128,7 +138,10 @@ class Result:
         (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
     def _times(self) -> pl.DataFrame:
-        """Return each job's wait and response in seconds, or null unless it ran and is measured."""
+        """Return each job's wait and response time in seconds.
+
+        Both are null for a job that did not run or is not measured.
+        """
         since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
         since_submit = pl.when(IS_MEASURED).then(since_submit)
         return self._tables.jobs.select(since_submit).rename(

@@ -5,6 +5,9 @@ audits and sums up its history. `finish_run` saves the result and compares it wi
 `local`. The public `run` does all three, and commands and experiments call the steps themselves.
 
 A result is saved before anything more is made from it, so that a later failure cannot lose it.
+
+A result's *verdict* says how far it can be trusted, by how well the simulated waits fit those in
+the logs. Its *baseline* is a run of the same jobs under the policy `local`, where no site shares.
 """
 
 import os
@@ -134,9 +137,13 @@ def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool)
 def save_and_compare(
     result: Result, folder: Path, report: bool, progress: Progress = lambda done: None
 ) -> None:
-    """Save the result, and then add its verdict, and with `report` its comparison and its page."""
+    """Save the result, and then add its verdict to the saved files.
+
+    If `report` is true, also run the comparison with `local` and write report.html.
+    """
     result.save(folder)
-    # `peergrid report` runs no code that a folder names, so it cannot repeat such a comparison.
+    # `peergrid report` runs no code that a folder names, so it cannot repeat a comparison that
+    # needs the user's own queue order. In that case an error suggests `peergrid run`.
     rerun = ("run", str(folder / SCENARIO_FILE)) if own_orders(result._setup.scenario) else ()
     with later_step("the comparison with local and with the logs", folder, *rerun):
         add_verdict(result)
@@ -194,8 +201,8 @@ def result_of_run(
 def add_verdict(result: Result) -> None:
     """Add `trust` to the summary, unless it is there already.
 
-    Only waits under `local` can be checked against the logs. So a run that shared jobs is unchecked
-    until `add_baseline` judges it again.
+    Only waits under `local` can be checked against the logs. So a run that shared jobs is not
+    checked against them until `add_baseline` makes its verdict again.
     """
     if "trust" in result.summary:
         return
@@ -236,9 +243,10 @@ def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
 
 
 def _series_notices(setup: Setup, tables: Tables) -> list[str]:
-    """Return notices of the series of carbon or price that the run outlasted.
+    """Return a notice for each time series of carbon or price that does not cover the run.
 
-    Set-up checked them against the jobs as they were given, but waiting makes a run longer.
+    Set-up has already checked each series against the jobs' own times. The check is repeated here
+    because waiting makes a run longer.
     """
     if tables.pieces is None or tables.pieces.is_empty():
         return []
@@ -257,7 +265,8 @@ def run_alone(
 def without_sharing(scenario: Scenario) -> Scenario:
     """Return the scenario under `local`, with the default selector.
 
-    `local` never calls a selector, but one of the user's own would still be loaded, and so run.
+    `local` never calls a selector, but a selector that the user wrote would still be loaded, and
+    loading it runs the user's code.
     """
     return revise(scenario, {"grid.policy": BASELINE, "grid.selector": Settings().selector})
 
@@ -309,6 +318,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
 
 
 def _overdue_notices(history: History) -> list[str]:
+    """Return a notice of any jobs for which the protocol found no site in time."""
     if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
         return []
     return [

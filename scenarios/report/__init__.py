@@ -1,9 +1,9 @@
-"""The last stage: what is made from a stored result, for people and for other tools.
+"""Makes reports for people, and files for other tools, from a stored result.
 
 - page/ makes report.html, and paper/ writes the same figures and tables as files for a paper.
 - explain.py tells what happened to one job.
 - exports.py writes a result in the formats of other tools.
 - cpu_ranges.py gives jobs numbered CPUs, which the Gantt chart and Batsim's format need.
 
-Nothing here simulates, so all of it can be made again from the result folder.
+Nothing here simulates, so every report and export can be made again from the result folder.
 """

@@ -8,16 +8,18 @@ from bisect import insort
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 
-# Each range runs from its first CPU up to, but not including, its second.
+# A range (first, end) holds the CPUs from `first` up to, but not including, `end`.
 Ranges = list[tuple[int, int]]
-# The numbers have no upper bound, because jobs that take turns on the same CPUs each get their own.
+# CPU numbers are not limited to the site's size, because jobs that take turns on the same CPUs each
+# get numbers of their own.
 _UNBOUNDED = 2**62
 
 
 def lowest_free(allocations: Iterable[tuple[float, float, int]]) -> Iterator[Ranges]:
     """Give each allocation the lowest CPUs that are free at its start.
 
-    The allocations are one site's, as (start, end, CPUs), in order of start.
+    Each allocation is (start, end, number of CPUs). They must all be at one site, and in order of
+    start.
     """
     free: Ranges = [(0, _UNBOUNDED)]
     running: list[tuple[float, Ranges]] = []

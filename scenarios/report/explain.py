@@ -53,7 +53,7 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     """Yield the job's story, as rows of the time, the site and what happened.
 
     `name` is HOME/JOB, or the job's id alone if only one site has such a job. A site's faults are
-    included if they fall between its first and last records of the job.
+    included if they fall between the first and the last record that the site wrote about the job.
     """
     job = _find_job(history, name)
     told = _records_about(history, job)
@@ -62,7 +62,7 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     # The time at which each attempt was awarded.
     awarded: dict[int, int] = {}
     names = history.header.peers
-    # While the job is held back, this has the time of its release and the name of its home.
+    # While the job is on hold, this has the time when the hold ends and the name of the job's home.
     release: tuple[int, str] | None = None
     for row in told.select(FIELDS).iter_rows():
         when, peer, record = _moment(row[0]), names[row[2]], r.record_in(row)
@@ -107,7 +107,7 @@ def _find_job(history: History, name: str) -> int:
 
 
 def _records_about(history: History, job: int) -> pl.DataFrame:
-    """The job's own records, and the faults of its sites while they had it, in order of time."""
+    """Return the job's records, and the faults of each site while it had the job, by time."""
     is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
     records = history.records.filter(is_told).collect().with_row_index()
     own = records.filter(pl.col("job") == job)
@@ -121,7 +121,11 @@ def _records_about(history: History, job: int) -> pl.DataFrame:
 
 
 def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:
-    """Say for how much of the job's wait each limit had no room for it, free nodes or not."""
+    """Yield a line for each limit that had no room for the job during part of its wait.
+
+    The job waited at `site` from `since` to `until`. The line says for how long the limit was full,
+    whether or not any nodes were free then.
+    """
     if history.claims is None or not history.header.caps or since >= until:
         return
     stays = pl.concat(map(_stays, history.chunks())).filter(site=site)
@@ -148,6 +152,7 @@ def _over_limits(history: History, job: int) -> Iterator[str]:
 
 
 def _stays(chunk: Chunk) -> pl.DataFrame:
+    """Return a row for each unbroken time that a job of the chunk spent on the same nodes."""
     starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
     attempts = join_attempts(starts, chunk.select(r.Ended, end="time"))
     return stays_of(attempts.with_columns(pl.col("end").fill_null(NEVER)), chunk)
@@ -162,7 +167,7 @@ def _span(time: int) -> str:
 
 
 def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
-    """The words for one record, or None for a record that users need not see."""
+    """Return the words for one record, or None for a record that users need not see."""
     match record:
         case r.Accepted():
             return "accepted the job"

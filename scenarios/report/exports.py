@@ -44,7 +44,7 @@ _SWF_STATUS = {"completed": 1, "cancelled": 5}
 
 
 def batsim_files(run: StoredRun) -> dict[str, bytes]:
-    """A file for each site, with a row for each allocation of its nodes to a job.
+    """Return a file for each site, with a row for each allocation of its nodes to a job.
 
     A job that was held back is written as submitted when it became eligible.
     """
@@ -95,7 +95,7 @@ def _as_text(ranges: Ranges) -> str:
 
 
 def swf_files(run: StoredRun, as_one: bool) -> dict[str, bytes]:
-    """A file for each site or, with `as_one`, a single file in which each site is a partition.
+    """Return a file for each site, or with `as_one` a single file with a partition for each site.
 
     A job that was held back is written as submitted when it became eligible, so that its wait does
     not include the hold.
@@ -164,7 +164,10 @@ def _swf_file(jobs: pl.DataFrame, sizes: dict[str, int]) -> bytes:
 
 
 def _parent_rows(jobs: pl.DataFrame) -> pl.Series:
-    """The row of each job's parent, if it has just one and that is an earlier row."""
+    """Return the row number of each job's parent, which is the job that it waits for.
+
+    The number is null unless the job has exactly one parent, and the parent is in an earlier row.
+    """
     rows = jobs.select(
         "home", "id", after=column_or("after", None).cast(pl.String)
     ).with_row_index()
@@ -188,7 +191,7 @@ def _numbered(texts: pl.Series) -> tuple[pl.Series, list[tuple[int, str]]]:
 
 
 def agreement_files(source: Path) -> dict[str, bytes]:
-    """A file for each site that has shares. `source` is a scenario or a result folder."""
+    """Return a file for each site that has shares. `source` is a scenario or a result folder."""
     scenario = load(source / SCENARIO_FILE if source.is_dir() else source)
     sites = {site.name: agreement_table(site) for site in scenario.site}
     files = {name: as_xml(name, terms) for name, terms in sites.items() if has_shares(terms)}
@@ -227,10 +230,12 @@ def names_one_file(out: Path, ending: str) -> bool:
 
 
 def write_files(by_site: Mapping[str, bytes], ending: str, out: Path) -> list[Path]:
-    """Write each site's file in the folder `out`, or the only one to the file `out`.
+    """Write each site's file in the folder `out`, and return the paths.
 
-    Nothing is written if a different file is in the way, since an export has no mark by which to
-    tell it from a user's own log.
+    If there is only one file, `out` may name that file instead.
+
+    Nothing is written if any of the paths already holds different content. Such a file may be the
+    user's own log, and nothing in it would tell it from an earlier export.
     """
     if not by_site:
         raise InputError("no job ran, so there is nothing to export")
@@ -254,7 +259,7 @@ def write_files(by_site: Mapping[str, bytes], ending: str, out: Path) -> list[Pa
 
 
 def _stems(names: list[str]) -> list[str]:
-    """Safe file names for the sites, which stay distinct on a file system that ignores case."""
+    """Return a safe file name for each site. The names differ even if case is ignored."""
     safe = [re.sub(r"[^\w.-]|^\.", "_", name)[:60] for name in names]
     uses = Counter(map(str.casefold, safe))
     return [s if uses[s.casefold()] == 1 else f"{s}+{n}" for n, s in enumerate(safe, 1)]
