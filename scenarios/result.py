@@ -72,18 +72,12 @@ class Result:
 
     @cached_property
     def allocations(self) -> pl.DataFrame:
-        """A row for each unbroken time that a job spent on nodes, as in `allocations.csv`.
-
-        Attempts whose work was wasted are included.
-        """
+        """A row for each unbroken stay on nodes, wasted ones included, as in `allocations.csv`."""
         return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
 
     @property
     def shares(self) -> pl.DataFrame | None:
-        """The shares that sites promised and delivered, as in `shares.csv`.
-
-        It is None if no site has an agreement on shares.
-        """
+        """What agreements promised and delivered, as in `shares.csv`, or None if there are none."""
         return None if self._shares is None else in_seconds(self._shares)
 
     @property
