@@ -1,6 +1,7 @@
-"""The keys of usage agreements, which stand on a site or under `[vo.NAME]`.
+"""The keys of usage agreements, which are written in a site's table or under `[vo.NAME]`.
 
-docs/simulate/agreements.md explains how they work together.
+A VO is a virtual organization, which Slurm calls an account. docs/simulate/agreements.md explains
+how the keys work together.
 """
 
 from typing import Annotated, Any
@@ -29,7 +30,8 @@ SharesText = Annotated[
 
 
 class SharesTable(Table):
-    """How a whole is divided among accounts. See docs/simulate/agreements.md."""
+    """How nodes, disk space and bandwidth are divided among accounts. See
+    docs/simulate/agreements.md."""
 
     shares: SharesText | None = None
     """Each account's percentage of the nodes, such as `"atlas=30, cms=50+, ops=5-"`. A plain number
@@ -38,8 +40,8 @@ class SharesTable(Table):
     disk_shares: SharesText | None = None
     """Each account's quota, as a percentage of the site's `disk`."""
     bandwidth_shares: SharesText | None = None
-    """Each account's cap, as a percentage of each link that a transfer to or from the site
-    crosses."""
+    """Each account's cap, as a percentage of a link's bandwidth. The cap holds on each link that a
+    transfer to or from the site crosses."""
 
 
 class SharePeriod(SharesTable, WeeklyWindowTable):
@@ -48,18 +50,18 @@ class SharePeriod(SharesTable, WeeklyWindowTable):
 
 
 class AgreementTable(SharesTable):
-    """A site's terms of use. A key that is not set is None, so that an imported agreement can fill
-    it."""
+    """A site's terms of use. A key that is not set is None, so that the site's `agreement` file can
+    supply its value."""
 
     sla: Annotated[str, one_of(SLAS)] | None = None
-    """How `shares` are enforced. Under `none`, the default, they only move priorities. Under
-    `fixed` they are caps. Under `extensible` an account may also use idle nodes. Under `commitment`
-    it may pass its share in bursts."""
+    """How `shares` are enforced. Under `none`, the default, they only affect the jobs' priorities.
+    Under `fixed` they are caps. Under `extensible` an account may also use idle nodes. Under
+    `commitment` an account may exceed its share in bursts."""
     share_periods: list[SharePeriod] | None = None
-    """Other shares for stated times."""
+    """Shares that replace the site's usual shares at stated times."""
     epoch: Recurrence | None = None
-    """Under `commitment`, the span within which an account may use no more than its share. By
-    default, it is one day."""
+    """Under `commitment`, the period over which an account's use is added up. In each such period,
+    the account may use no more than its share. The default is one day."""
     burst: Annotated[Positive, Field(ge=1)] | None = None
     """Under `commitment`, how many times its share an account may hold at once. By default, it is
     2."""

@@ -39,13 +39,13 @@ def _a_kind(kind: str) -> str:
 
 
 class AccessTable(Table):
-    """To whom a partition of a Slurm cluster is open."""
+    """Who may use a partition of a Slurm cluster."""
 
     open: bool = True
     """Whether you may use the partition at all."""
     preemptible: bool = False
-    """Whether its jobs can be preempted. A job that names no partition is not sent to such a one,
-    unless the default partition is preemptible too."""
+    """Whether its jobs can be preempted. A job that names no partition is not sent to a preemptible
+    partition, unless the default partition is preemptible too."""
     allow_accounts: list[str] = Field(default_factory=list)
     """The accounts that may use it. An empty list allows all."""
     deny_accounts: list[str] = Field(default_factory=list)
@@ -64,8 +64,8 @@ class BatchSystemTable(Table):
     must pass standard input on, and ask for no password. By default, Slurm's commands run on this
     machine."""
     workdir: _Word = ".peergrid-jobs"
-    """A folder that the login node and the compute nodes share. A relative path is below your home
-    there. Variables are not expanded."""
+    """A folder that the login node and the compute nodes share. A relative path starts from your
+    home directory on the cluster. Variables are not expanded."""
     options: Annotated[
         list[Annotated[_Word, AfterValidator(_of_one_cluster)]], AfterValidator(_readable)
     ] = Field(default_factory=list)
@@ -74,10 +74,10 @@ class BatchSystemTable(Table):
     map: dict[Annotated[str, AfterValidator(_a_kind)], dict[_Word, _Word]] = Field(
         default_factory=dict
     )
-    """This cluster's names for the accounts, partitions and other things that jobs name at their
-    homes, such as `{ account = { projA = "xy123" } }`."""
+    """Translates the names of accounts, partitions and other things that jobs use at their home
+    sites into this cluster's names, as in `{ account = { projA = "xy123" } }`."""
     access: dict[str, AccessTable] = Field(default_factory=dict)
-    """To whom each partition is open, by the partition's name. By default, this is read from
+    """Who may use each partition, by the partition's name. By default, this is read from
     `scontrol`."""
     max_queued: Several = 50
     """The most batch jobs that the site keeps waiting in Slurm's queue. Its other jobs wait at the

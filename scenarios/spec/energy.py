@@ -1,6 +1,7 @@
 """A site's keys `watts`, `carbon` and `price`.
 
-The last two are either a number or a file with a series. docs/simulate/energy.md explains them.
+`carbon` and `price` are each either a number or a file with a time series. docs/simulate/energy.md
+explains all three keys.
 """
 
 from datetime import date, datetime
@@ -23,7 +24,7 @@ class WattsTable(Table):
     idle: _Draw
     """The watts of an idle node."""
     busy: _Draw
-    """The watts of a fully busy node, which include those of idling."""
+    """The total watts of a fully busy node, including the `idle` watts."""
 
     @model_validator(mode="before")
     @classmethod
@@ -58,17 +59,17 @@ class SeriesFile(Table):
     file: fields.File
     """The file's name."""
     column: Name | None = None
-    """The heading of the values, or a part of it. It is needed only where several columns could be
-    meant."""
+    """The heading of the column of values, or a part of that heading. This key is needed only where
+    several columns could be meant."""
     scale: Annotated[fields.Number, Field(gt=0)] | None = None
     """Multiplies the values. Without it, carbon under a heading such as `lbs/MWh` is converted to
     grams a kWh."""
     timezone: Name | None = None
-    """The zone of dates that state none. By default, it is UTC or CET if the heading says so, or
-    else `workload.timezone`, or else UTC."""
+    """The time zone of dates that have no zone of their own. By default, it is UTC or CET if the
+    heading says so. Otherwise it is `workload.timezone`, or UTC if that key is not set."""
     day_first: bool | None = None
-    """Whether `01/02/2024` is in February. It is needed only where no date in the file settles
-    that."""
+    """Whether `01/02/2024` is in February. This key is needed only if no date in the file shows
+    whether the day or the month comes first."""
     start: Annotated[str, BeforeValidator(_as_text), AfterValidator(_iso)] | None = None
     """The date in the file that stands for the scenario's time zero, such as
     `"2024-01-31 17:00"`."""
@@ -77,7 +78,8 @@ class SeriesFile(Table):
 
 
 def is_file_name(value: object) -> bool:
-    """Tells a file's name from a number. A number in quotes is still a number."""
+    """Returns whether the value is a file's name and not a number. A number in quotes is still a
+    number."""
     if not isinstance(value, str):
         return isinstance(value, Path)
     try:

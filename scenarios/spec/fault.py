@@ -32,14 +32,16 @@ class FaultSpec(Table):
     kind: Annotated[str, one_of(_KEYS_OF_KIND)] = "kill"
     """What happens."""
     site: Name | None = None
-    """The site or the service that the fault strikes. If a fault has an `mtbf` and names no site,
-    it strikes each site independently."""
+    """The site that the fault strikes, or a service such as `pool` or `central`. A `loss` that
+    names no site strikes the whole network. Any other fault that names no site strikes each site
+    independently."""
     sites: list[Name] | None = None
     """Several sites or services, in place of `site`."""
     at: Duration = 0
-    """When the fault begins. With an `mtbf`, it is the time from which faults are drawn."""
+    """When the fault begins. With an `mtbf`, no random fault begins before this time."""
     duration: Period | None = None
-    """How long the fault lasts. By default, it lasts for good."""
+    """How long the fault lasts. By default, it never ends, except that a failed `disk` is replaced
+    at once."""
     mtbf: Period | None = None
     """The mean time from a repair to the next fault. The times are exponential."""
     mttr: Period | None = None
@@ -50,13 +52,13 @@ class FaultSpec(Table):
     keep_jobs: bool | None = None
     """For `kill`: only the site's scheduler dies, so its jobs and transfers go on."""
     after_save: bool | None = None
-    """For `kill`: it strikes at the first moment when the site has saved a record and not yet sent
-    a message."""
+    """For `kill`: the fault strikes at the first moment when the site has saved a record and not
+    yet sent a message."""
     one_way: bool | None = None
     """For `partition`: only the messages that these sites send are lost."""
     rate: Fraction | None = None
     """For `loss`, the share of messages that are lost. For `jobs` and `cancel`, the share of jobs
-    that are struck, which by default is all."""
+    that are struck. By default, all jobs are struck."""
     duplicates: Fraction | None = None
     """For `loss`: the share of messages that are sent twice."""
     delay: Duration | None = None
@@ -70,11 +72,12 @@ class FaultSpec(Table):
     mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = (
         None
     )
-    """For `jobs`, an attempt may `crash`, or `hang` until its time limit. For `disk`, the journals
-    are `lost`, or `torn`, which undoes only the last write of each."""
+    """For `jobs`: whether a job that is struck will `crash`, or `hang` until its time limit. For
+    `disk`: whether the journals on the disk are `lost` or `torn`. A torn journal loses only its
+    last write."""
     node: bool | None = None
-    """For `kill` and `partition`: the fault strikes the site's whole Ray node, with the copies of
-    journals that it keeps."""
+    """For `kill` and `partition`: the fault strikes the site's whole Ray node, including the copies
+    of other sites' journals that the node keeps."""
     offset: SignedDuration | None = None
     """For `clock`: how far the wall clock is wrong, such as `"-5m"`."""
     drift: Drift | None = None

@@ -109,7 +109,10 @@ def _name(name: str) -> str:
 
 
 def _as_text(value: object) -> object:
-    """Attributes match as text, so `gpu = true` here equals `gpu=true` in a job table."""
+    """Turns a boolean into text, and leaves any other value as it is.
+
+    Attributes are compared as text, so `gpu = true` in a scenario equals `gpu=true` in a job table.
+    """
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -176,7 +179,7 @@ def features(text: str) -> str:
     `&`, a comma or a space joins names more tightly than `|` does. Raises ValueError if the text is
     malformed.
     """
-    # The tokens are popped from the end of the list, so the empty one marks the end of the text.
+    # The tokens are popped from the end of the list, so the empty token marks the end of the text.
     tokens = ["", *reversed(re.findall(r"[^\s,&|()]+|[&|()]", text))]
     is_plain = not re.search(r"[\[\]*!]", text) and text.count("(") <= _MAX_BRACKETS
     if not is_plain or not (alternatives := _any_of(tokens, closing="")):

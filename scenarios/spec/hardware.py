@@ -20,10 +20,12 @@ from . import fields
 from .energy import WattsTable
 from .fields import Count, Name, Period, Several, Table
 
-MAX_NODES = 1_000_000  # This bounds the named nodes of one site.
-# This bounds the GPUs of a node on which they differ in their type or their shards.
+MAX_NODES = 1_000_000  # This is the most nodes that one site's node types may add up to.
+# This is the most GPUs that a node may have if its GPUs differ in type or in number of shards.
 MAX_UNLIKE_GPUS = 1024
-MAX_SHARDS = 20_000  # Finer shards of one GPU could not be told apart in `GPU_PARTS`.
+# This is the most shards that one GPU may have. A fraction of a GPU is counted in `GPU_PARTS`,
+# which is too coarse to tell finer shards apart.
+MAX_SHARDS = 20_000
 SHARED_GRES = ("shards", "mps")  # These are Slurm's two ways for jobs to share a GPU.
 _Feature = Annotated[Name, Field(pattern=r"^[^&|]+$")]
 _Each = Annotated[Count, Field(le=10**8)]
@@ -59,7 +61,10 @@ class _HardwareTable(Table):
     """A table whose repr shows the keys that are marked `repr=False` only if they are set."""
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Saved sweeps are found by the repr, so a key that is not set must leave it as it was."""
+        """Yields the usual keys of the repr, and then each `repr=False` key that is set.
+
+        A sweep finds its saved runs by the repr, so a key that is not set must not change the repr.
+        """
         yield from super().__repr_args__()
         for key, field in type(self).model_fields.items():
             if not field.repr and getattr(self, key):
@@ -84,8 +89,8 @@ class NodeTypeTable(_HardwareTable):
     gpus: _Gpus = 0
     """The GPUs of each node: a number, or one for each type, as in `{ a100 = 2, t4 = 1 }`."""
     gpu_type: Name | None = None
-    """The type of all its GPUs, in any letter case. With commas, each GPU answers to any of those
-    names."""
+    """The type of all the node's GPUs, in any letter case. If several names are given, with commas
+    between them, a job may ask for the GPUs by any of those names."""
     features: list[_Feature] = Field(default_factory=list)
     """The features that a job may ask for. The site's `attributes` that are true count as features
     too."""
@@ -96,7 +101,7 @@ class NodeTypeTable(_HardwareTable):
     GPUs."""
     pooled: bool = Field(default=False, repr=False)
     """Whether each node stands for several nodes of unknown size. A job's `nodes` and `exclusive`
-    are ignored where only such nodes suit it."""
+    are ignored if only pooled nodes suit the job."""
     watts: WattsTable | None = Field(default=None, repr=False)
     """The power that each node draws, in place of the site's `watts`."""
     shards: _Shards | None = Field(default=None, repr=False)
@@ -111,7 +116,7 @@ class NodeTypeTable(_HardwareTable):
 
     @property
     def gpus_by_type(self) -> dict[str, int]:
-        """The number of GPUs of each type. Those of no stated type are under the empty name."""
+        """The number of GPUs of each type. GPUs of no stated type are under the name `""`."""
         if isinstance(self.gpus, dict):
             return self.gpus
         return {self.gpu_type or "": self.gpus} if self.gpus else {}
@@ -139,7 +144,10 @@ class NodeTypeTable(_HardwareTable):
     @model_validator(mode="before")
     @classmethod
     def _with_a_cpu_for_each_gpu(cls, table: Any) -> Any:
-        """Sets the default of `cpus`. Each job takes a core, so fewer would leave GPUs unusable."""
+        """Sets the default of `cpus` to one core for each GPU or shard.
+
+        Each job takes a core, so a node with fewer cores could not use all its GPUs.
+        """
         if not isinstance(table, dict):
             return table
         jobs = max(_total(table.get("gpus")), _total(table.get("shards")), 1)
@@ -193,7 +201,8 @@ class PartitionTable(_HardwareTable):
     name: Name
     """The partition's name."""
     node_types: list[Name] | None = None
-    """The names of its types of node. By default, it has all of them."""
+    """The names of the node types in the partition. By default, the partition has all the site's
+    node types."""
     default: bool = False
     """Whether a job that names no partition goes here, if it fits."""
     exclusive: bool = False
@@ -209,21 +218,23 @@ class PartitionTable(_HardwareTable):
     memory_per_cpu: fields.Size | None = None
     """The memory for each CPU of a job that states no memory. It overrides `memory_per_node`."""
     memory_per_node: _DefaultMemory | None = None
-    """The memory on each node for a job that states no memory. With `"all"`, a job that is known to
-    have asked for none takes all of the node's."""
+    """The memory on each node for a job that states no memory. With `"all"`, a job takes all the
+    memory of its nodes, but only if the job is known to have asked for no memory."""
     priority: fields.Number = 0
-    """Is added to the static priority of its jobs."""
+    """A number that is added to the static priority of the partition's jobs."""
     tier: fields.Number = 0
-    """Jobs of a higher tier go first, under any `order`. Where tiers differ, they alone decide who
-    preempts whom."""
+    """Jobs of a higher tier go first, under any `order`. Where tiers differ, the tiers alone decide
+    which job may preempt which."""
     memory_per_gpu: fields.Size | None = Field(default=None, repr=False)
-    """The memory for each GPU of a job that states no memory. It overrides the other two
-    defaults."""
+    """The memory for each GPU of a job that states no memory. It overrides `memory_per_cpu` and
+    `memory_per_node`."""
     whole_sockets: bool | None = Field(default=None, repr=False)
-    """Whether the CPUs that a job takes of a node are rounded up to whole sockets."""
+    """Whether a job's CPUs on each node are rounded up to whole sockets."""
     one_task_per_core: bool | None = Field(default=None, repr=False)
     """Whether each task of a job is rounded up to whole cores."""
     spreads_shards: bool | None = Field(default=None, repr=False)
-    """Whether a job's shards or MPS shares on a node may lie on several of its GPUs."""
+    """Whether a job's shards or MPS shares on a node may be spread over several of that node's
+    GPUs."""
     oversubscribe: Annotated[Several, Field(le=2**15)] | None = Field(default=None, repr=False)
-    """How many of its jobs may hold one CPU at once, or one node where nodes are taken whole."""
+    """How many of the partition's jobs may hold the same CPU at once. Where jobs take whole nodes,
+    it is how many may hold the same node."""

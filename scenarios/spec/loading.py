@@ -1,9 +1,9 @@
 """Loads a scenario from a file, from the name of a built-in, or from a list of logs.
 
 The input first becomes a document, which is plain dicts and lists. Changes from `--set` are applied
-to the document, and then it is checked against the schema. A scenario keeps its document, so that
-`revise` can start from what the user wrote, and work out the defaults afresh. A path in a scenario
-file is relative to that file.
+to the document, and then the document is checked against the schema. A scenario keeps its document,
+so that `revise` can start from what the user wrote, and work out the defaults afresh. A path in a
+scenario file is relative to that file.
 """
 
 import os
@@ -98,8 +98,9 @@ def validated(schema: type[_Checked], document: Document, source: str) -> _Check
 def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -> ErrorDetails:
     """Finds the narrowest bound that a value breaks.
 
-    A key may narrow the range of its kind of value, and pydantic reports only the wider bound. So
-    the document is checked again with the value set to that bound.
+    A key may have a narrower range than its type has, but pydantic reports only the type's wider
+    bound. So the document is checked again with the value set to the wider bound, which makes
+    pydantic report the narrower bound.
     """
     bounds = [bound for name, bound in problem.get("ctx", {}).items() if name in ("le", "ge")]
     trial: Any = deepcopy(document)
@@ -131,7 +132,10 @@ def _document(names: list[str]) -> Document:
 
 
 def _site_names(files: list[str]) -> list[str]:
-    """Names each log's site. Files of one name are told apart by their folders or endings."""
+    """Returns a site name for each log, which is usually the file's name without its suffix.
+
+    If two such names are the same, the names include the files' folders or suffixes.
+    """
     paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
     stems = [path.stem for path in paths]
     choices = stems, [f"{p.parent.name}-{p.stem}" for p in paths], [path.name for path in paths]
@@ -172,8 +176,8 @@ def _anchored(files: object, folder: Path) -> object:
 def _path(problem: ErrorDetails) -> list[str | int]:
     """Returns the keys that lead to a problem, without the parts that the user did not write.
 
-    Those are the tags of unions, such as `<file>`, and the key that stands for all sites when
-    `lend` is one value.
+    The parts that are left out are the tags of unions, such as `<file>`, and the key `*`. That key
+    stands for all sites, and is added when `lend` is given as one value.
     """
     return [part for part in problem["loc"] if not str(part).startswith(("<", "*"))]
 
@@ -250,7 +254,7 @@ def _subtable(table: Document, name: str, key: str) -> Document:
 def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
     """Finds the site or fault that `rest` begins with, and returns it with the key that follows.
 
-    Names may contain dots, so the longest one that matches wins.
+    Names may contain dots, so the longest name that matches wins.
     """
     listed = tables if isinstance(tables, list) else []
     by_name = {str(t["name"]): t for t in listed if isinstance(t, dict) and "name" in t}
@@ -264,7 +268,11 @@ def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:
-    """Raises TOMLDecodeError if the text is not TOML, and InputError if it is past a limit."""
+    """Parses TOML text.
+
+    Raises TOMLDecodeError if the text is not TOML. Raises InputError if the text is nested too
+    deeply, or has a number with too many digits.
+    """
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError:

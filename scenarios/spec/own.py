@@ -27,7 +27,7 @@ def file_and_name(reference: object) -> tuple[Path, str] | None:
 
 
 def anchored(reference: object, folder: Path) -> Any:
-    """Makes the file of a reference relative to `folder`. Any other value is left as it is."""
+    """Puts `folder` before a relative path in `FILE.py:NAME`. Any other value is left as it is."""
     found = file_and_name(reference)
     return f"{folder / found[0]}:{found[1]}" if found else reference
 
@@ -39,7 +39,10 @@ def label(reference: str) -> str:
 
 
 def built_in_or_own(key: str, built_ins: Collection[str]) -> Choice:
-    """Annotates a key that takes a built-in's name, an entry point's, or `FILE.py:NAME`."""
+    """Returns the annotation for a key that names code.
+
+    The key's value is the name of a built-in, the name of an entry point, or `FILE.py:NAME`.
+    """
 
     def check(name: str) -> str:
         if name in built_ins or file_and_name(name):

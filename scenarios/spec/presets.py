@@ -61,9 +61,10 @@ SCENARIOS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def under(keys: dict[str, Any], own: Any) -> Any:
-    """Lays the user's table `own` over a preset's `keys`, and merges the tables within them.
+    """Merges the user's table `own` with a preset's `keys`. The user's values win.
 
-    A value that is not a table is left for the schema to refuse.
+    Nested tables are merged in the same way. If `own` is not a table, it is returned unchanged, for
+    the schema to refuse.
     """
     if not isinstance(own, dict):
         return own

@@ -48,7 +48,10 @@ Recurrence = Annotated[Duration, Field(ge=60)]
 
 
 def _by_resource(weights: dict[str, float]) -> dict[str, float]:
-    """Checks the names of resources and puts them in lower case, as types of GPU always are."""
+    """Checks the names of resources, and returns the weights with those names in lower case.
+
+    Types of GPU are kept in lower case everywhere else too.
+    """
     for name in weights:
         is_typed = name.lower().startswith("gpu:") and name[4:].strip()
         if name.lower() not in _RESOURCES and not is_typed:
@@ -85,10 +88,10 @@ class _LimitsTable(Table):
     """The keys that a QOS, an account and a user all have."""
 
     name: Name
-    """The name by which jobs refer to it."""
+    """The name by which jobs refer to this QOS, account or user."""
     priority: _NotNegative | None = None
-    """Adds to the priority of its jobs, under `weights.qos` or `weights.association`. An account or
-    a user that has none inherits that of the account above."""
+    """Raises the priority of its jobs, with the weight `weights.qos` or `weights.association`. An
+    account or a user without a priority inherits the priority of the account above."""
     max_time: Period | None = None
     """The longest time limit that a job may have."""
     max_cpus: Count | None = None
@@ -127,26 +130,27 @@ class QosTable(_LimitsTable):
     max_running_nodes_per_account: Count | None = None
     """The most nodes that each account's running jobs may hold."""
     usage_factor: _NotNegative = 1.0
-    """Multiplies what its jobs are billed."""
+    """Multiplies the use for which the jobs of this QOS are billed."""
     over_partition_qos: bool = False
     """Whether its limits override those of the partition's QOS."""
     over_partition_time: bool = False
     """Whether its jobs may be longer than a partition's `max_time`."""
     open_to_guests: bool = False
-    """Whether jobs from other homes may name it."""
+    """Whether jobs that were submitted at other sites may ask for this QOS."""
 
 
 class _AssociationTable(_LimitsTable):
     """The keys of what Slurm calls an association: an account, or one user within one account."""
 
     shares: _Shares | None = None
-    """Its weight in fair share, or `"parent"` to use that of the account above. By default it is 1,
-    or a user's entry in `user_shares`."""
+    """The weight of this account or user in fair share, or `"parent"` to use the shares of the
+    account above. The default is 1, unless `user_shares` lists the user."""
     use: _CpuTime | None = None
-    """The billed CPU time that it has already used at time zero. An account's use includes that of
-    everything beneath it."""
+    """The billed CPU time that this account or user has already used at time zero. An account's use
+    includes the use of all accounts and users beneath it."""
     default_qos: Name | None = None
-    """The QOS of its jobs that name none. By default, it is that of the account above."""
+    """The QOS that its jobs get if they name no QOS. The default is the `default_qos` of the
+    account above."""
 
 
 class AccountTable(_AssociationTable):
@@ -167,7 +171,8 @@ class AccountTable(_AssociationTable):
 
 
 class UserTable(_AssociationTable):
-    """A user, within one account or within all. See docs/simulate/accounts.md."""
+    """A user's shares and limits, within one account or within every account. See
+    docs/simulate/accounts.md."""
 
     account: _AccountName | None = None
     """The account within which these keys hold. By default, they hold in every account."""
@@ -177,8 +182,8 @@ class WindowTable(Table):
     """A span of time, which may recur."""
 
     at: Duration = 0
-    """When it begins. If it recurs, this counts from midnight, or from the start of Monday if
-    `every` does not divide a day."""
+    """When the span begins. If the span recurs and `every` divides a day, `at` counts from
+    midnight. With any other `every`, `at` counts from the start of Monday."""
     duration: Period
     """How long it lasts."""
     every: Recurrence | None = None
@@ -225,7 +230,7 @@ class PeriodTable(WindowTable):
     every: Recurrence = 86_400
     """How often it recurs."""
     priority: fields.Number
-    """Is added to the priority of the jobs that the period covers."""
+    """A number that is added to the priority of the jobs that the period covers."""
     queue: Name | None = None
     """The period covers only the jobs in this queue."""
     max_time: Period | None = None
@@ -240,18 +245,18 @@ class OwnersTable(WindowTable):
     nodes: Annotated[Several, Field(le=10**6)] | None = None
     """How many nodes have owners. By default, all of them do."""
     chance: Fraction = 1.0
-    """The chance that each owner comes."""
+    """The chance, for each node, that its owner takes it back."""
     guests: Annotated[str, one_of(["suspend", "migrate", "stay"])] = "suspend"
     """What happens to a job whose node is taken back. Under `suspend` it waits for other nodes.
-    Under `migrate` its home places it again, with its work kept. Under `stay` it goes on at
-    `guest_speed`."""
+    Under `migrate` the job's home site places it again, and the job keeps the work that it has
+    done. Under `stay` it goes on at `guest_speed`."""
     guest_speed: Annotated[Fraction, Field(ge=0.001)] = 0.1
     """The speed of a job that stays, as a part of its full speed."""
 
 
 class QueueTable(Table):
-    """A queue with limits of its own. A job joins the queue that it names, or else the first that
-    takes it."""
+    """A queue with limits of its own. A job joins the queue that it names, or else the first queue
+    whose limits allow the job."""
 
     name: Name
     """The queue's name."""
@@ -264,7 +269,7 @@ class QueueTable(Table):
     max_running_per_user: Several | None = None
     """The most of its jobs that each user may run at once."""
     priority: fields.Number = 0
-    """Is added to the static priority of its jobs."""
+    """A number that is added to the static priority of the queue's jobs."""
     preemptible: bool = True
     """Whether its jobs may be preempted."""
 
@@ -274,27 +279,29 @@ class WeightsTable(Table):
     first."""
 
     static: fields.Number = 1
-    """Multiplies the sum of the job's own priority, its user's, its queue's and its partition's,
-    and of the terms `qos`, `association` and `resources`."""
+    """Multiplies the job's static priority. That is the sum of the priorities of the job, its user,
+    its queue and its partition, plus the terms `qos`, `association` and `resources`."""
     age: fields.Number = 0
     """Multiplies the hours that the job has waited, up to `max_age`."""
     size: fields.Number = 0
     """Multiplies the part of the machine that the job takes."""
     expansion: fields.Number = 0
-    """Multiplies the job's expansion factor, which is 1 plus its wait over its estimate."""
+    """Multiplies the job's expansion factor, which is 1 plus its wait divided by its estimated run
+    time."""
     fairshare: fields.Number = 0
     """Multiplies a term that is higher for users who have used less than their share."""
     shares: fields.Number = 1
-    """Multiplies the percentage points by which the job's VO has used less than its `shares`."""
+    """Multiplies how far the use of the job's account (its `vo`) is below that account's `shares`,
+    in percentage points."""
     qos: fields.Number | None = None
-    """Multiplies the priority of the job's QOS, over the highest of any QOS. By default, it is
-    1."""
+    """Multiplies the priority of the job's QOS divided by the highest priority of any QOS. By
+    default, this weight is 1."""
     association: fields.Number | None = None
-    """Multiplies the priority of the job's user or account, over the highest of any. By default, it
-    is 1."""
+    """Multiplies the priority of the job's user or account divided by the highest priority of any
+    user or account. By default, this weight is 1."""
     resources: ResourceWeights | None = None
-    """For each resource, a weight that multiplies the part of its partition's total that the job
-    asks for: `{ cpu = 1000, gpu = 3000 }`."""
+    """A weight for each resource, as in `{ cpu = 1000, gpu = 3000 }`. Each weight multiplies the
+    amount that the job asks for divided by the total in the job's partition."""
 
 
 class SchedulerTable(Table):
@@ -302,7 +309,8 @@ class SchedulerTable(Table):
     docs/simulate/accounts.md."""
 
     preset: Annotated[str, one_of(presets.SCHEDULERS)] = "none"
-    """A set of these keys in the manner of a batch system. The keys that you set override it."""
+    """A named set of scheduler keys that imitates a batch system. The keys that you set override
+    the preset."""
     order: Annotated[str, built_in_or_own("order", ORDER_NAMES)] = "fcfs"
     """The order of the queue. `fcfs` goes by arrival, `sjf` by estimate, `priority` by a weighted
     score, and `fairshare` by each user's past use. Name your own as `FILE.py:NAME`."""
@@ -313,24 +321,24 @@ class SchedulerTable(Table):
     depth: Several = 1
     """Under `easy`, how many blocked jobs get a reservation in each pass."""
     bid_depth: Several = BID_DEPTH
-    """With more jobs than this ahead in the queue, a bid goes by their total work, and not by a
-    plan of their starts."""
+    """The most queued jobs whose starts the site plans when it bids for a job. If more jobs than
+    this are ahead in the queue, the site forecasts the wait from their total work."""
     window: Period | None = None
     """Backfilling makes no reservation further ahead than this."""
     backfill_interval: Duration = 0
     """Under `easy`, the least time between passes that backfill. In between, jobs start only in
     order."""
     reserve_whole_nodes: bool = False
-    """Whether a blocked job's reservation keeps other jobs off the whole of each named node that it
-    needs."""
+    """Whether the reservation for a blocked job takes whole nodes, even if the job needs only a
+    part of each. This applies at sites with node types."""
     allocate: Annotated[str, one_of(["nodes", "cpus"])] | None = None
     """Whether jobs take whole `nodes`, or take `cpus` and share nodes. The default is `cpus` for a
     site with node types or a batch system's log, and otherwise `nodes`."""
     ageing: Duration | None = None
     """Jobs that have waited this long go first, with the oldest in front."""
     predict: bool = False
-    """Under `sjf`, whether a job is ranked by its user's last two run times at the site, where
-    those are shorter than its estimate."""
+    """Under `sjf`, whether a job is ranked by its user's last two run times at the site, if those
+    times are shorter than the job's estimate."""
     weights: WeightsTable = WeightsTable()
     """The weights of the terms in a job's priority."""
     max_age: Period | None = None
@@ -342,23 +350,23 @@ class SchedulerTable(Table):
     periods: list[PeriodTable] = Field(default_factory=list)
     """Times of day at which some jobs have another priority."""
     fairshare: Annotated[str, one_of(FAIRSHARE_MODES)] = "decay"
-    """How a user's use is counted. `decay` averages it with the `half_life`. `tree`, `classic` and
-    `depth-oblivious` are Slurm's rules for a tree of accounts. `equal` counts what the user holds
-    now. `up-down` is an index that rises with use and falls with waiting."""
+    """How a user's use is counted. `decay` averages past use, which fades with the `half_life`.
+    `tree`, `classic` and `depth-oblivious` are Slurm's rules for a tree of accounts. `equal` counts
+    what the user holds now. `up-down` is an index that rises with use and falls with waiting."""
     half_life: Period = 86_400
     """The time in which past use comes to count half as much."""
     gpu_weight: Annotated[fields.Number, Field(ge=0)] | None = None
-    """How many CPUs one GPU counts as in fair share. By default, it is as many as come with a GPU
-    on the site's nodes."""
+    """How many CPUs one GPU counts as in fair share. The default is the number of CPUs on the
+    site's GPU nodes divided by the number of GPUs."""
     user_shares: dict[str, Positive] = Field(default_factory=dict)
     """Each user's weight in fair share: `{ ann = 2 }`. A user who is not listed has 1."""
     preempt: Annotated[str, one_of(["none", "requeue", "suspend"])] = "none"
     """What happens to a running job when one of higher static priority needs its nodes. Under
-    `requeue` its home places it again. Under `suspend` it waits, and then goes on from where it
-    was."""
+    `requeue` the job's home site places it again. Under `suspend` it waits, and then goes on from
+    where it was."""
     checkpoint: Duration | None = None
-    """A requeued job keeps its work up to the last multiple of this time. With 0 it keeps all of
-    its work, and by default it keeps none."""
+    """The time between a job's checkpoints. A requeued job keeps the work that it did up to its
+    last checkpoint. With 0 the job keeps all of its work, and by default it keeps none."""
     protected_nodes: Count = 0
     """The oldest running jobs that fit on this many nodes are never preempted."""
     reservations: list[ReservationTable] = Field(default_factory=list)
@@ -368,8 +376,8 @@ class SchedulerTable(Table):
     a time. Under `gang`, sets of jobs take turns. Under `independent`, each node shares its own
     time among jobs."""
     tiling: bool = False
-    """Whether backfilling starts the set of jobs that fills the most idle nodes. It also merges
-    gang slots that have thinned out."""
+    """Whether backfilling starts the set of jobs that fills the most idle nodes. Under `gang`,
+    tiling also merges time slots that have partly emptied."""
     slots: Annotated[Several, Field(le=64)] = 2
     """Under `gang` and `independent`, the most jobs that take turns on a node."""
     quantum: Period = 60
@@ -384,10 +392,10 @@ class SchedulerTable(Table):
     are shared."""
     owners: OwnersTable | None = None
     """Times at which the owners of the nodes take them back."""
-    # These are None until they are set, so that a stored scenario names only those that it uses.
+    # The keys below default to None, so that a stored scenario lists only the keys that it uses.
     lookahead: Several | None = None
-    """How many waiting jobs a pass considers for backfilling, from the first that cannot start. By
-    default, it considers all."""
+    """How many waiting jobs a scheduling pass considers for backfilling, counting from the first
+    job that cannot start. By default, a pass considers all waiting jobs."""
     lookahead_per_user: Several | None = None
     """How many of the jobs that a pass considers for backfilling may be one user's."""
     accounts: list[AccountTable] | None = None
@@ -403,24 +411,27 @@ class SchedulerTable(Table):
     """For each partition, a second QOS whose limits hold for all jobs there:
     `{ gpu = "small" }`."""
     dampening: Positive | None = None
-    """Under `fairshare = "classic"`, a higher value makes use lower a user's factor less. By
+    """Slurm's `FairShareDampeningFactor`, which applies when `fairshare` is `classic` or
+    `depth-oblivious`. The higher it is, the less a user's past use lowers their priority. By
     default, it is 1."""
     billing: Prices | None = None
     """What each resource counts as in fair share, as in `{ cpu = 1, memory = 0.25, gpu = 8 }`. The
-    resources are `cpu`, `memory` (a GiB), `node`, `gpu` and `"gpu:TYPE"`. One that is not named is
-    free."""
+    resources are `cpu`, `memory` (a GiB), `node`, `gpu` and `"gpu:TYPE"`. A resource that is not
+    named is free."""
     partition_billing: dict[Name, Prices] | None = None
     """For each partition, a table that replaces `billing` there."""
     billing_rule: Annotated[str, one_of(["sum", "max", "max-plus-gpus"])] | None = None
-    """How a job's resources add up to its bill. The default is their `sum`. `max` is the dearest
-    alone. `max-plus-gpus` is the dearest apart from GPUs, plus the GPUs."""
+    """How a job's resources add up to its bill. The default is their `sum`. `max` bills only the
+    most expensive resource. `max-plus-gpus` bills the GPUs plus the most expensive of the other
+    resources."""
     unnormalized: list[Annotated[str, one_of(["qos", "association", "resources"])]] | None = None
-    """The terms of priority that are not divided by their highest value or their total."""
+    """The terms of a job's priority that are not normalized. Otherwise, `qos` and `association` are
+    divided by the highest such priority, and `resources` by the partition's total."""
 
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     def stated(self) -> dict[str, Any]:
-        """Returns only the keys that the user wrote, without defaults or those of the preset."""
+        """Returns only the keys that the user wrote, without defaults or the preset's keys."""
         given, weights = self._as_given, self._as_given.get("weights", ())
         keys = {k: v for k, v in self.model_dump(exclude_none=True).items() if k in given}
         own = self.weights.model_dump(include=set(weights), exclude_none=True)

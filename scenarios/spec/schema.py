@@ -72,22 +72,26 @@ class GridTable(Table):
     policy: Annotated[str, built_in_or_own("policy", PROTOCOLS)] = Settings().policy
     """The protocol that chooses a site for each job. Name your own as `FILE.py:NAME`."""
     threshold: Duration = Settings().threshold // SECOND
-    """A job that would wait no longer than this at home stays there."""
+    """A job stays at its home, the site where it was submitted, if it would wait there no longer
+    than this."""
     fanout: Count = Settings().fanout
-    """How many partners a site asks for bids, or tells that it is free. 0 means all of them."""
+    """How many partners a site contacts when it asks for bids, or when it signals that it is free.
+    0 means all of its partners."""
     bid_timeout: Period | None = None
     """How long home waits for bids. By default, it is two round trips to the farthest site that was
     asked, plus one second."""
     reoffer: Period | None = None
-    """How often a waiting job gets new bids. By default, that is never under `sender`, and once in
-    each `hold` under `late`. Other policies do not offer a job again."""
+    """How often a waiting job gets new bids. By default, a job gets no new bids under `sender`, and
+    gets them once in each `hold` under `late`. Other policies do not offer a job again."""
     max_hops: Count = Settings().max_hops
     """How many times one job may be moved after it was first placed."""
     placeholders: Several = LateSettings().placeholders
-    """Under `late`, how many of the best bidders queue a placeholder for a job."""
+    """Under `late`, how many of the best bidders queue a placeholder for a job. A placeholder
+    stands in for the job in a site's queue, and the job goes to the site whose placeholder starts
+    first."""
     service_time: Duration = Settings().service_time // SECOND
-    """How long a peer takes to handle one message, while other messages wait their turn. Timeouts
-    allow for eight such times."""
+    """How long a site or a service takes to handle one message, while other messages wait their
+    turn. Timeouts allow for eight times this value."""
     data_aware: bool = Settings().data_aware
     """Whether bids count the time to move a job's data. The transfers take their time either
     way."""
@@ -97,39 +101,43 @@ class GridTable(Table):
     """The time between a site's signals that it is free, between its reports to a scheduler, and
     between repeated offers."""
     hold: Period = Settings().hold // SECOND
-    """How long a job waits for a site to volunteer, or waits in the pool."""
+    """How long home holds a job while it waits for a free site. Under the policy `pool`, it is how
+    long the job waits in the pool, a service that hands jobs to sites with room for them."""
     partners: Annotated[str, one_of(["graph", "directory"])] = Settings().partners
     """Whom a site may ask. `graph` is its neighbours in the topology. `directory` is every
     connected site that has entered itself in a directory."""
     discovery: Annotated[str, one_of(["push", "pull", "push-pull"])] = CentralSettings().discovery
     """How the schedulers of `central` and `hierarchical` learn of the sites' load. Under `push` the
-    sites report, under `pull` the scheduler polls them, and under `push-pull` it polls aggregators
-    to which they report."""
+    sites report to the scheduler. Under `pull` the scheduler polls the sites. Under `push-pull` the
+    sites report to services called aggregators, and the scheduler polls the aggregators."""
     selector: Annotated[str, built_in_or_own("selector", SELECTORS)] = Settings().selector
-    """How the pool, the schedulers and the brokers choose among sites. `art` takes the shortest
-    expected response time. Name your own as `FILE.py:NAME`."""
+    """How a service that places jobs, such as the pool, a central scheduler or a broker, chooses
+    among sites. `art` takes the shortest expected response time. Name your own as
+    `FILE.py:NAME`."""
     branching: Annotated[Count, Field(ge=2)] = CentralSettings().branching
-    """The most children that a meta-scheduler has, and the most aggregators that a scheduler
-    has."""
+    """Under `hierarchical`, the most children that each scheduler in the tree has. Under
+    `push-pull` discovery, it is also the most aggregators that a scheduler has."""
     lease: Period = Settings().lease // SECOND
-    """How long a grant lets another site run a job before it must be renewed. At a Slurm site, it
-    is how long the job has to start. It must be at least four round trips."""
+    """How long another site may run a job before the job's home must renew its permission, which is
+    called a grant. At a Slurm site, the lease is the time within which the job must start. A lease
+    must last at least four round trips."""
     max_replans: Count = Settings().max_replans
-    """How many lost attempts of a job are replaced. The job fails when it loses one more."""
+    """How many times a job is placed again after an attempt to run it is lost. The job fails when
+    it loses one more attempt."""
     replicas: Annotated[Count, Field(le=8)] | None = None
-    """How many copies of each site's journal are kept on other nodes. By default, there are as many
-    as there are nodes for, up to two."""
+    """How many copies of each site's journal are kept on other nodes. The default is two, or fewer
+    if there are too few nodes."""
     brokers: Annotated[Several, Field(le=1000)] = BrokerSettings().brokers
     """How many brokers the policy `broker` has."""
     strategy: Annotated[str, one_of(STRATEGIES)] = MapperSettings().strategy
     """How home plans jobs that have a deadline or a budget. `cost` fills the cheapest sites that
-    meet the deadline. `time` takes the earliest finish that the budget allows. `cost-time` does as
-    `time` among sites of equal price."""
+    meet the deadline. `time` takes the earliest finish that the budget allows. `cost-time` is like
+    `cost`, but takes the earliest finish among sites of equal price."""
     mapping: Annotated[str, one_of(["none", *MAPPINGS])] = MapperSettings().mapping
     """The heuristic with which home maps a batch of jobs to sites all at once."""
     batch: Duration = MapperSettings().batch // SECOND
-    """For how long home gathers jobs into one batch for `mapping`. With 0, a batch is the jobs of
-    one instant."""
+    """For how long home gathers jobs into one batch for `mapping`. With 0, a batch holds the jobs
+    that are submitted at the same instant."""
     steps: Annotated[Count, Field(le=10**7)] = MapperSettings().steps
     """How many mappings the searches `genetic`, `annealing` and `tabu` try."""
     reschedule: Annotated[Duration, Field(ge=1)] | None = None
@@ -143,8 +151,8 @@ class GridTable(Table):
     """How much longer a job takes when it is cut into parts."""
     # These are checked in set-up, once the protocol is loaded.
     params: dict[str, Any] | None = None
-    """The parameters of a protocol that declares some, such as `adaptive` or your own. Any other
-    protocol ignores them, with a notice."""
+    """The parameters of a protocol that declares parameters, such as `adaptive` or your own. Any
+    other protocol ignores them, with a notice."""
 
     @property
     def protocol(self) -> type[Protocol]:
@@ -190,9 +198,11 @@ class WorkloadTable(ReadingKeys):
     """Settings for the workloads of all sites. See docs/simulate/workloads.md."""
 
     data_per_cpu_second: fields.Size = 0
-    """The size of a job's input for each CPU-second of its work, if it states no input."""
+    """The size of a job's input for each CPU-second of its work. It applies to jobs that state no
+    input."""
     output_ratio: Annotated[float, Field(ge=0, le=1e6)] = 1.0
-    """The size of a job's output over that of its input, if it states no output."""
+    """The size of a job's output divided by the size of its input. It applies to jobs that state no
+    output."""
     scale: Annotated[Positive, Field(le=1000)] = 1.0
     """Multiplies the number of jobs. 1.4 gives 40% more jobs in the same time."""
     from_: Duration | None = Field(default=None, alias="from")
@@ -226,16 +236,16 @@ class SiteTable(AgreementTable):
     hardware: Annotated[list[fields.File], _ONE_OR_MORE, Field(min_length=1)] | None = None
     """Files that describe its nodes, such as `slurm.conf`. See docs/simulate/hardware.md."""
     node_types: Annotated[list[NodeTypeTable], Field(min_length=1)] | None = None
-    """Its kinds of node, where they differ or have GPUs."""
+    """The site's kinds of node. Use this key if the nodes differ or have GPUs."""
     partitions: list[PartitionTable] | None = None
     """The partitions of its `node_types`."""
     partition_map: dict[Name, Name] | None = None
-    """Its own partition for each partition that other homes' jobs name. In
-    `{ gpu = "accel", "north/long" = "batch" }`, the first entry is for every home, and the second
-    only for `north`."""
+    """Maps the partitions that jobs from other sites name to this site's own partitions. In
+    `{ gpu = "accel", "north/long" = "batch" }`, the first entry applies to jobs from every other
+    site, and the second only to jobs from `north`."""
     speed: fields.Speed = 1.0
-    """Its speed, relative to the other sites. A workload's run times are those at the speed of its
-    home."""
+    """The site's speed, relative to the other sites. The run times in a workload are the times that
+    its jobs take at their home site."""
     count: Annotated[Several, Field(le=fields.MAX_SITES)] | None = None
     """Makes this many copies of the site, named `NAME-1` and up, each with its own random numbers.
     In other keys, `NAME` stands for all of them."""
@@ -252,8 +262,8 @@ class SiteTable(AgreementTable):
     requirements: fields.Expression | None = None
     """An expression that a job must satisfy to run here, such as `job.cpus <= 4`."""
     rank: fields.Expression | None = None
-    """An expression over a job. The site starts the jobs that it ranks highest first, ahead of its
-    `order`."""
+    """An expression that gives each job a score. The site starts the jobs with the highest score
+    first, whatever its `order` is."""
     price: NumberOrSeries = 0
     """The price of a CPU-second here: a number, or a file of prices that vary in time."""
     watts: WattsTable | None = None
@@ -261,13 +271,13 @@ class SiteTable(AgreementTable):
     carbon: NumberOrSeries | None = None
     """The grams of carbon in a kWh: a number, or a file of values that vary in time."""
     lend: dict[Name, Fraction] | None = None
-    """The most of the site that other homes' jobs may hold. Give `"20%"` for all homes together, or
-    a table such as `{ ctc = "10%", "*" = "20%" }`, where `*` is all homes together."""
+    """The largest part of the site that jobs from other homes may hold. Give `"20%"` for all homes
+    together, or a table such as `{ ctc = "10%", "*" = "20%" }`, where `*` is all homes together."""
     agreement: fields.File | None = None
     """A WS-Agreement file with the site's shares. The keys that the site sets override it."""
     partners: list[Name] | None = None
-    """The sites that this one asks for bids, in place of its neighbours in the topology. They need
-    not ask it in turn."""
+    """The sites that this one asks for bids, in place of its neighbours in the topology. Those
+    sites need not have this site as a partner."""
     node_labels: fields.Labels = Field(default_factory=dict)
     """The labels that a Ray node must have to host this site, such as `{ zone = "b" }`."""
     scheduler: SchedulerOverrides = SchedulerOverrides()
@@ -277,11 +287,13 @@ class SiteTable(AgreementTable):
     `model`."""
     calibrated_until: Duration | None = None
     """The site's settings were fitted to the jobs before this time, so those jobs do not count in
-    its verdict."""
-    # Saved sweeps are found by the repr, so these are left out of it where they are not set.
+    the verdict on how well the simulated waits match the site's recorded waits."""
+    # A sweep finds its saved runs by the repr, so the next two keys are left out of the repr.
+    # `__repr_args__` adds `backend` for a Slurm site only.
     backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
     """What runs the site's jobs in a live grid. By default, they are processes. Under `slurm`, a
-    job that has started outlasts its lease, in a simulation too."""
+    job that has started keeps running even if its lease runs out. That also holds in a
+    simulation."""
     slurm: BatchSystemTable | None = Field(default=None, repr=False)
     """How a site with `backend = "slurm"` reaches its cluster."""
 
@@ -347,8 +359,8 @@ class Scenario(Table):
     workload: WorkloadTable = WorkloadTable()
     """Settings for the workloads of all sites."""
     vo: dict[Name, SharesTable] = Field(default_factory=dict)
-    """For each virtual organization (VO), by name, how its part of every site is divided among its
-    groups."""
+    """For each virtual organization (VO), by name, how the VO's share of every site is divided
+    among its groups. A VO is what Slurm calls an account."""
     site: list[SiteTable] = Field(default_factory=list)
     """The sites. There must be at least one."""
     fault: list[FaultSpec] = Field(default_factory=list)
@@ -364,7 +376,10 @@ class Scenario(Table):
 
     @field_serializer("scheduler")
     def _as_it_applies(self, scheduler: SchedulerTable) -> Any:
-        """A default, once written down, would win over what a site's hardware file says."""
+        """Writes only the scheduler keys that the user stated, if any site has a hardware file.
+
+        A default that was written out would override that file when the scenario is loaded again.
+        """
         return scheduler.stated() if any(site.hardware for site in self.site) else scheduler
 
     @model_validator(mode="before")
@@ -390,14 +405,15 @@ class _ForToml(GenerateJsonSchema):
     """Generates a JSON Schema that suits TOML files and the editors that check them."""
 
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
-        """TOML has no null: such a key is left out."""
+        """Describes an optional key without null. TOML has no null, so users omit the key."""
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
         described = super().default_schema(schema)
         if described.get("default") is None or isinstance(described["default"], dict):
             described.pop("default", None)
-        # Bounds that follow a validator keep pydantic's names.
+        # After a validator, pydantic writes a bound under its own name, such as `ge`. So the bounds
+        # are given JSON Schema's names here.
         return {_BOUNDS.get(key, key): value for key, value in described.items()}
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -70,7 +70,10 @@ _VoWeights = Annotated[
 
 
 class Source(Table):
-    """The keys of every workload. All but `warm_up` are values for the jobs that state none."""
+    """The keys that every workload has.
+
+    Each key except `warm_up` is a default, for the jobs that state no value of their own.
+    """
 
     warm_up: Duration | None = None
     """Overrides `workload.warm_up` for this site."""
@@ -87,7 +90,8 @@ class Source(Table):
     requirements: fields.Expression | None = None
     """An expression that a site must satisfy to run a job, such as `site.gpus >= 2`."""
     rank: fields.Expression | None = None
-    """An expression over a site. A job goes to the sites that it ranks highest."""
+    """An expression that gives each site a score. A job goes to the sites with the highest
+    score."""
     user: Name | None = None
     """A job's user."""
     vo: Name | None = None
@@ -103,7 +107,7 @@ class Source(Table):
     preemptible: bool | None = None
     """Whether a job may be preempted. By default, it may."""
     not_before: Duration | None = None
-    """Home holds a job until this time."""
+    """A job's home site holds the job back until this time."""
     min_cpus: Several | None = None
     """The fewest CPUs to which a job can shrink."""
     max_cpus: Several | None = None
@@ -123,22 +127,23 @@ class Source(Table):
 
 
 class ReadingKeys(Table):
-    """How logs are read. These keys stand under `[workload]` for every log, or in one site's
-    workload."""
+    """How logs are read. Write these keys under `[workload]` to apply them to every log, or in one
+    site's workload."""
 
     split: str | None = None
     """A column of the log. Each value in that column becomes a site of its own."""
     timezone: str | None = None
-    """The zone of dates that state none, such as `"Europe/Stockholm"`. By default, it is UTC."""
+    """The time zone of dates that have no zone of their own, such as `"Europe/Stockholm"`. By
+    default, it is UTC."""
     columns: dict[str, str] | None = None
-    """The heading under which a job table has each of peergrid's columns, as in
+    """Maps the names of peergrid's columns to the headings in a job table, as in
     `{ estimate = "Limit in minutes" }`. An empty heading leaves that column out."""
     overruns: Annotated[str, one_of(["stop", "run"])] | None = None
     """Whether jobs that outlast their estimates `stop` there or `run` on. By default they stop,
-    unless their file shows that they did not."""
+    unless their file shows that they ran on."""
     align: bool | None = None
-    """Whether logs are moved by whole weeks so that they begin together. By default, dated logs are
-    moved if one ends over a day before another begins."""
+    """Whether logs are moved by whole weeks so that they begin together. By default, logs with
+    dates are moved if one log ends more than a day before another begins."""
 
 
 class LogFile(Source, ReadingKeys):
@@ -148,15 +153,16 @@ class LogFile(Source, ReadingKeys):
     file: fields.File
     """The log or the job table."""
     vos: dict[Name, _GroupNames] | None = None
-    """For each VO, the log's groups that belong to it: `{ atlas = [1, 4], cms = 7 }`."""
+    """For each virtual organization (VO), the log's groups that belong to it:
+    `{ atlas = [1, 4], cms = 7 }`."""
 
 
 class Model(Source):
     """The keys of every workload that is drawn from a model."""
 
     vos: _VoWeights | None = None
-    """The VOs from which each job's is drawn: a list, or a table of weights such as
-    `{ atlas = 3, cms = 1 }`. One user's jobs stay in one VO."""
+    """The virtual organizations (VOs) from which each job's VO is drawn at random. Give a list, or
+    a table of weights such as `{ atlas = 3, cms = 1 }`. One user's jobs stay in one VO."""
 
 
 class Lublin(Model):
@@ -168,21 +174,23 @@ class Lublin(Model):
     duration: Period | None = None
     """The span of time in which jobs are submitted."""
     load: Annotated[Positive, Field(le=1000)] | None = None
-    """The jobs' work over the site's capacity. It scales only the gaps between submissions."""
+    """The jobs' work divided by the site's capacity. It scales only the gaps between
+    submissions."""
     jobs: Jobs | None = None
     """How many jobs are drawn."""
     mean_work: Annotated[float, Field(gt=0, le=1e12)] | None = None
     """The mean CPU-seconds of a job. Run times are scaled to it."""
     nodes: Several | None = None
-    """The size of the machine to which widths and `load` refer. By default, it is the site's
-    own."""
+    """The number of nodes for which the jobs' sizes and the `load` are worked out. By default, it
+    is the site's number of nodes."""
     estimates: Annotated[str, one_of(["exact", "inflated"])] = "exact"
     """Whether a job's estimate is its `exact` run time, or is `inflated` to between 1 and 5 times
     that."""
     daily_cycle: bool | None = None
     """Overrides `workload.daily_cycle` for this site."""
     users: Annotated[Several, Field(le=10**6)] | None = None
-    """How many users there are, named `u1` and up. The nth submits jobs in proportion to 1 / n."""
+    """How many users there are, named `u1` and up. User number n submits jobs in proportion to 1 /
+    n."""
     urgent: Fraction | None = None
     """The share of jobs that get a priority of 10."""
 
