@@ -1,8 +1,9 @@
 """Builds a site's accounts, users, QOS and billing weights from its scheduler keys.
 
-They are checked here and not in the schema, because one may refer to another that is stated in a
-different table. A mistake in the scenario raises ValueError with the key and the cause, and
-`rules.site_spec` adds the names of the file and the site.
+These keys are checked here and not in the schema, because they refer to each other across tables.
+For example, a site's user may name a QOS that `[scheduler]` lists. A mistake in the scenario raises
+ValueError with the key and the cause, and `rules.site_spec` adds the names of the file and the
+site.
 """
 
 from collections import Counter, defaultdict
@@ -39,7 +40,7 @@ _REPLACED_KEYS = ("accounts", "users", "qos", "default_qos", "partition_qos", "p
 def with_accounting(
     keys: Keys, number: int, site: ExpandedSite, scenario: Scenario, machine: Machine
 ) -> Keys:
-    """Return the keys with those of accounts, QOS and billing in the form that `Rules` takes."""
+    """Return the scheduler keys, with accounts, QOS and billing in the form that `Rules` takes."""
     from_file = site.hardware.scheduler if site.hardware else {}
     _check_partitions(keys, from_file, machine)
     stated = scenario.scheduler.stated() | site.table.scheduler.stated()
@@ -86,8 +87,8 @@ def _accounting(keys: Keys, number: int, from_file: Keys) -> Accounting:
 def _associations(keys: Keys, accounts: list[Keys], users: list[Keys]) -> tuple[Association, ...]:
     """Build an association for each account and user.
 
-    The use that an account states includes that of everything beneath it, as in Slurm's sshare. An
-    association holds only its own part.
+    The `use` that an account states includes the use of everything beneath it, as in Slurm's
+    sshare. An association holds only the account's own use, so the rest is subtracted here.
     """
     scale = _priority_scale(keys, "association", [*accounts, *users])
 
@@ -150,10 +151,11 @@ def _priority_scale(keys: Keys, term: str, tables: list[Keys]) -> float:
 
 
 def _billing(keys: Keys, stated: Keys, machine: Machine) -> dict[str, Amounts]:
-    """Return the billing weights of each partition. Those under "" apply to all other partitions.
+    """Return the billing weights by partition. The entry "" applies to all other partitions.
 
-    `gpu_weight` is short for a table in which a CPU weighs 1. If the scenario states it, it also
-    replaces the GPU weights that come from slurm.conf.
+    `gpu_weight` is short for a billing table in which a CPU weighs 1 and a GPU weighs `gpu_weight`.
+    If the scenario states `gpu_weight`, that value also replaces the GPU weights that come from
+    slurm.conf.
     """
     gpu = _usual_gpu_weight(machine) if keys["gpu_weight"] is None else keys["gpu_weight"]
     tables: dict[str, Amounts] = dict(keys["partition_billing"] or {})
@@ -166,7 +168,7 @@ def _billing(keys: Keys, stated: Keys, machine: Machine) -> dict[str, Amounts]:
 
 
 def _usual_gpu_weight(machine: Machine) -> float:
-    """By default, a GPU weighs as much as its share of its node's CPUs."""
+    """Return the default billing weight of a GPU: the CPUs of the GPU nodes, per GPU."""
     if not (machine.named_nodes and machine.gpus):
         return 0.0
     kinds = machine.named_nodes.types
@@ -176,7 +178,8 @@ def _usual_gpu_weight(machine: Machine) -> float:
 def _check_partitions(keys: Keys, from_file: Keys, machine: Machine) -> None:
     """Refuse keys that name a partition which the site does not have.
 
-    Those that come from slurm.conf are exempt, since its reader may have left some partitions out.
+    Keys that come from slurm.conf are exempt, since the reader of that file may have left some
+    partitions out.
     """
     names = [one.name for one in machine.cluster.partitions if one.name] if machine.cluster else []
     for key in ("partition_qos", "partition_billing"):
@@ -216,7 +219,10 @@ def accounting_notices(jobs: pl.DataFrame, grid: Grid) -> list[str]:
 
 
 def _without_effect(site: SiteSpec, named: set[str]) -> Iterator[str]:
-    """Yield what has no effect at this site. `named` holds the QOS that its jobs ask for."""
+    """Yield a remark on each setting that has no effect at this site.
+
+    `named` holds the QOS that the site's jobs ask for.
+    """
     rules, accounting = site.rules, site.rules.accounting
     listed = {qos.name for qos in accounting.qos}
     unlisted = named - listed if listed or len(named) > 1 else set()

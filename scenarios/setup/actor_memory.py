@@ -1,7 +1,7 @@
-"""Checks that the actors of a private Ray fit in this machine's memory.
+"""Checks that the actors fit in this machine's memory, when peergrid starts Ray itself.
 
-A cluster that the user joins is not checked. This file is apart from engines.py so that the
-commands of a live grid can use it without importing the rest of set-up.
+An existing Ray cluster that the user joins is not checked. This file is separate from engines.py so
+that the commands of a live grid can use it without importing the rest of set-up.
 """
 
 import psutil
@@ -14,7 +14,7 @@ def actors_that_fit(bytes_each: int) -> int:
 
 
 def check_memory(actors: int, bytes_each: int, remedy: str) -> None:
-    """Refuse more actors than fit. `remedy` tells the user how to have fewer."""
+    """Raise InputError if the actors do not fit. `remedy` tells the user how to have fewer."""
     if actors > actors_that_fit(bytes_each):
         raise InputError(
             f"{actors:,} actors need about {actors * bytes_each / 1e9:,.1f} GB, and this machine "

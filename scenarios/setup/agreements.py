@@ -1,7 +1,8 @@
 """Builds a site's usage agreement: what each VO is promised, and what other sites may borrow.
 
-The shares come from the site's own keys, from its WS-Agreement file, and from the `[vo]` tables in
-which each VO divides its share among its groups.
+A VO is a virtual organization, which Slurm calls an account. The shares come from the site's own
+keys, from its WS-Agreement file, and from the `[vo]` tables in which each VO divides its share
+among its groups.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ EPOCH_SECONDS, BURST = 86_400, 2.0
 
 
 def agreement_table(table: SiteTable) -> AgreementTable:
-    """Return the site's agreement keys. Those in the scenario win over those in its file."""
+    """Return the site's agreement keys. The scenario overrides the site's WS-Agreement file."""
     if table.agreement is None:
         return table
     from peergrid.scenarios.readers.ws_agreement import read_agreement

@@ -6,8 +6,8 @@ and keeps its weekdays and hours. Logs that have no time in common are aligned u
 otherwise.
 
 A log's *origin* is the time in it that becomes the scenario's time zero. Its *stragglers* are the
-few jobs that were submitted long before the rest. They run, but they do not decide where the log's
-work starts. Times are seconds, except in `cycle_age` and `in_local_time`.
+few jobs that were submitted long before the rest. Stragglers run, but a log's work is taken to
+start with the first job after them. Times are seconds, except in `cycle_age` and `in_local_time`.
 """
 
 import math
@@ -29,11 +29,12 @@ from peergrid.scenarios.spec.schema import WorkloadTable
 from peergrid.scenarios.spec.workload import LogFile, Lublin
 from .expanded import Diagnostics, ExpandedSite
 
-# A gain is in doubt unless all the logs cover this share of the time that any of them covers.
+# The gain from sharing is in doubt if the logs overlap for less than this share of their whole
+# span.
 LEAST_OVERLAP = 0.5
 _HOUR, _DAY, _WEEK = SECONDS["h"], SECONDS["d"], SECONDS["w"]
 _FIRST_MONDAY = 4 * _DAY  # This is in seconds since 1970, which began on a Thursday.
-_LATEST_DATE = 1e11  # Later times than this are beyond the years that `datetime` can hold.
+_LATEST_DATE = 1e11  # Later times are cut to this, so that `datetime` can hold them.
 
 _Span = tuple[float, float]
 
@@ -42,7 +43,7 @@ _Span = tuple[float, float]
 class _LogTimes:
     """When a log begins and ends, and how its times relate to the calendar.
 
-    The times are those of the log's own jobs, before they are moved.
+    The times are as the log gives them, before its jobs are moved to the scenario's clock.
     """
 
     name: str
@@ -51,9 +52,9 @@ class _LogTimes:
     last: float
     is_dated: bool
     align: bool | None  # It is None if the user has not chosen.
-    to_local: float | None  # Added to a time, it gives what the site's clocks showed.
+    to_local: float | None  # Add this to a time of the log to get the site's local time.
     has_zone: bool
-    epoch: float | None  # Added to a time, it gives seconds since 1970.
+    epoch: float | None  # Add this to a time of the log to get seconds since 1970.
     submits: pl.Series = field(compare=False)
 
     @property
@@ -106,7 +107,8 @@ def put_on_one_clock(
 def _are_of_different_periods(logs: Sequence[_LogTimes]) -> bool:
     """Return whether one log ends over a day before another begins.
 
-    Logs with plain times and no stragglers may be apart on purpose, so they alone do not count.
+    Logs without dates or stragglers may be apart on purpose. So the answer can be True only if at
+    least one log whose `align` is not set has dates or stragglers.
     """
     if not any(log.align is None and (log.is_dated or log.start > log.first) for log in logs):
         return False
@@ -156,17 +158,21 @@ def _offset(moment: float, where: tzinfo) -> float:
 
 
 def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_LogTimes, float]:
-    """Return the origin of each log, if those in `aligned` are moved by whole weeks."""
+    """Return the origin of each log, given that the logs in `aligned` are moved by whole weeks."""
     dated = [log for log in logs if log.is_dated and log not in aligned]
     origin = min((log.first for log in dated), default=0)
-    # Logs without dates start with the work of the others, and not with their stragglers.
+    # Logs without dates start when the work of the dated logs starts, after any stragglers.
     lead = _lead(dict.fromkeys(dated, origin))
     origins = {log: origin if log in dated else -lead for log in logs}
     starts = {log: log.start + log.to_local for log in aligned if log.to_local is not None}
     zeros = [origin + lead + (log.to_local or 0) for log in dated if log.first == origin]
 
     def misfit(zero: float) -> tuple[float, float]:
-        """The best zero gives the logs the most time in common, and then the nearest starts."""
+        """Score a candidate for time zero. The lowest score is the best.
+
+        The best candidate gives the logs the most time in common. A tie goes to the candidate after
+        which the last log starts soonest.
+        """
         delays = {log: (start - zero) % _WEEK for log, start in starts.items()}
         latest = max(delays.values(), default=0)
         end = min((delay + log.last - log.start for log, delay in delays.items()), default=0)
@@ -175,7 +181,8 @@ def _origins(logs: Sequence[_LogTimes], aligned: Sequence[_LogTimes]) -> dict[_L
     zero = min(zeros or starts.values(), key=misfit, default=0)
     for log in aligned:
         origins[log] = log.start - lead - (starts.get(log, zero) - zero) % _WEEK
-    # Stragglers must not come before time zero, so all logs make room for the earliest.
+    # Stragglers must not come before time zero, so all logs are moved later until the earliest
+    # straggler fits.
     room = max((origins[log] - log.first for log in aligned), default=0)
     if room > 0 and len(aligned) < len(logs):
         room = math.ceil(room / _WEEK) * _WEEK
@@ -214,7 +221,7 @@ def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
 def _doubts(
     logs: Sequence[_LogTimes], origins: dict[_LogTimes, float], workload: WorkloadTable
 ) -> Iterator[str]:
-    """Yield a doubt, with a remedy, if the logs overlap too little for a gain to be trusted.
+    """Yield a warning and a remedy if the logs overlap too little to trust a gain from sharing.
 
     Outside the span of its own log a site is idle, so it lends CPUs that were in truth busy.
     """
@@ -259,15 +266,17 @@ def _spans(origins: dict[_LogTimes, float], workload: WorkloadTable) -> list[_Sp
 
 
 def _overlap(spans: Sequence[_Span]) -> float:
-    """Return the time that all the spans cover, as a share of the time from first to last."""
+    """Return the time that the spans have in common, as a share of their whole extent."""
     firsts, lasts = zip(*spans, strict=True)
     whole = max(lasts) - min(firsts)
     return float(max(0, min(lasts) - max(firsts)) / whole) if whole > 0 else 1
 
 
 def _is_enough(spans: Sequence[_Span]) -> bool:
-    """Return whether the spans overlap enough. Spans whose ends are within an hour always do,
-    because an hour without submissions is no sign that a log has ended.
+    """Return whether the spans overlap enough.
+
+    The overlap is always enough if the spans begin within an hour of each other and also end within
+    an hour of each other, because an hour without submissions is no sign that a log has ended.
     """
     firsts, lasts = zip(*spans, strict=True)
     apart = max(max(firsts) - min(firsts), max(lasts) - min(lasts))
@@ -277,8 +286,8 @@ def _is_enough(spans: Sequence[_Span]) -> bool:
 def cycle_age(every: int, site: ExpandedSite) -> int:
     """Return how many microseconds before time zero a cycle of this length began at the site.
 
-    A cycle that divides a day counts from the last local midnight. Any other counts from the
-    midnight that began Monday.
+    A cycle that divides a day counts from the last local midnight. Any other cycle counts from the
+    start of Monday.
     """
     age = from_seconds(site.time_of_week or 0)
     return age if DAY % every else age % DAY
@@ -293,6 +302,7 @@ def in_local_time(window: Window, site: ExpandedSite) -> Window:
         return window
     at = window.at - cycle_age(window.every, site)
     if window.at < window.every or at < 0:
-        # The log opens in the midst of the site's life, so last night's window may still be open.
+        # The site was already running before its log began, so a window that opened before time
+        # zero may still be open.
         at = (at + window.duration - 1) % window.every - window.duration + 1
     return Window(at, window.duration, window.every)

@@ -1,7 +1,8 @@
 """Builds a site's `Cluster`, which is its nodes and partitions as its scheduler sees them.
 
 The names of nodes are kept beside the cluster, since the scheduler knows nodes by number. A mistake
-in the scenario raises ValueError with the key and the cause, and the caller adds where that key is.
+in the scenario raises ValueError with the key and the cause, and the caller adds which file and
+table that key is in.
 """
 
 from collections import Counter, defaultdict
@@ -25,7 +26,7 @@ def build_cluster(
 ) -> Cluster:
     """Build the cluster of the site with that number.
 
-    A site that states no partitions gets one with no name, which has all of its nodes.
+    A site that states no partitions gets one unnamed partition, which has all the site's nodes.
     """
     kinds = [kind.name for kind in hardware.node_types]
     _check_distinct("node_types", kinds)
@@ -73,7 +74,7 @@ def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tup
 def pooled_cluster(sites: Sequence[SiteSpec], shares_gpus: bool) -> Cluster:
     """Pool all the sites' nodes into one cluster, for the policy `ideal`.
 
-    It has one large node for each kind of node that a job can tell apart by GPU types or features.
+    All nodes that have the same GPU types and features are merged into one large node.
     """
     cpus = Counter[tuple[_Names, _Names]]()
     gpus = defaultdict[tuple[_Names, _Names], Counter[_Names]](Counter)
@@ -112,7 +113,8 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
         tuple(dict.fromkeys(name for group in groups for name in group.types)),
         tuple(sorted({*kind.features, *everywhere})),
         kind.speed,
-        # By default a node weighs more the more GPUs it has, so that other jobs leave it free.
+        # By default a node weighs more the more GPUs it has, so that jobs without GPUs take other
+        # nodes first.
         gpus if kind.weight is None else kind.weight,
         kind.pooled,
         groups,
@@ -154,10 +156,10 @@ def _partition(table: PartitionTable, numbers: dict[str, int]) -> Partition:
 def _partition_map(
     number: int, table: SiteTable, partitions: Sequence[str], sites: SiteNames
 ) -> tuple[tuple[int, str, str], ...]:
-    """Return rows of a home, a partition there, and the partition here that its jobs go to.
+    """Return `partition_map` as rows of (home, partition at that home, partition at this site).
 
-    A key is either `HOME/PARTITION`, or a bare partition, which applies to every other home. The
-    first form wins.
+    A key of the map is either `HOME/PARTITION`, or a bare partition, which applies to every other
+    home. If both forms match a job, `HOME/PARTITION` wins.
     """
     mapped: dict[tuple[int, str], str] = {}
     for key, ours in sorted((table.partition_map or {}).items(), key=lambda pair: "/" in pair[0]):

@@ -62,7 +62,8 @@ def _site(site: ExpandedSite, folder: Path) -> str:
 def as_seen_from(folder: Path, log: Path) -> str:
     """Return the path by which a scenario in `folder` should name the log.
 
-    It is relative if the two are near each other, so that they can be moved together.
+    The path is relative if the folder and the log are near each other, so that they can be moved
+    together.
     """
     whole = log.parent.resolve() / log.name
     relative = os.path.relpath(whole, folder.resolve())

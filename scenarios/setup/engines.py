@@ -1,8 +1,9 @@
 """Fits a plan to the engine that will run it, by the options `--actors` and `--time-scale`.
 
-`group_peers` chooses which peers share a Ray actor. On the `ray` engine that changes how long a run
-takes, but never its result. The actors there advance together in *windows* of simulated time, and
-each window costs a message, so `auto` packs sites together when an actor for each would be slow.
+`group_peers` chooses which peers share a Ray actor. On the `ray` engine, that choice changes how
+long a run takes, but never its result. That engine's actors advance together in *windows* of
+simulated time, and each window costs a message. So `--actors auto` puts several sites in one actor
+when an actor for each site would be slow.
 
 `with_time_scale` sets how much faster than the wall clock the `realtime` engine runs.
 """
@@ -31,7 +32,7 @@ SECONDS_PER_RESTART = 1.6
 BYTES_PER_ACTOR = 60 * 10**6
 # Every actor holds this much for each job and each site of the whole grid.
 BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000
-# `auto` makes its choice on these assumptions.
+# `--actors auto` makes its choice on these assumptions.
 SHARE_OF_JOBS_OFFERED = 0.4
 EVENTS_WORTH_A_WINDOW = 20
 BUDGET_SECONDS = 60
@@ -81,7 +82,7 @@ def bytes_per_actor(setup: Setup) -> int:
 
 
 def _can_afford_one_each(setup: Setup, in_windows: bool) -> bool:
-    """Guess whether an actor for each peer fits the budget of seconds and half the memory.
+    """Guess whether a run with an actor for each peer fits `BUDGET_SECONDS` and half the memory.
 
     The other half of the memory is left for the jobs.
     """
@@ -108,13 +109,19 @@ def _events(setup: Setup) -> float:
 
 
 def _rounds(setup: Setup) -> float:
-    """Return roughly the most windows that the run can need, if each lasts the least latency."""
+    """Return roughly the most windows that the run can need.
+
+    This assumes that each window is as short as the lowest latency in the network.
+    """
     span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()
     return max(1, int(span) / setup.plan.grid.topology.least_latency)
 
 
 def _named_kill_targets(setup: Setup) -> list[int]:
-    """Return the peers that a kill fault names. Each gets its own actor, which can really die."""
+    """Return the peers that a `kill` fault names.
+
+    Each of these peers gets an actor of its own, so that the fault can kill a real process.
+    """
     named = {name for f in setup.scenario.fault if f.kind == "kill" for name in f.targets}
     killed = {peer for fault in setup.plan.faults if fault.kind == "kill" for peer in fault.peers}
     names = setup.plan.grid.names
@@ -146,9 +153,10 @@ def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
 
 
 def with_time_scale(setup: Setup, time_scale: float | None) -> Setup:
-    """Set the plan's time scale, and lengthen the peers' slack to allow for real delays.
+    """Set the plan's time scale, and make the peers wait longer for answers, as delays are real.
 
-    The default is the highest whole scale at which a lease lasts `DEFAULT_LEASE`, but at least 1.
+    The default scale is the highest whole number at which a lease lasts at least `DEFAULT_LEASE`
+    real seconds. The default is never below 1.
     """
     grid = setup.plan.grid
     lease = grid.settings.lease / SECOND

@@ -1,7 +1,7 @@
 """What set-up knows of each site while it works, and what it has to tell the user.
 
-One `[[site]]` table can stand for many sites, through `count` or a log's `split`. Each of those is
-an `ExpandedSite`. The other modules of set-up fill it in and read it.
+One `[[site]]` table can stand for many sites, through `count` or a log's `split`. Each of those
+sites is an `ExpandedSite`, whose fields the other modules of set-up fill in and read.
 """
 
 from collections import Counter
@@ -72,12 +72,13 @@ class ExpandedSite:
     jobs: pl.DataFrame | None = None
     source: Source | None = None
     log: Log | None = None
-    stated_cpus: int | None = None  # This is the size that its log states, if it states one.
-    # The bulk of the site's jobs begins at this time. Earlier jobs in its log are stragglers.
+    stated_cpus: int | None = None  # This is the number of CPUs that the site's log states, if any.
+    # The bulk of the site's jobs begins at this time. The few earlier jobs in its log are called
+    # stragglers.
     begins: float | None = None
     # This is its local time at time zero, in seconds since the start of Monday.
     time_of_week: float | None = None
-    # This is the date of time zero by its log, in seconds since 1970.
+    # This is the date of time zero according to the site's log, in seconds since 1970.
     zero_date: float | None = None
     measured_from: float | None = None  # Its warm-up ends here, if it has one.
     nodes: int = 0
@@ -111,7 +112,7 @@ class SiteNames:
 def with_defaults(
     site: ExpandedSite, jobs: pl.DataFrame, keys: Sequence[str] = _DEFAULTS
 ) -> pl.DataFrame:
-    """Fill the empty cells of those columns, and of `requires`, from the site's workload table."""
+    """Fill empty cells in the columns `keys` and `requires` from the site's workload table."""
     source = site.source
     assert source
     defaults: dict[str, float | str | None] = {key: getattr(source, key) for key in keys}
@@ -126,8 +127,9 @@ def with_defaults(
 def scheduler_keys(site: ExpandedSite, scenario: Scenario) -> Keys:
     """Return the site's scheduler keys, with every default filled in.
 
-    The site's own keys win over `[scheduler]`, and both win over those of its hardware files. If
-    the scenario chooses another preset than the files do, only `allocate` is taken from the files.
+    The site's own keys win over `[scheduler]`, and both win over the keys from the site's hardware
+    files. If those files name no preset, or the scenario chooses a different preset, only
+    `allocate` is taken from the files.
     """
     common, own = scenario.scheduler.model_dump(), site.table.scheduler.model_dump()
     theirs = site.hardware.scheduler if site.hardware else {}

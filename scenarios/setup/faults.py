@@ -60,7 +60,7 @@ def build_faults(
 
 
 def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
-    """Choose the nodes for each `nodes` fault that names none, from those that are up.
+    """Yield the faults, and draw nodes that are up for each `nodes` fault that names no nodes.
 
     This is needed only at sites where it matters which nodes a job gets.
     """
@@ -120,9 +120,10 @@ def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[t
 
 
 def _busy_span(grid: Grid, jobs: pl.DataFrame) -> tuple[int, int]:
-    """Return the time in which random faults strike, unless the scenario bounds it.
+    """Return the span of time in which random faults strike by default.
 
-    It runs from the first submission to a generous guess at the end of the work under any policy.
+    The span begins at the first submission. It ends at a generous guess of when the work will be
+    done under any policy.
     """
     first, last, longest = jobs.select(
         first=pl.min("submit"), last=pl.max("submit"), longest=pl.max("runtime")

@@ -5,8 +5,8 @@ inferred from the site's log. A site ends up either with node types, in `hardwar
 count of identical nodes.
 
 An *obstacle* is a feature that works only on a plain count, such as gang scheduling. If the
-scenario states node types, an obstacle is an error. If they were only inferred, they are dropped
-with a notice.
+scenario states node types, an obstacle is an error. If the node types were only inferred, they are
+dropped with a notice.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -74,7 +74,7 @@ def size_sites(
             hardware = infer_hardware(site.jobs, site.name)
             site.hardware = hardware
             if hardware and [kind.cpus for kind in hardware.node_types] == [filled_size()]:
-                # Every job takes whole nodes, so the scheduler need only count them.
+                # Every job takes whole nodes, so the scheduler only has to count nodes.
                 hardware.scheduler = {"allocate": "nodes"}
         if site.hardware and obstacle and site.jobs is not None:
             notices.append(
@@ -83,8 +83,8 @@ def size_sites(
             )
             site.hardware, site.jobs = None, _as_counts_of_cpus(site.jobs)
 
-        # Any other site is a count of identical nodes. They become one node type only if the site
-        # has partitions, or if jobs ask for nodes and each node has several CPUs.
+        # Any other site is a count of identical nodes. Its nodes become one node type only if the
+        # site has partitions, or if jobs ask for nodes and each node has several CPUs.
         if not site.hardware:
             site.nodes = _node_count(site, notices)
             has_nodes = table.partitions or (asks_by_node and table.cpus_per_node > 1)
@@ -103,7 +103,7 @@ def size_sites(
 
 
 def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
-    """Say how a site with a real batch system is simulated, or refuse it if it has no size."""
+    """Return a notice of how a Slurm site is simulated. Refuse the site if it states no size."""
     table = site.table
     if not (table.nodes is not None or table.node_types or table.hardware or site.log):
         raise InputError(
@@ -116,7 +116,8 @@ def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
 def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario) -> None:
     """Refuse nodes with several types of GPU at a live site that runs jobs itself.
 
-    Such a site gives a job any of its GPUs, so the job could get another type than it named.
+    Such a site gives a job any of its GPUs, so the job could get a type of GPU that it did not ask
+    for.
     """
     if any(len(kind.gpus_by_type) > 1 for kind in hardware.node_types):
         raise InputError(
@@ -138,7 +139,7 @@ def _stated(site: ExpandedSite, read: Callable[[tuple[Path, ...]], Hardware]) ->
 
 
 def _node_that_all_jobs_fill(sites: Sequence[ExpandedSite]) -> int | None:
-    """Return the CPUs that each job takes on each of its nodes, if all jobs in the grid agree."""
+    """Return the jobs' CPUs per node if that is the same for all jobs in the grid, or else None."""
     sizes = set()
     for site in sites:
         if site.jobs is not None and "nodes" in site.jobs.columns:
@@ -170,7 +171,11 @@ def _obstacle_at(site: ExpandedSite, scenario: Scenario) -> str:
 
 
 def _node_count(site: ExpandedSite, notices: list[str]) -> int:
-    """Return the site's stated nodes, or else enough for its log's stated size or peak use."""
+    """Return the site's number of nodes.
+
+    If the scenario states no number, the site gets enough nodes for the CPUs that its log states.
+    If the log states none either, the site gets enough nodes for the log's peak use.
+    """
     table = site.table
     if table.nodes is not None or site.jobs is None:
         return table.nodes or 0
@@ -206,7 +211,7 @@ def _ignores_partition_priorities(hardware: Hardware, keys: Keys) -> bool:
 
 
 def _as_counts_of_cpus(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Drop what the jobs ask of nodes. A job that states only GPUs gets a CPU for each."""
+    """Drop what the jobs ask of nodes. A job that states only GPUs gets one CPU per GPU."""
     if "only_gpus" in jobs.columns:
         gpus = pl.coalesce("^gpus$", "cpus").ceil()
         jobs = jobs.with_columns(cpus=pl.when("only_gpus").then(gpus).otherwise("cpus"))
@@ -216,7 +221,7 @@ def _as_counts_of_cpus(jobs: pl.DataFrame) -> pl.DataFrame:
 def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
     """Give CPUs to each job that states only a number of nodes.
 
-    It gets all the CPUs of that many nodes of the smallest type in its partition.
+    For each node that it asks for, the job gets the CPUs of the smallest node in its partition.
     """
     size = pl.lit(site.cpus_per_node)
     if hardware := site.hardware:
@@ -232,7 +237,7 @@ def _with_cpus_of_nodes(site: ExpandedSite, jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unheeded_requests(site: ExpandedSite) -> Iterator[str]:
-    """Yield notices of what the site's own jobs ask for, and the site has no way to provide."""
+    """Yield a notice for each thing that the site's own jobs ask for but the site cannot give."""
     if site.jobs is None or not site.nodes or set(_NODE_COLUMNS).isdisjoint(site.jobs.columns):
         return
     jobs, hardware = site.jobs, site.hardware

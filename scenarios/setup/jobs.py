@@ -43,7 +43,7 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
 
     `submit`, `runtime`, `estimate`, `held` and `overrun` are microseconds, and other times stay in
     seconds. A job that its log shows as held is submitted once it is eligible, so that no wait
-    includes the hold. The column `held` says how long that was.
+    includes the hold. The column `held` gives the length of the hold.
     """
     frames = [
         _submitted_when_eligible(with_defaults(s, s.jobs)) for s in sites if s.jobs is not None

@@ -1,6 +1,6 @@
 """Refuses work that is too large before any of it starts.
 
-Time is counted in microseconds in 64 bits, so no run may last longer than that can hold.
+Time is counted in microseconds in 64 bits, which limits how long a run may last.
 """
 
 import numpy as np
@@ -63,8 +63,9 @@ def _slowest_node(machine: Machine) -> float:
 def _seconds_of_work(grid: Grid, jobs: pl.DataFrame) -> NDArray[np.float64]:
     """Return, for each site, the most seconds for which its own jobs could keep it busy.
 
-    While any job waits, fewer CPUs are free than the widest job needs, so all the site's other CPUs
-    are in use. With dependencies or node types that is not so, and each job may have to run alone.
+    While any job waits, fewer CPUs are free than the widest job needs. That gives a lower bound on
+    the CPUs in use, and so an upper bound on the time. With dependencies or node types the bound
+    does not hold, so each job is assumed to run alone.
     """
     machines = [site.machine for site in grid.sites]
 

@@ -1,7 +1,7 @@
 """Builds each site's `Meter`: its watts, and its carbon and price over time.
 
-Carbon and price may come from files of time series. These are put on the scenario's clock by the
-dates of the logs, or by the `start` that the scenario gives them.
+Carbon and price may come from files of time series. Each series is put on the scenario's clock by
+the dates of the logs, or by the `start` that the scenario gives the series.
 """
 
 import math
@@ -73,7 +73,10 @@ def _read(source: SeriesFile, key: str, zone: str | None) -> "SeriesRows":
 
 
 def _watts(site: ExpandedSite, source: str) -> tuple[Watts, ...]:
-    """Return the watts of each of the site's node types. Either all have watts, or none has."""
+    """Return the watts of each of the site's node types.
+
+    A site is refused if some of its node types have watts and others do not.
+    """
     kinds = site.hardware.node_types if site.hardware else []
     stated = [kind.watts or site.table.watts for kind in kinds] or [site.table.watts]
     if any(stated) and not all(stated):
@@ -94,7 +97,7 @@ def _zero(
 ) -> float | None:
     """Return the time in the file that is the scenario's time zero.
 
-    It is None if the file has dates and no job has one to match them with.
+    Return None if the file has dates but the jobs have no dates to match them with.
     """
     if not rows.is_dated:
         return cycle_age(from_seconds(source.repeat), site) / SECOND if source.repeat else 0
@@ -126,7 +129,7 @@ def _shown(date: float) -> str:
 
 
 def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: list[str]) -> None:
-    """Refuse the uses of a series that cannot work, and say what the results will leave out."""
+    """Refuse a series that cannot be used as asked, and add notices of what the results omit."""
     if not grid.has_meters:
         return
     stated = jobs.select("^(requirements|rank)$")
@@ -140,7 +143,8 @@ def check_meters(scenario: Scenario, grid: Grid, jobs: pl.DataFrame, notices: li
     since, until = jobs.select(
         pl.min("submit"), (pl.col("submit") + pl.col("runtime")).max().alias("end")
     ).row(0)
-    # One window of a sweep may lie outside a series without any mistake.
+    # A sweep may use `from` to cut the logs into windows of time. It is no mistake if one such
+    # window lies outside a series.
     if scenario.workload.from_ is None:
         _check_dates(scenario, grid, since, until)
     notices += [*missing_meter_notices(grid), *coverage_notices(grid, since, until)]

@@ -64,7 +64,10 @@ def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
 
 
 def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
-    """Return enough about the code to describe a grid that will not run, and import none of it."""
+    """Return stand-ins for the code that the scenario names, without importing that code.
+
+    The stand-ins are enough to describe a grid, but not to run it.
+    """
     return {
         (key, name): Code(label(name), pickled=b"", digest="", metrics=metrics)
         for key, name in named_code(scenario)
@@ -72,7 +75,10 @@ def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
 
 
 def own_orders(scenario: Scenario) -> list[str]:
-    """Return the names of the user's queue orders. `local` calls no other code of the user's."""
+    """Return the names of the user's own queue orders.
+
+    Queue orders are the only code of the user's that runs under the policy `local`.
+    """
     return [label(name) for key, name in named_code(scenario) if key == "order"]
 
 
@@ -85,8 +91,9 @@ def named_code(scenario: Scenario) -> list[tuple[str, str]]:
 
 
 def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
-    """Find, check and pickle one piece of code. `target` is the class, if it is already in
-    memory.
+    """Find, check and pickle one protocol, queue order or selector.
+
+    `target` is the protocol's class if that class is already in memory, and otherwise None.
     """
     from .packing import packed
 
@@ -184,7 +191,10 @@ def _declared_metrics(protocol: type[Protocol]) -> dict[str, str]:
 
 
 def _misnamed_hooks(protocol: type[Protocol]) -> list[str]:
-    """Return a notice for each method whose name looks like a hook's, but is never called."""
+    """Return a notice for each method that seems to be a misspelled hook.
+
+    A hook is a method of `Protocol` that peergrid calls.
+    """
     left_out = [hook for hook in _HOOKS if getattr(protocol, hook) is getattr(Protocol, hook)]
     return [
         f"{protocol.__name__}.{name} is not called by peergrid: did you mean {meant}?"
@@ -212,13 +222,14 @@ def _is_by_name(table: object, is_right: Callable[[object], bool]) -> bool:
 def _params_of(kind: Any, scenario: Scenario) -> object:
     """Check `[grid.params]` against a protocol's `Params` dataclass, and return an instance.
 
-    The dataclass is turned into a table of the schema, so that errors read as those of other keys.
+    The dataclass is turned into a table of the schema, so that its errors look like any other
+    key's.
     """
     if "__dataclass_fields__" not in vars(kind):
         raise InputError("its Params should be a dataclass: put @dataclass above it")
     hints = get_type_hints(kind, include_extras=True)
     keys: dict[str, Any] = {}
-    # A default may be written as a scenario would, such as "5m".
+    # A default may be written as it would be in a scenario, such as "5m".
     stated = {f.name: f.default for f in fields(kind) if f.init and isinstance(f.default, str)}
     stated |= scenario.grid.params or {}
     for number, field in enumerate(field for field in fields(kind) if field.init):

@@ -1,6 +1,6 @@
 """Pickles a user's code by value, so that each unpickling makes a copy that shares nothing.
 
-This file is apart from own_code.py so that a run with no such code never imports cloudpickle.
+This file is separate from own_code.py so that a run with no such code never imports cloudpickle.
 """
 
 from collections.abc import Sequence
@@ -25,21 +25,22 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         if make not in (_make_skeleton_class, _make_skeleton_enum):
             return reduced
         attributes = rest[0][0]  # The first part of a class's pickled state is its attributes.
-        # msgspec leaves this cache on a class that it has decoded, and it cannot be pickled.
+        # msgspec leaves this cache on a class that it has decoded. The cache cannot be pickled.
         attributes.pop("__msgspec_cache__", None)
         if is_dataclass(thing) and (own := attributes.get("__annotations__")):
             # Types that are written as text can be looked up only while the module is loaded.
             with suppress(NameError):
                 hints = get_type_hints(thing, include_extras=True)
                 attributes["__annotations__"] = {name: hints[name] for name in own}
-        # Without its tracking id a class is made anew, and not found from an earlier unpacking.
+        # cloudpickle uses a class's tracking id to reuse the class from an earlier unpickling. The
+        # id is set to None here, so that each unpickling makes a new class.
         return make, (*arguments[:-2], None, arguments[-1]), *rest
 
 
 def packed(value: object, modules: Sequence[ModuleType]) -> bytes:
     """Pickle the value, with whatever it uses from `modules`.
 
-    Any other module that it uses must be installed wherever it is unpickled.
+    Any other module that the value uses must be installed wherever the value is unpickled.
     """
     with ExitStack() as stack:
         for module in modules:

@@ -3,8 +3,8 @@
 The `with_` functions each complete or repair some columns of a table of jobs. `kinds_of` then turns
 those columns into `Request`s. Many jobs share a few kinds of request, so each kind is stored once.
 
-A partition's rules on tasks and memory apply to a job only if its log tells enough. A log that is
-silent on them is not held to those rules.
+A partition's rules on tasks and memory apply to a job only if the job's log tells what the job
+asked for. Other jobs are exempt from those rules.
 """
 
 import json
@@ -28,7 +28,7 @@ FIELDS = Request.__struct_fields__[3:]
 _COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
 _BLANK = Request(1)
 
-# This maps a job's column to the key under which a node type says how many each GPU has.
+# This maps a column of the job table to the node type's key that gives each GPU's shards or MPS.
 _SHARING_KEYS = {"gpu_shards": "shards", "mps": "mps"}
 
 # Each component of a heterogeneous job keeps its own value of these columns.
@@ -74,10 +74,11 @@ def request_of(row: dict[str, Any]) -> Request:
 
 
 def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
-    """Return the number of each job's kind, and for each field a list of its values by kind.
+    """Number the distinct kinds of request, and return each job's number and a table of the kinds.
 
-    The lists follow the order of `FIELDS`, and stop at the last field that the table has. If there
-    is only one kind, the series holds a single zero.
+    The table has a list for each field, with that field's value for each kind. The lists follow the
+    order of `FIELDS`, and stop at the last field that `jobs` has a column for. If there is only one
+    kind, the series holds a single zero.
     """
     stated = [column for column in _COLUMNS if column in jobs.columns]
     kinds = jobs.select(stated).unique(maintain_order=True)
@@ -97,7 +98,8 @@ def with_uneven_jobs_loosened(
     """Drop the node count of each logged job that cannot have been spread evenly at home.
 
     A log does not say how a job's CPUs were divided among its nodes, so an even spread is assumed.
-    If that fits nowhere at home and another spread does, the job may be spread in any way.
+    If an even spread fits nowhere at the job's home but another spread does fit, the job is allowed
+    any spread.
     """
     if not {"nodes", "was_placed"} <= set(jobs.columns):
         return jobs
@@ -190,10 +192,10 @@ def with_tasks(jobs: pl.DataFrame, sites: Sequence[ExpandedSite]) -> pl.DataFram
 def with_memory_rules(
     site: ExpandedSite, jobs: pl.DataFrame, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> pl.DataFrame:
-    """Settle which jobs ask for all of a node's memory, and which are known to ask for none."""
+    """Mark the jobs that ask for all of a node's memory, and the jobs known to ask for none."""
     if "all_memory" in jobs.columns:
-        # Only the cluster's own files tell how much memory it counts. Without them, a job that asks
-        # for all of it gets whole nodes instead.
+        # Only the cluster's own files tell how much memory its nodes offer to jobs. Without those
+        # files, a job that asks for all of a node's memory gets whole nodes instead.
         jobs = jobs.drop("exclusive" if site.table.hardware else "all_memory")
         jobs = with_defaults(site, jobs, ["exclusive"])
     if not any(map(_gives_all_memory, sites)):
@@ -224,7 +226,7 @@ def _gives_all_memory(site: ExpandedSite) -> bool:
 
 
 def components_without(*columns: str) -> pl.Expr:
-    """Return the column `components`, if there is one, with these columns of each set to null."""
+    """Return the column `components`, if any, with `columns` set to null in each component."""
     stated = rf'"({"|".join(columns)})":("(?:[^"\\]|\\.)*"|[^,}}]*)'
     return pl.col("^components$").str.replace_all(stated, '"$1":null')
 
@@ -232,13 +234,13 @@ def components_without(*columns: str) -> pl.Expr:
 def with_components_merged(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     """Merge the components of each heterogeneous job into one row, since they start together.
 
-    The first component's row stands for the job. The column `components` keeps what each one asks
-    for, as lines of JSON.
+    The first component's row stands for the job. The column `components` keeps what each component
+    asks for, as lines of JSON.
     """
     rows, present = jobs.with_row_index("row"), set(jobs.columns)
     asked = pl.struct(column for column in _PER_COMPONENT if column in present).struct.json_encode()
     components = rows.drop_nulls("component_of").with_columns(components=asked)
-    # A job that was requeued has its components again, under the same ids.
+    # The components of a job that was requeued appear in the log again, under the same ids.
     again = pl.int_range(pl.len()).over(pl.col("id").str.replace(r"#\d+$", "")).alias("again")
     merged = (
         components.with_columns(again)

@@ -1,4 +1,4 @@
-"""Builds a site's `SiteSpec`, its machine and its scheduler's rules, from its keys.
+"""Builds a site's `SiteSpec`, which holds its machine and its scheduler's rules, from its keys.
 
 Times change from seconds to microseconds here. The helpers raise ValueError with a key and a cause,
 and `site_spec` turns that into an InputError that names the file and the site.
@@ -149,8 +149,8 @@ def _reservation(
 ) -> Reservation:
     """Build a reservation.
 
-    Where it matters which nodes it gets and it names none, it takes the first that no earlier
-    reservation has at the same time.
+    At some sites it matters which nodes a reservation gets. There, a reservation that names no
+    nodes takes the first nodes that no earlier reservation holds at the same time.
     """
     name, window, count = keys["name"] or "", keys["window"], keys["nodes"] or machine.nodes
     nodes: Sequence[int] = ()
@@ -188,7 +188,7 @@ def _gaps(
 ) -> tuple[tuple[int, int], ...]:
     """Return the widths and lengths of the gaps that recurring reservations leave for jobs.
 
-    The lengths are divided by `layers`, because a job is planned as if it took turns on its nodes
-    throughout.
+    `layers` is how many jobs may take turns on a node under time sharing. The lengths are divided
+    by `layers`, because a job is planned as if it had to take turns for its whole run.
     """
     return tuple((width, time // layers) for width, time in gaps(recurring, slots))

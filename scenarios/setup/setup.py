@@ -65,10 +65,11 @@ _TIMES = (
 
 @dataclass(frozen=True)
 class Setup:
-    """A scenario that is ready to run: the engine's plan, and what the results need besides."""
+    """A scenario that is ready to run: the engine's plan, and other data for the results."""
 
     scenario: Scenario
-    # This is the grid that the user described. Under `ideal`, the plan has one pooled site instead.
+    # This is the grid that the user described. Under the policy `ideal`, the plan has a different
+    # grid, in which all sites are merged into one.
     grid: Grid
     jobs: pl.DataFrame
     plan: Plan  # All peers are on one host, until `running.prepare` groups them into actors.

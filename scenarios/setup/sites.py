@@ -144,8 +144,9 @@ def _from_log(
 
 
 def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
-    """Give each part of a split log the table that has its name and no workload, if there is
-    one.
+    """Merge each part of a split log with the `[[site]]` table that describes that part.
+
+    Such a table has the same name as the part, and no workload. Other sites are left as they are.
     """
     parts = {s.name for s in sites if s.jobs is not None and "part" in s.jobs.columns}
     described = {s.name: s for s in sites if s.source is None and s.name in parts}
@@ -159,7 +160,7 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
 def _jobs_of(
     site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
 ) -> pl.DataFrame | None:
-    """Draw or take the site's jobs, complete their requests, and keep those within the span."""
+    """Draw or take the site's jobs, complete their requests, and keep the jobs that run."""
     workload, source, jobs = scenario.workload, site.source, site.jobs
     key = f"site.{site.table.name}.workload"
     rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
@@ -196,9 +197,10 @@ def _jobs_of(
 
 
 def _with_overruns(log: Log, overruns: str | None) -> Log:
-    """Decide whether the jobs that outlasted their estimates are stopped, as most schedulers do.
+    """Decide whether each job that outlasted its estimate is stopped there, or may run on.
 
-    A job that may run on gets its run time as its estimate, and the difference as `overrun`.
+    Most schedulers stop such a job. A job that may run on gets its run time as its estimate, and
+    the column `overrun` keeps the time by which it exceeded its old estimate.
     """
     jobs, excess = log.jobs, (pl.col("runtime") - pl.col("estimate")).clip(0)
     if not (jobs["runtime"] > jobs["estimate"]).any():

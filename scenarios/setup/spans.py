@@ -1,8 +1,8 @@
 """Chooses which jobs run, by `from`, `until` and `warm_up`, and which of them are measured.
 
 The jobs of a warm-up run so that the measured jobs meet a busy machine, but they count in no
-figure. Stragglers, the few jobs that a log has from long before the rest, do count, but utilization
-is measured only from where the rest begin.
+figure. *Stragglers* are the few jobs in a log that were submitted long before the rest. They do
+count in the figures, but utilization is measured only from the time when the other jobs begin.
 """
 
 import math
@@ -39,15 +39,16 @@ def within_span(
 ) -> pl.DataFrame:
     """Return the site's jobs that run, resampled if they come from a log and `scale` is not 1.
 
-    A warm-up widens the span at both ends, because later jobs compete with the span's last ones.
+    The span is the time between `from` and `until`. A warm-up widens the span at both ends, because
+    jobs that are submitted after `until` compete with the last jobs of the span.
     """
     warm_up = warm_up_of(site, workload)
     first = (workload.from_ or 0) - (warm_up or 0)
     end = (workload.until or math.inf) + (warm_up or 0)
     is_within = pl.col("submit").is_between(first, end, closed="left")
     if warm_up and site.log and site.begins:
-        # Stragglers were submitted before any warm-up begins. Those that the log shows still
-        # running when it begins are kept, because they take up part of the machine.
+        # Stragglers were submitted before any warm-up begins. A straggler is kept if the log shows
+        # it still running when the warm-up begins, because it takes up part of the machine.
         lasting = jobs.filter(pl.col("submit") < min(site.begins, end), first < RECORDED_END)
         is_within |= pl.col("id").is_in(lasting["id"].implode())
     within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
@@ -125,7 +126,8 @@ def measured_span(
 def _after_stragglers(sites: Sequence[ExpandedSite], jobs: pl.DataFrame) -> int | None:
     """Return the time at which the earliest site's jobs begin, not counting stragglers.
 
-    Return None if no straggler is submitted before that time, or no job from that time on.
+    Return None if no straggler is submitted before that time, or if no job is submitted from that
+    time on.
     """
     if all(site.begins is None for site in sites):
         return None

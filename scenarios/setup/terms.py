@@ -28,7 +28,7 @@ ALWAYS_HEEDED = (
     "budget",
     "fails",
 )
-# Only batch rules, admission, expressions and the user's code read these.
+# These columns are read only by batch rules, admission checks, expressions and the user's code.
 LABELS = ("user", "queue", "priority", "preemptible", "qos")
 
 _BAG = ("home", "bag")
@@ -63,7 +63,7 @@ def with_terms(
     numbers: dict[Terms | None, int] = {None: 0}
     names = table.columns
 
-    @lru_cache(maxsize=4096)  # Most jobs state only what many others do, such as their user.
+    @lru_cache(maxsize=4096)  # Most jobs have the same terms as many other jobs.
     def number(row: tuple[Any, ...]) -> int:
         given = {key: value for key, value in zip(names, row, strict=True) if value is not None}
         if "max_cpus" in given:
@@ -107,7 +107,7 @@ def _parent_columns(jobs: pl.DataFrame, notices: list[str]) -> list[pl.Series]:
 
 
 def with_whole_bags(jobs: pl.DataFrame, homes: Sequence[str], notices: list[str]) -> pl.DataFrame:
-    """Copy each bag's deadline and budget into all of its rows, since any one may state them."""
+    """Copy each bag's deadline and budget into all its rows, since any one row may state them."""
     for term in ("deadline", "budget"):
         if term not in jobs.columns or "bag" not in jobs.columns:
             continue

@@ -52,7 +52,10 @@ def build_topology(
 
 
 def _check_links(scenario: Scenario, sites: Sequence[ExpandedSite], names: SiteNames) -> None:
-    """Refuse too many links. One name can stand for many sites, so a short list can make many."""
+    """Refuse a scenario that has too many links.
+
+    One name can stand for many sites, so even a short list of edges or partners can be too much.
+    """
 
     def size(name: str) -> int:
         return len(names.numbers.get(name, ()))
