@@ -1,17 +1,17 @@
 """The policy `adaptive`: a job that cannot start is held at home until some site has room for it.
 
-Bids rest on estimates, which are far above true run times. So this protocol gives a job to a site
-only when that site can start it at once. Each home sends its partners a list of its first held
-jobs. A site with free CPUs goes through its own held jobs and the listed ones, in the order in
-which they fall due, and claims those that fit. A job *falls due* once it has waited for a time in
-proportion to its work, so small jobs fall due soon.
+Bids are forecast from the jobs' time limits, which are far above their true run times. So this
+protocol gives a job to a site only when that site can start it at once. Each home sends its
+partners a list of its first held jobs. A site with free CPUs goes through its own held jobs and the
+listed ones, in the order in which they fall due, and claims those that fit. A job *falls due* once
+it has waited for a time in proportion to its work, so small jobs fall due soon.
 
-A wide job might never find room in that way. So once it is due, or once many CPUs stand idle that
-it cannot use, it is put up for bids as under `sender`. It then gets a reservation in the winner's
-queue.
+A job that needs many CPUs might never find room in that way. So home puts a job up for bids, as
+under `sender`, once the job is due. Home also does so if many CPUs stand idle that the job cannot
+use. The job then gets a reservation in the winner's queue.
 
-The protocol uses only the interface that users have, so its times are seconds. Lists and claims are
-hints: if one is lost, a job is only delayed.
+The protocol uses only the interface that users have, so its times are seconds. If a list or a claim
+is lost, a job is only delayed.
 """
 
 from bisect import bisect_left, insort
@@ -70,8 +70,8 @@ class Adaptive(Protocol):
     class Params:
         """The keys of `[grid.params]`."""
 
-        # Suppose that a job's work were spread over all of home's CPUs. The job falls due once it
-        # has waited this many times as long as that would take.
+        # A job falls due once it has waited for `stretch` times the time that its work would take
+        # on all of home's CPUs together.
         stretch: float = 10
         max_delay: Seconds = DAY  # A job falls due after this long at the latest.
         shortlist: int = 32  # A list names at most this many jobs.
@@ -116,7 +116,8 @@ class Adaptive(Protocol):
         found = [job for job in claim.jobs if job in self.held]
         for job in found:
             site.award(self._release(job), sender, max_wait=site.threshold)
-        # The site's list is stale. Without a new one, it would claim more jobs that are gone.
+        # The claiming site has a stale copy of this home's list. Without a new copy, that site
+        # would claim more jobs that are gone.
         if claim.unclaimed and len(found) < len(claim.jobs):
             site.send(sender, Shortlist(self._first()))
         # A site that took a full list may have room for far more than one list can name.
@@ -174,7 +175,10 @@ class Adaptive(Protocol):
             site.cancel(self._fall_due)
 
     def _fill(self) -> None:
-        """Keep or claim the jobs that can start here now. Seek at most one reservation."""
+        """Keep or claim the jobs that can start here now.
+
+        At most one held job that cannot start is put up for bids, so that it gets a reservation.
+        """
         site, claims = self.site, defaultdict[str, list[int]](list)
         free, now = site.free_cpus, site.now
         may_reserve = bool(self.held) and all(job.home != site.name for job in site.waiting)
@@ -203,8 +207,8 @@ class Adaptive(Protocol):
         job, bid = listing.job, self.site.forecast(listing.job)
         if bid is None or bid.wait:
             return False
-        # Transfers and slower nodes may cost a job no more time than the longer of its forecast
-        # wait at home and its wait so far.
+        # Transfers and slower nodes cost a job time away from home. That cost must not exceed the
+        # job's forecast wait at home, or its wait so far if that is longer.
         cost = bid.response - job.estimate
         return job.home == bid.site or cost <= max(listing.wait, self.site.now - job.submit)
 
@@ -219,6 +223,7 @@ class Adaptive(Protocol):
     def _fall_due(self) -> None:
         """Review the jobs when one falls due.
 
-        A method has only one timer, so a timer on `_review` itself would be replaced by the next.
+        This method exists only to have a timer of its own. A timer on `_review` would be replaced
+        by the next `site.after(0, self._review)`.
         """
         self._review()

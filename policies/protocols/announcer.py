@@ -9,12 +9,16 @@ from collections.abc import Callable
 from peergrid.policies.model.timebase import NEVER
 from .interface import SiteView
 
-# News is repeated after this many of `grid.interval`, which is six hours by default.
+# News is repeated after this many times `grid.interval`. By default, that comes to six hours.
 REFRESH_INTERVALS = 72
 
 
 class Announcer:
-    """Calls `announce(is_refresh)`, which sends any news and returns whether there was some."""
+    """Calls the function `announce(is_refresh)` whenever news may be sent.
+
+    That function sends any news, and returns whether it sent some. `is_refresh` is true if the news
+    is being repeated.
+    """
 
     def __init__(self, site: SiteView, gap: int, announce: Callable[[bool], bool]) -> None:
         self._site, self._gap, self._announce = site, gap, announce
@@ -38,6 +42,6 @@ class Announcer:
         site = self._site
         self._last = site.now
         self._announce(True)
-        # An idle site has nothing more to say, and lets the run end.
+        # An idle site sets no further timer, so that the run can end.
         if site.scheduler.idle < site.scheduler.slots:
             site.wake(site.now + self._refresh_after, self._refresh, None)

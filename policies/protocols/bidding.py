@@ -1,10 +1,12 @@
 """Auctions: how a home asks for bids, how other sites answer, and how the winner is chosen.
 
-Only the sites that the job ranks highest can win. Among those, the lowest response time wins. Ties
-go to the lowest utilization, then to home, and then to a seeded draw. Late bids are ignored.
+A job may have a *rank*, which is an expression for how much it wants a site. Then only the sites
+that it ranks highest can win. Among those sites, the lowest response time wins. Ties go to the
+lowest utilization, then to home, and then to a seeded draw. Late bids are ignored.
 
-If a job fits neither its home nor any bidder, the search moves outward through the graph, one ring
-of partners at a time. The job is rejected only when every site within reach has declined it.
+If a job fits neither its home nor any bidder, home asks the partners of the sites that declined,
+then their partners, and so on. Each such step is called a *ring*. The job is rejected only when
+every site within reach has declined it.
 """
 
 from collections.abc import Callable, Sequence
@@ -57,8 +59,7 @@ class Decline(Message, frozen=True):
 class Auction:
     """The state of one job's auction, at its home.
 
-    If `then` is a function, the auction picks no winner. It is passed to that function when it
-    closes.
+    If `then` is given, no winner is picked. Instead, `then` is called with the closed auction.
     """
 
     def __init__(self, job: Job, fits_home: bool, then: "Callable[[Auction], None] | None") -> None:
@@ -101,8 +102,9 @@ class Bidding(Protocol):
         self.questions[CallForBids] = self._answer
         self.quote = site.quote  # This makes the site's bids. A user's protocol may replace it.
         self.auctions: dict[int, Auction] = {}
-        # This is the wait that overlapping auctions have added at each site. A bid that was made
-        # before an award does not count it, so a burst of jobs would otherwise all pick one winner.
+        # For each site, this is the wait that this home's awards have added there while other
+        # auctions were open. A bid does not include awards that came after it. Without this
+        # correction, all the jobs of a burst would go to one winner.
         self._added_waits: dict[int, int] = {}
 
     @classmethod
@@ -116,7 +118,7 @@ class Bidding(Protocol):
         self.keep_or_auction(job, self.site.partners)
 
     def keep_or_auction(self, job: Job, partners: Sequence[int]) -> None:
-        """This is `sender`'s rule: keep a job that can start soon, and else ask for bids on it."""
+        """Apply `sender`'s rule: keep a job that can start soon, or else ask for bids on it."""
         if self.stays_home(job):
             self.award(job, self.site.id)
         else:
@@ -195,7 +197,7 @@ class Bidding(Protocol):
         return winner, max_wait, [(site, response) for response, _, _, site in ranked]
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
-        """An auction has its winner."""
+        """Act on the winner of an auction. By default, award the job to that site."""
         self.site.home.award(auction.job, winner, max_wait, bids)
 
     def forget(self, job: Job) -> None:
@@ -218,7 +220,7 @@ class Bidding(Protocol):
         if timeout is None or not auction.fits_home:
             timeout = max(timeout or 0, site.timeout(*sites))
         if not auction.fits_home and self.settings.has_slow_peers:
-            # The calls and bids of other auctions, here and elsewhere, are served first.
+            # Allow time for the peers to serve the calls and bids of other auctions first.
             timeout = max(timeout, 4 * len(self.auctions) * len(sites) * self.settings.service_time)
         self.send(sites, CallForBids(job, site.now, refer))
         self.wake(site.now + timeout, self._close, job.id)
@@ -248,7 +250,7 @@ class Bidding(Protocol):
             self._close(answer.job)
 
     def _close(self, job: int) -> None:
-        """End a round, when all have answered or the time is up. Home bids last."""
+        """End a round, when all have answered or the time is up. Home adds its own bid now."""
         auction = self.auctions[job]
         self.wake(None, self._close, job)
         if own := self.quote(auction.job):
@@ -282,12 +284,15 @@ class Bidding(Protocol):
             self._added_waits.clear()
 
     def _imposed(self, auction: Auction, winner: int) -> tuple[int, None, Ranking]:
-        """The same as `choose` returns, for a winner that the caller of a stepped run picked."""
+        """Return a result like that of `choose`, for the winner that a stepped run was given."""
         bids = [(s, q.response + self.awarded_since(auction, s)) for s, q in auction.quotes.items()]
         return winner, None, sorted(bids, key=lambda bid: bid[1])
 
     def _search_on(self, auction: Auction) -> None:
-        """Nobody has bid. Ask the next ring of sites, or else try again later or give up."""
+        """Go on with an auction that has had no bid, by asking the next ring of sites.
+
+        If no site is left to ask, try again later. Give up if the job could never fit any site.
+        """
         site, job = self.site, auction.job
         auction.fits_home = False
         auction.may_fit_later |= bool(auction.awaited)

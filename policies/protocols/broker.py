@@ -1,12 +1,12 @@
-"""The policy `broker`: brokers place jobs within the sites' usage agreements, as in GRUBER.
+"""The policy `broker`: brokers place jobs within the sites' usage agreements, as GRUBER does.
 
-A home holds its jobs, and offers a broker the first few of each account. The broker holds each
-offer until some site is open to it, which means that the site's rules and present demand let that
-account take the job's slots. `SiteDemand` decides that.
+A home holds its jobs, and offers a broker the first few jobs of each account. The broker holds each
+offer until some site is *open* to the job. A site is open if its rules and its present demand let
+the job's account take the slots that the job needs. `SiteDemand` decides that.
 
 While it holds offers, a broker polls every site once in each `grid.interval`. If a home stops
-hearing from its broker, it tries the next one. Brokers tell each other what they have placed, since
-they would not otherwise learn of it before their next poll.
+hearing from its broker, it tries the next broker. Brokers tell each other what they have placed,
+since they would not otherwise learn of it before their next poll.
 """
 
 from collections import Counter, deque
@@ -107,7 +107,9 @@ class Brokered(Offering):
         self.send((sender,), Report((status,)))
 
 
-# A tally counts the jobs of an account, of a borrowing home (or ALL_HOMES), or with None all jobs.
+# A tally is a set of jobs whose slots are added up. An account's name stands for that account's
+# jobs, and a site's number for the jobs from that home. ALL_HOMES stands for the jobs from all
+# other sites, and None for every job.
 Tally = str | int | None
 
 
@@ -115,8 +117,8 @@ class SiteDemand:
     """What jobs hold or wait for at one site, as far as a broker knows.
 
     The slots are added up in several tallies, each of which may have a share and a cap in the
-    site's agreement. A tally that has nothing at the site lets one job through whatever its size,
-    so that no job waits for ever.
+    site's agreement. While a tally is at zero, its share and its cap do not hold back a job of any
+    size. So no job waits for ever.
     """
 
     def __init__(self, status: Status, now: int) -> None:
@@ -171,11 +173,12 @@ class Broker(Hub):
         self._others = [other for other in peer.services(Broker) if other != peer.id]
         self._is_watching = False
         self.offers = HeldOffers(self._needs)
-        # This becomes true once some site judges whether a job fits by more than `_needs`.
+        # This becomes true once any site reports admission rules or partitions. Two jobs with the
+        # same `_needs` may then fit different sites.
         self._sees_more_than_needs = False
 
     def start(self, restarted: bool) -> None:
-        """A broker polls only once it has work."""
+        """Do nothing, since a broker polls the sites only while it holds offers."""
 
     def on_offer(self, sender: int, offer: Offer) -> None:
         self.view.unbook(offer.job, self.now)
@@ -195,7 +198,7 @@ class Broker(Hub):
         now, view = self.now, self.view
         self.offers.drop_expired(now)
         demand_at = cache(self._demand)
-        # For each account, these are the sites that its earlier jobs wait for.
+        # For each account, these sites are kept for its earlier jobs, and closed to its later jobs.
         kept: dict[str, set[int]] = {}
         held: set[Hashable] = set()  # No site is open to jobs with these needs.
         placed = []
@@ -228,10 +231,10 @@ class Broker(Hub):
             self.view.avoid(site, self.now)
 
     def _needs(self, job: Job) -> Hashable:
-        """A key that is the same for jobs that fit the same sites.
+        """Return a key such that jobs with equal keys fit the same sites.
 
-        That does not hold once a site has admission rules or partitions, which look at more of a
-        job.
+        Admission rules and partitions look at more of a job than this key does. Once a site has
+        either, jobs with equal keys may fit different sites.
         """
         if job.terms and (job.terms.requirements or job.terms.budget is not None):
             return job.id

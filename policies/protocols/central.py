@@ -3,8 +3,9 @@
 No job is placed while the top meta-scheduler is down. `grid.discovery` says whether sites push
 their status, are polled for it, or push it to aggregators that are polled.
 
-A meta-scheduler reports to its parent only the least loaded site of each kind below it. So the
-parent knows exactly which jobs fit, and its view does not grow with the number of like sites.
+Sites are of one *kind* if they have the same machine and the same number of slots up, and can reach
+each other. A meta-scheduler reports to its parent only the least loaded site of each kind below it.
+So the parent knows exactly which jobs fit, and more sites of one kind do not make its view larger.
 """
 
 from collections.abc import Hashable
@@ -95,7 +96,8 @@ class MetaScheduler(Hub):
     def on_offer(self, sender: int, offer: Offer) -> None:
         member = self.view.unbook(offer.job, self.now)
         if offer.is_repeat and member is not None and not self._is_leaf:
-            # That child was passed this job, and home has had no answer.
+            # This job was passed down to that child, and home has had no answer. So the child is
+            # left out until it reports again.
             self.view.avoid(member, self.now)
         self.offers[offer.job.id] = offer
         self._decide_when_fresh()

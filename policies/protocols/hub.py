@@ -1,8 +1,9 @@
 """What `pool`, `central`, `hierarchical` and `broker` share: a service chooses where jobs go.
 
-That service is called a hub. Sites report their status to it, and offer it their jobs. The hub
-answers each offer with a site, and home awards the job there. Home owns the job throughout, and
-repeats an offer that gets no answer, so a hub that dies loses nothing.
+That service is called a *hub*, and the peers that report to it are its *members*. Sites report
+their status to the hub, and offer it their jobs. The hub answers each offer with a site, and home
+awards the job there. Home owns the job throughout, and repeats an offer that gets no answer, so a
+hub that dies loses nothing.
 
 If the hub knows of no site that fits a job, home holds an auction itself. So a job is rejected only
 after a full search, and never because a hub's view is out of date.
@@ -103,7 +104,10 @@ class Offering(Bidding):
 
     @classmethod
     def quadratic_cost(cls, settings: Settings, topology: Topology, variety: Variety) -> Advice:
-        """The cost is quadratic wherever the hub's index is of no help."""
+        """Return advice if the hub would have to weigh very many sites for each job.
+
+        That happens wherever the hub's index of sites, `SiteIndex`, cannot narrow the choice.
+        """
         if variety.kinds > MANY_SITES:
             return f"one peer weighs {variety.kinds:,} kinds of machine for each job", ""
         if settings.selector != INDEXED_SELECTOR:
@@ -117,7 +121,7 @@ class Offering(Bidding):
         return f"one peer weighs every site for each job {why}", "hierarchical avoids that"
 
     def start(self, restarted: bool) -> None:
-        if restarted:  # At the first start there is no need, since the hub polls.
+        if restarted:  # At the first start no report is needed, since the hub polls.
             self.load_changed()
 
     def load_changed(self) -> None:
@@ -166,7 +170,7 @@ class Offering(Bidding):
             self.offer(job, None, is_repeat=True)
 
     def _report(self, is_refresh: bool) -> bool:
-        """Send this site's status. For the `Announcer`, return that there was news."""
+        """Send this site's status, and return True to tell the `Announcer` that news was sent."""
         assert self.site.supervisor is not None
         self.send((self.site.supervisor,), Report((self.site.status(),)))
         return True
@@ -176,7 +180,8 @@ class Shortlist(Struct, gc=False):
     """The sites that are worth weighing for a job."""
 
     forecasts: Iterable[SiteForecast]
-    # If the index made the list, each site in it stands for these others, which would bid alike.
+    # If the hub's index made the list, each listed site stands for a group of sites that would bid
+    # alike. This maps each listed site to its group.
     tied_sites: dict[int, TiedSites] | None = None
 
 
@@ -206,7 +211,7 @@ class Hub(Service):
         raise NotImplementedError
 
     def give_up_on(self, silent: set[int]) -> None:
-        """These members have not answered a poll in time."""
+        """Called with the members that have not answered a poll in time."""
 
     def on_report(self, member: int, report: Report) -> None:
         self.view.update(member, report.statuses, self.now)
@@ -245,7 +250,11 @@ class Hub(Service):
             self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
 
     def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
-        """Some sites that include the selector's choice among those that are not `closed`."""
+        """Return the sites that are worth weighing for a job.
+
+        The list covers whichever site the selector would pick from all the sites that are not
+        `closed`.
+        """
         forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
         if (
             not index.is_needed
@@ -289,10 +298,12 @@ Group = TypeVar("Group", bound=Hashable)
 
 
 class HeldOffers(Generic[Group]):
-    """The offers that a hub holds, in order of arrival. A repeat keeps the first one's place.
+    """The offers that a hub holds, in order of arrival.
+
+    A repeated offer keeps the place of the job's first offer.
 
     Each offer has a turn, which is its number in that order. The offers are also kept in groups, so
-    that a hub with many can pass over all those that it has no room for.
+    that a hub can skip a whole group for which no site has room.
     """
 
     def __init__(self, group_of: Callable[[Job], Group]) -> None:

@@ -1,8 +1,8 @@
-"""What a hub knows of the sites below it. This is only as fresh as their last reports.
+"""What a hub knows of the sites below it. It is only as fresh as their last reports.
 
-A `SiteForecast` is one site's last status, with the jobs that the hub has sent there since. The
-`GridView` holds one for each site. The `SiteIndex` finds the few sites that could give a job its
-lowest response time, so that a hub need not weigh them all.
+A `SiteForecast` is one site's last status, with its *bookings*, which are the jobs that the hub has
+sent there since. The `GridView` holds a forecast for each site. The `SiteIndex` finds the few sites
+that could give a job its lowest response time, so that a hub need not weigh them all.
 
 The index must lead to the very choice that weighing every site would give, even in a draw among
 tied sites. test_hub_indexes.py checks that.
@@ -124,7 +124,8 @@ class GridView:
         self._route, self._island = hub.route, hub.topology.island
         self.forecasts: dict[int, SiteForecast] = {}  # The key is a site.
         self.index = SiteIndex(self.forecasts, self._island, only_open)
-        # These peers need a poll. Each has the time at which it went missing.
+        # These peers are not in the view, and need a poll. Each maps to the time at which it was
+        # left out.
         self.missing = dict.fromkeys(members, 0)
         self._sites_via: dict[int, list[int]] = {}
         self._booked: dict[int, int] = {}  # This has the site of each booked job.
@@ -151,7 +152,7 @@ class GridView:
                 self._add(forecast)
 
     def candidates(self, job: Job, now: int, among: Iterable[SiteForecast]) -> list[Candidate]:
-        """The forecasts for a job at those of the sites that it fits and can reach."""
+        """Return a candidate for each site in `among` that the job fits and can reach."""
         island = self._island
         return [
             candidate
@@ -172,7 +173,10 @@ class GridView:
         self.index.changed.add(site)
 
     def unbook(self, job: Job, now: int) -> int | None:
-        """Take back a booking that came to nothing, and return the member that had the site."""
+        """Take back a job's booking, and return the member that reported the booked site.
+
+        The result is None if the job has no booking in the view.
+        """
         site = self._booked.pop(job.id, None)
         # The site may have gone silent since the booking.
         if site is None or not (old := self.forecasts.get(site)):
@@ -199,17 +203,18 @@ class GridView:
         return removed
 
 
-FEW = 8  # Up to this many sites are quicker to weigh than to look up.
+FEW = 8  # With up to this many sites, weighing them all is quicker than using an index.
 
-# The positions, in order, of some sites that would all make the same bid.
+# These are the sorted positions of some sites that would all make the same bid. A site's *position*
+# is its place in the order of the hub's view.
 TiedSites = Sequence[int]
 
 
 class Kind:
     """The index of some sites that differ only in their load.
 
-    A job that moves no data runs equally long at each of them. So the best are those where it
-    starts first, and among those the ones with the most slots free.
+    A job that moves no data runs equally long at each of them. So the best sites are those where it
+    starts first. A tie goes to the sites with the most slots free.
     """
 
     def __init__(self, sample: Status, only_open: bool) -> None:
@@ -218,12 +223,13 @@ class Kind:
         self._only_open = only_open
         # The count of free slots does not tell when these sites can start a job.
         self.unindexed: set[int] = set()
-        # For each site, this has a pair (free slots, time) for now, and one for each later time at
-        # which more slots are free than at any before it.
+        # A *rise* is a time at which a site has more slots free than at any earlier time from now
+        # on. For each position, this lists pairs (free slots, time): the pair for now, and then a
+        # pair for each rise.
         self._rises: dict[int, list[tuple[int, int]]] = {}
-        # This has the positions, by the number of slots that are free now.
+        # This maps a number of slots to the positions of the sites that have so many free now.
         self._by_free = SortedLists[int]()
-        # This has each later rise as (time, position), by the number of slots that are free then.
+        # This maps a number of slots to the rises to that number, each as (time, position).
         self._by_rise = SortedLists[int]()
         # At some sites, the widest job that is sure to start now is narrower than the free slots.
         # This has that width, by the number of free slots and then by position.
@@ -282,7 +288,8 @@ class Kind:
     def soonest(self, width: int, run: int, now: int) -> list[int]:
         """The sites where the job would start first.
 
-        No site can start it before enough slots are free, which rules out most without a forecast.
+        No site can start it before enough slots are free, which rules out most sites without a
+        forecast.
         """
         roomy = (
             position
@@ -305,12 +312,12 @@ class Kind:
 class SiteIndex:
     """Finds the sites that are worth weighing for a job, by looking in each `Kind` that fits.
 
-    Each site has a position, which is its place in the order of the hub's view, and so in a draw
-    among tied sites. The index catches up with the forecasts only when it is asked, so it costs a
-    small hub almost nothing.
+    Each site has a position, which is its place in the order of the hub's view. A draw among tied
+    sites uses that order. The index catches up with the forecasts only when it is asked, so it
+    costs a small hub almost nothing.
 
-    With `only_open`, a site counts as able to start a job only if it is open to it, as `broker.py`
-    explains.
+    With `only_open`, a site counts as able to start a job only if the site is open to the job, as
+    `broker.py` explains.
     """
 
     def __init__(
@@ -352,7 +359,10 @@ class SiteIndex:
             yield from ((position,) for position in weighed)
 
     def soonest(self, job: Job, now: int) -> Iterator[SiteForecast]:
-        """Some sites that include all those with the shortest wait, whether open or not."""
+        """Yield some sites, among which are all the sites where the job would wait least.
+
+        It does not matter here whether a site is open to the job.
+        """
         for kind, width, run, weighed in self._fitting(job, now):
             if len(weighed) < len(kind.sites):
                 weighed += kind.soonest(width, run, now)

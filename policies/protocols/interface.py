@@ -1,12 +1,14 @@
 """The interface between a protocol and the peer that runs it.
 
 A protocol consists of its messages (subclasses of `Message`), its settings, what each site does (a
-subclass of `Protocol`), and any peers that it adds (subclasses of `Service`). Its class also says
-all that the rest of peergrid needs to know of it, so no other code tests a protocol's name.
+subclass of `Protocol`), and any peers that it adds (subclasses of `Service`). The `Protocol`
+subclass also declares all that the rest of peergrid needs to know about the protocol, so no other
+code tests a protocol's name.
 
-A protocol acts by calling its peer, through the views at the top of this file. The site does the
-hand-off, so the guarantees hold whatever the protocol decides. A protocol need save nothing: after
-a restart, the site asks it again about every job that has no site.
+A protocol acts by calling its peer, through the views at the top of this file. The protocol only
+chooses a site for a job. The site's own code hands the job over, so no choice can lose a job or run
+it in two places at once. A protocol need save nothing: after a restart, the site asks it again
+about every job that has no site.
 
 Here peers are numbers and times are microseconds, and no call is checked. Users extend the classes
 in `own/api.py` instead, which work in names and seconds and check every call.
@@ -33,13 +35,14 @@ from .status import Demand, Status
 # `wake(at, action, argument)` sets a timer, which replaces any with the same action and argument.
 # If `at` is None, it cancels that timer.
 Wake = Callable[[int | None, Callable[[Any], None], Hashable], None]
-# The cause of a slow run and a way to avoid it, as two phrases for a notice.
+# Advice is two phrases for a notice: the cause of a slow run, and a way to avoid it.
 Advice = tuple[str, str] | None
-# A job's final state, its last runner, and the start and end of the attempt that gave its result.
+# A conclusion has a job's final state, its last runner, and the start and end of the attempt that
+# gave its result.
 Conclusion = tuple[str, int, tuple[int, int] | None]
 # This maps a type of message to a function that returns the answer to it. The function changes
-# nothing, and the asker acts only once all have answered, so a simulation may deliver all the
-# questions in one event, and all the answers in another.
+# nothing, and the asker acts only once all the peers that it asked have answered. So a simulation
+# may deliver all the questions in one event, and all the answers in another.
 Questions = dict[type, Callable[[Any], Message]]
 # With more sites than this, users are told of any cost that grows with the square of the sites.
 MANY_SITES = 200
@@ -73,9 +76,10 @@ class PeerView(typing.Protocol):
     random: Random
     settings: Settings
     topology: Topology
-    supervisor: int | None  # This is the service that has this peer among its members.
+    supervisor: int | None  # This is the service that this peer reports to, if any.
     wake: Wake
-    # `expect(time)` says that the run has not stalled if nothing happens until then.
+    # `expect(time)` says that a quiet spell until that time is normal, so that the run is not taken
+    # to have stalled.
     expect: Callable[[int], None]
     saved_state: bytes | None
 
@@ -124,10 +128,13 @@ class HomeView(typing.Protocol):
         """Change a job's terms. They are saved with the award that follows."""
 
     def recall(self, job: int, even_if_running: bool = False) -> None:
-        """Ask for a job back from its runner. If it comes, `place` is called for it again."""
+        """Ask the runner to give a job back. If it does, `place` is called for the job again."""
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
-        """End a job as rejected. `offers` has pairs of deadline and budget that would do."""
+        """End a job as rejected.
+
+        `offers` has pairs of a deadline and a budget that could be met instead.
+        """
 
     def veto(self, job: Job) -> None:
         """Reject a job by choice, although it may fit some site."""
@@ -137,7 +144,10 @@ class HomeView(typing.Protocol):
 
 
 class PlaceholdersView(typing.Protocol):
-    """The places in this site's queue that are kept for jobs which it may or may not get."""
+    """What a protocol can do with this site's placeholders.
+
+    A *placeholder* keeps a place in the queue for a job that the site may or may not get.
+    """
 
     def reserve(self, job: Job, is_counted: bool, inward: int, expires: int, hold: int = 0) -> None:
         """Queue a placeholder here, or renew one. See `peers/site/placeholders.py`."""
@@ -166,7 +176,10 @@ class SiteView(PeerView, typing.Protocol):
         """
 
     def status(self, job: Job | None = None) -> Status:
-        """This site's plan. Given a job, it shows only what the caps on that job leave free."""
+        """Return this site's machine, and its plan of free slots over time.
+
+        If a job is given, the plan shows only the slots that this job's caps would let it use.
+        """
 
     def demand(self) -> tuple[Demand, ...]:
         """The slots that each account's jobs hold here, or wait for."""
@@ -197,7 +210,10 @@ class SiteView(PeerView, typing.Protocol):
         """
 
     def give_up(self, job: Job) -> None:
-        """Say that no site within reach could ever run the job. This calls `fits_nowhere`."""
+        """Say that no site within reach could ever run the job.
+
+        This calls the protocol's `fits_nowhere`.
+        """
 
 
 class Role:
@@ -292,35 +308,38 @@ class Protocol(Role):
 
     @classmethod
     def review_period(cls, settings: Settings) -> tuple[str, int] | None:
-        """The key that sets how often a waiting job is put up for bids again, and its value.
+        """Return the name and value of the key that sets how often a waiting job gets new bids.
 
-        It is None if the protocol does not repeat its auctions.
+        The result is None if the protocol does not repeat its auctions.
         """
         return None
 
     def place(self, job: Job, avoid: int | None) -> None:
-        """Find a site for one of this home's jobs. The site `avoid` has just failed to run it."""
+        """Find a site for one of this home's jobs.
+
+        If `avoid` is not None, it is a site that has just failed to run the job.
+        """
         raise NotImplementedError
 
     def withdraw(self, job: Job) -> bool:
-        """Stop seeking a site for a job, if that is easy, and return whether it has stopped.
+        """Stop the search for a job's site, if that is easy, and return whether it has stopped.
 
-        If the search goes on, home ignores the award that comes of it.
+        If the search goes on, home ignores any award that the search makes.
         """
         return False
 
     def reached(self, job: Job) -> None:
-        """The job's placeholder at this site has got its nodes, and holds them for a moment."""
+        """Called when a job's placeholder here has got its nodes, which it holds for a moment."""
 
     def fits_nowhere(self, job: Job) -> None:
-        """No single site within reach could ever run the job."""
+        """Called when no single site within reach could ever run a job. By default, reject it."""
         self.site.home.reject(job)
 
     def concluded(self, job: Job, conclusion: Conclusion) -> None:
-        """One of this home's jobs has its outcome."""
+        """Called when one of this home's jobs has its outcome."""
 
     def load_changed(self) -> None:
-        """A job was queued, started or ended at this site."""
+        """Called after a job was queued, started or ended at this site."""
 
 
 class Layer(Protocol):

@@ -1,11 +1,12 @@
 """The policy `late`: the best few bidders each queue a placeholder for a job.
 
-The first site whose placeholder gets its nodes claims the job, and home withdraws the others. Only
-the best bidder counts its placeholder in later bids, so the grid counts each job once.
+A *placeholder* keeps a place in a site's queue for a job that the site may not get. The first site
+whose placeholder gets its nodes claims the job, and home withdraws the other placeholders. Only the
+best bidder counts its placeholder in later bids, so the grid counts each job once.
 
 A site's nodes stand idle while it fetches the input of a job that it has claimed. So a site gets a
-placeholder only if that transfer is short. A site with a batch system is not held to this, since
-its inputs are staged after a pilot starts in any case.
+placeholder only if that transfer is short. That rule does not apply to a site with a batch system
+such as Slurm. Such a site always fetches a job's input after it has got the nodes.
 """
 
 from typing import Self
@@ -58,7 +59,7 @@ class Unbound(Struct):
 
 
 class Late(Bidding):
-    """Late binding. An auction picks the sites that get placeholders, and not the job's runner."""
+    """Late binding. An auction only picks the sites that get placeholders for the job."""
 
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
@@ -116,8 +117,8 @@ class Late(Bidding):
     def _shortlist(self, unbound: Unbound, ranked: list[int]) -> list[int]:
         """The sites that are to have the job's placeholders.
 
-        After `grid.max_hops` changes, a job keeps the places that it has, and only fills those that
-        have fallen empty.
+        Once the list has lost a site `grid.max_hops` times, the sites that have placeholders come
+        first. Other sites are then added only if the list is short.
         """
         most = self._most_placeholders
         if unbound.hops >= self.settings.max_hops:
@@ -134,7 +135,7 @@ class Late(Bidding):
         self.auction(unbound.job, sorted(invited))
 
     def _look_again(self, job: int) -> None:
-        """Recall a job that was to start at once elsewhere, in case it has not.
+        """Recall a job that should have started at once at another site, unless it has started.
 
         An idle site bids no wait for every job of a burst, and so may win more than it can start.
         """

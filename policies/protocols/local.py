@@ -17,6 +17,6 @@ class Local(Protocol):
 
 
 class Ideal(Protocol):
-    """Set-up pools all CPUs into one machine, so this protocol has nothing to decide."""
+    """All the sites are simulated as one machine, so this protocol has nothing to decide."""
 
     pools_machines = True

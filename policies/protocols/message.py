@@ -1,7 +1,7 @@
 """The base class of every message that peers send each other.
 
-A message is immutable. Its class's name is its tag between processes, and names its count in a
-run's summary, so renaming a class changes both.
+A message is immutable. The name of its class identifies it when it is sent between processes. A
+run's summary also counts messages under that name. Renaming a class changes both.
 """
 
 import re
@@ -21,12 +21,12 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
 
     # A message of a user's protocol is counted under this name.
     own_kind: ClassVar[str] = ""
-    # The next two say how a message is treated while it waits for a peer to serve it. If this is
-    # true, the message replaces a waiting message with the same subject, even at a peer that is not
-    # swamped with messages.
+    # A simulated peer may take time to serve each message, and is *swamped* while its backlog of
+    # messages is long. If `always_merges` is true, the message replaces a waiting message with the
+    # same subject even at a peer that is not swamped.
     always_merges: ClassVar[bool] = False
-    # A swamped peer serves the most urgent first. This is 1 for a message that begins an attempt,
-    # and 2 for one about an attempt that has begun.
+    # A swamped peer serves the messages of the highest urgency first. The urgency is 1 for a
+    # message that begins an attempt, and 2 for a message about an attempt that has begun.
     urgency: ClassVar[int] = 0
 
     def subject(self) -> int | None:
@@ -37,5 +37,5 @@ class Message(Struct, frozen=True, array_like=True, gc=False, tag=snake_case):
         return None
 
     def later_by(self, shift: int) -> Self:
-        """The message as it must read at a peer whose clock is `shift` ahead of the sender's."""
+        """Return the message with its times converted to a clock that is `shift` ahead."""
         return self

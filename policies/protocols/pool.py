@@ -1,7 +1,8 @@
 """The policy `pool`: a job that would wait too long is held in a pool until some site has room.
 
-A site's report counts as a claim on any job that it could start without delaying a queued one. That
-takes one message for each change at a site, and none for each pair of a job and a site. After
+The *pool* is a service that holds the offered jobs of all homes. Each site reports every change of
+its load, and the pool then gives it any job that it could start without delaying a queued job. So
+one message is sent for each change at a site, and no site is asked about each job. After
 `grid.hold`, home takes a job back from the pool and holds an auction for it.
 """
 
@@ -33,7 +34,8 @@ class Pooling(Offering):
             self.offer(job, avoid)
 
     def last_chance(self, job: Job) -> int:
-        # Small jobs can keep every site from ever having room for a wide one.
+        # Small jobs can keep every site from ever having room for a large job, so a job stays in
+        # the pool only for `grid.hold`.
         return job.submit + self.settings.hold
 
 

@@ -18,9 +18,10 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
     response: int  # This is the approximate response time (ART): the wait, the run and transfers.
     utilization: float  # This is the site's current utilization (CRU).
     inward: int  # The transfer of the job's input takes this long.
-    added_wait: int  # If this job came, the next would be about this much later.
+    added_wait: int  # If the site took this job, the next job would wait about this much longer.
     rank: float = 0.0  # The higher this is, the more the job wants the site.
-    # If a user's protocol changed any other fields of its `Bid`, these are their names and values.
+    # A user's protocol may change fields of its `Bid` other than the three times. These are the
+    # names and values of such fields.
     stated: tuple[tuple[str, float], ...] = ()
 
     @classmethod
@@ -47,7 +48,8 @@ class Quote(Struct, frozen=True, array_like=True, gc=False):
 def transfer_rate(route: Route, flows: Mapping[Link, int]) -> float:
     """The bytes a second that a new transfer would get along a route.
 
-    Each link is taken to be shared equally between the new transfer and its known flows.
+    Each link is taken to be shared equally between the new transfer and the transfers that already
+    use it, which `flows` counts.
     """
     rate = inf
     for link, bandwidth in route:

@@ -1,8 +1,9 @@
 """The policies `receiver` and `symmetric`: sites that are free volunteer to take jobs.
 
 A site is free while its utilization is below `grid.free_below`, and tells its partners when that
-changes. A job that would wait too long at home is held in that home's grid queue. Once in each
-`grid.interval`, home asks the volunteers for bids on its held jobs.
+changes. A job that would wait too long at home is held in that home's *grid queue*, which is
+separate from its scheduler's queue. Once in each `grid.interval`, home asks the volunteers for bids
+on its held jobs.
 
 A held job leaves the grid queue when a volunteer wins it, when it can start soon at home, or after
 `grid.hold`. In the last two cases it is queued at home.
@@ -52,11 +53,13 @@ class Receiver(Bidding):
         # This has each held job by its id, with the time at which its hold ends.
         self.grid_queue: dict[int, tuple[Job, int]] = {}
         self._announcer = Announcer(site, self.settings.interval, self._signal)
-        # These sites were last told that this one is free. It is None while this one is busy.
+        # These sites were last told that this site is free. The value is None if the last signal
+        # was `Busy`, or if there has been no signal.
         self._told_free: Sequence[int] | None = None
-        # These sites have this one as a partner, but are not among its own partners.
+        # These sites have this site as a partner, but are not this site's partners.
         self._other_listeners: dict[int, None] = {}
-        # Each home ticks at its own offset, so that they do not all ask at once.
+        # Each home asks for bids at its own offset within the interval, so that the homes do not
+        # all ask at once.
         self._phase = self.random.randrange(self.settings.interval)
         self._is_ticking = False
 
@@ -116,7 +119,7 @@ class Receiver(Bidding):
     def _front(self) -> list[Job]:
         """The first `scheduler.bid_depth` held jobs, which are the only ones that are looked at.
 
-        The others move up in time, or stay until their hold ends.
+        Each of the other jobs waits until it reaches the front, or until its hold ends.
         """
         depth = self.site.scheduler.bid_depth
         if len(self.grid_queue) > depth:
@@ -127,7 +130,8 @@ class Receiver(Bidding):
         """Queue at home the held jobs that can now start soon there."""
         favours_shorter = self.site.scheduler.favours_shorter
         # For each request, this is the shortest estimate that could not start soon. Where the
-        # scheduler favours shorter jobs, a longer one cannot either, and needs no forecast.
+        # scheduler favours shorter jobs, a longer job cannot start soon either, and needs no
+        # forecast.
         too_long: dict[Request, int] = {}
         for job in self._front():
             is_comparable = favours_shorter and not job.terms

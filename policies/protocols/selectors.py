@@ -1,7 +1,7 @@
 """The rules by which a hub picks one of the sites that fit a job. `grid.selector` names one.
 
-Each built-in rule gives every candidate a sort key, and the lowest key wins. Only the sites that
-the job ranks highest are considered, and ties go to a seeded draw.
+Each built-in rule gives every candidate a sort key, and the lowest key wins. Ties go to a seeded
+draw. If a job has a rank expression, only the sites that it ranks highest are considered.
 """
 
 from collections.abc import Callable, Sequence

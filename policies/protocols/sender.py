@@ -11,7 +11,7 @@ from peergrid.policies.model.job import Job
 from .bidding import Auction, Bidding, Ranking
 from .settings import Settings
 
-# A move must save more than this share of the wait that is left, and more than the threshold.
+# A move must save more than this share of the job's remaining wait, and more than `grid.threshold`.
 CLEAR_GAIN = 0.25
 
 

@@ -1,8 +1,9 @@
 """The `[grid]` keys of a scenario, as every peer is given them. Times are microseconds.
 
 `Settings` has a field for each key that the site itself, or more than one protocol, reads. A key
-that only one protocol or layer reads is a field of a small struct in that one's own file, such as
-`LateSettings` in `late.py`. The scenario's `GridTable` takes its defaults from these fields.
+that only one protocol or layer reads is a field of a small struct in the file of that protocol or
+layer, such as `LateSettings` in `late.py`. The scenario's `GridTable` takes its defaults from these
+fields.
 """
 
 from collections.abc import Mapping
@@ -44,7 +45,8 @@ class Settings(Struct, frozen=True):
     # The time limits of real jobs say little about their run times. So in a live grid, a job that
     # was to start at once is recalled if it has not started after this long.
     second_look: int | None = None
-    # These sites bid a batch system's estimate, which is too rough to bind a job by.
+    # These sites bid a batch system's estimate of the wait, which is too rough to choose a job's
+    # site by.
     batch_sites: frozenset[int] = frozenset()
     is_stepped: bool = False  # The caller of a `Simulation` may pick the winner of each auction.
 

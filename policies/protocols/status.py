@@ -1,6 +1,7 @@
 """What a site reports of its whole load, so that another peer can forecast any job there.
 
-Hubs keep the last status of each site, and a survey gathers those of a home's partners.
+Hubs keep the last status of each site, and a survey (`layers/survey.py`) gathers the statuses of a
+home's partners. A *slot* is a whole node, or one CPU where jobs share nodes.
 """
 
 from collections.abc import Iterable
@@ -40,8 +41,8 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
     as_of: int
     machine: Machine
     slots: int  # This counts only the slots that are up.
-    # From each of these times on, the matching number in `free` says how many slots are free, once
-    # every queued job has been given its start.
+    # From `times[i]` until the next time, `free[i]` slots are free. This plan includes every queued
+    # job, at its forecast start.
     times: tuple[int, ...]
     free: tuple[int, ...]
     memory_use: float
@@ -64,7 +65,7 @@ class Status(Struct, frozen=True, array_like=True, gc=False):
         return NodeProfile.unpacked(self.nodes) if self.nodes else None
 
     def later_by(self, shift: int) -> Self:
-        """The status as it must read at a peer whose clock is `shift` ahead of the site's."""
+        """Return the status with its times converted to a clock that is `shift` ahead."""
         times = tuple([time + shift if time < NEVER else time for time in self.times])
         nodes = self.nodes and NodeProfile.unpacked(self.nodes, shift).packed()
         return structs.replace(self, as_of=self.as_of + shift, times=times, nodes=nodes)

@@ -1,7 +1,8 @@
 """Co-allocation: a job that fits no single site is cut into parts, which run at the same time.
 
-Each part queues a placeholder at its site, and the job is awarded only once all of them hold their
-nodes. One try at that is called a gathering.
+Each part gets a *placeholder*, which is an entry in its site's queue that holds the nodes once it
+starts. The job is awarded only once all the placeholders hold their nodes. One try at that is
+called a *gathering*.
 
 Two homes may each hold nodes that the other needs, so a gathering that takes too long releases its
 nodes. From then on, that home asks for sites one at a time, in the order of their numbers. Homes
@@ -21,10 +22,10 @@ from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.status import Status
 from .survey import Survey, Surveyor
 
-MAX_GATHERINGS = 10  # A job gets this many gatherings, and one more for each re-plan it is allowed.
+MAX_GATHERINGS = 10  # A job gets this many gatherings, plus `grid.max_replans`.
 # A forecast assumes that other gatherings hold their nodes for as long as they may. Each forecast
 # wait could therefore be a multiple of the last, without end. To stop that, the wait that a
-# gathering plans for is capped at this, or at the job's wait so far if that is longer.
+# gathering plans for is capped at this value, or at the job's wait so far if that is longer.
 LONGEST_FIRST_WAIT = 28 * DAY
 
 
@@ -67,7 +68,10 @@ class _Gathering(Struct):
 
 
 class Coallocator(Layer):
-    """Gathers nodes for this home's widest jobs, and holds nodes for those of other homes."""
+    """Gathers nodes for this home's jobs that fit no single site.
+
+    It also holds nodes at this site for the gatherings of other homes.
+    """
 
     def __init__(self, inner: Protocol, surveyor: Surveyor) -> None:
         super().__init__(inner)
@@ -211,7 +215,8 @@ class Coallocator(Layer):
     def _part(self, job: Job, cpus: int, speed: float, slowest: float) -> Job:
         """The part of a job that takes `cpus` at a site of the given speed.
 
-        Its own `speed` is set so that it runs as long as the slowest part does, plus the overhead.
+        The part's `speed` field is set so that the part runs as long as it would at the speed
+        `slowest`, plus the overhead.
         """
         budget, whole = (job.terms or PLAIN).budget, job.request.cpus
         budget = budget and budget * cpus // whole

@@ -1,7 +1,7 @@
 """With `grid.partners = "directory"`, a site learns its partners from a service.
 
-A site enters itself in the directory by looking it up. The directory saves its list, and tells each
-site of the others that it can reach.
+A site enters itself in the directory by sending a `Lookup`. The directory saves its list of sites,
+and answers with the listed sites that the asker can reach.
 """
 
 from peergrid.policies.model.job import Job
@@ -24,7 +24,7 @@ class ViaDirectory(Layer):
     """The layer that gets a site's partners from the directory.
 
     The protocol starts when the first listing comes, or when the wait for it times out. Jobs wait
-    until then. Later listings are fetched as jobs come, and no job waits for those.
+    until then. Later listings are fetched as jobs come, and no job waits for a later listing.
     """
 
     def __init__(self, inner: Protocol) -> None:
@@ -33,7 +33,8 @@ class ViaDirectory(Layer):
         (self._directory,) = self.site.services(Directory)
         self._asked = 0
         self._restarted = False
-        # These jobs wait for the protocol to start. It is None once the protocol has started.
+        # These jobs wait for the protocol to start. The list becomes None once the protocol has
+        # started.
         self._waiting: list[tuple[Job, int | None]] | None = []
         self.site.partners, self.site.knows_all_partners = (), False
 

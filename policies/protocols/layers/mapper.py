@@ -1,10 +1,12 @@
 """The layer by which a home plans some jobs itself, from a survey of its partners.
 
-It plans the jobs that have a deadline or a budget to agree to. With `grid.mapping` it plans all the
-others too, unless a site has just failed to run them. Jobs are collected for `grid.batch`, and then
-planned together by the algorithms in `mapping.py`.
+The layer plans each job with a deadline or a budget that home has not yet accepted. With
+`grid.mapping` it plans every other job too, unless a site has just failed to run that job. Jobs are
+collected for `grid.batch`, and then planned together by the algorithms in `mapping.py`.
 
-Every other job is left to the protocol, and so is one that fits no site in the survey.
+Every other job is left to the protocol, and so is a job that fits no site in the survey.
+
+A *bag* is a set of jobs that share one deadline and one budget.
 """
 
 from collections.abc import Sequence
@@ -45,7 +47,8 @@ class Mapper(Layer):
         # These jobs wait for a survey, each with the site that it should avoid. They are kept by
         # account, since each account has its own caps.
         self._pending: dict[str, list[tuple[Job, int | None]]] = {}
-        # Only one survey is held at a time, so that each sees the awards of the one before.
+        # Only one survey is held at a time, so that each survey sees the awards that followed the
+        # previous survey.
         self._is_busy = False
 
     def place(self, job: Job, avoid: int | None) -> None:
@@ -104,8 +107,8 @@ class Mapper(Layer):
             for job in jobs:
                 self.site.home.reject(job, offers)
             return
-        # Each job's own budget is its cost plus an equal part of what is spare, in case it must be
-        # planned again.
+        # Each job's own budget is its cost plus an equal part of what is spare, in case the job
+        # must be planned again.
         spare = (budget - deal.cost) // len(jobs)
         for number, option in deal.picks:
             own = None if budget == NEVER else option.cost + spare

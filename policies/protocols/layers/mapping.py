@@ -1,7 +1,9 @@
 """Algorithms that give each job of a batch a site. They send nothing, and work on copies of plans.
 
-The input is each job's options and each site's plan. The result is a mapping: a list of picks,
-which the sites take in that order. There are three families, in this order in the file:
+The input is each job's options and each site's plan of free slots. An *option* says what a job
+would take at one site, and a *pick* is a job with its chosen option. The result is a *mapping*,
+which is a list of picks in the order in which they are booked. The file has three families of
+algorithms, in this order:
 
 - Min-min, max-min and sufferage are greedy. Each takes one job at a time, and gives it the site
   where it ends first. They differ in which job goes next.
@@ -37,7 +39,7 @@ class Option(Struct, frozen=True, gc=False):
     fit: Fit | None = None  # This is given only where nodes are named.
 
 
-JobOptions = tuple[Option, ...]  # These are the options of one job.
+JobOptions = tuple[Option, ...]  # One job has an option for each site that it may use.
 Pick = tuple[int, Option]  # A pick is a job's index in the batch, and its option.
 
 
@@ -61,8 +63,8 @@ class SitePlan:
         staged = self._link_free + option.inward if option.inward else self._ready
         if not (self._nodes and (fit := option.fit)):
             return self._profile.earliest(option.width, option.duration, staged)
-        # The job needs both its nodes and its count of slots. The count may be less than the nodes
-        # have free, since it heeds the job's caps.
+        # The job needs both its nodes and its count of slots. The plan of slots heeds the job's
+        # caps, and so may show less room than the plan of nodes does.
         while (start := self._nodes.earliest(fit.shapes, option.duration, staged)) < FAR:
             if (staged := self._profile.earliest(fit.cpus, option.duration, start)) == start:
                 break
@@ -90,17 +92,18 @@ def copied(plans: SitePlans) -> dict[int, SitePlan]:
 
 
 def book_picks(plans: SitePlans, picks: Sequence[Pick]) -> list[Pick]:
-    """Book the picks, and return them in order of start, in which the sites should get them."""
+    """Book the picks, and return them in order of start. The jobs are awarded in that order."""
     starts = {job: plans[o.site].take(o) - o.duration - o.outward for job, o in picks}
     return sorted(picks, key=lambda pick: starts[pick[0]])
 
 
-# This turns a job's finish at each site into a number. The job with the lowest goes next.
+# An urgency turns a job's finish times, one for each site, into a number. The job with the lowest
+# number goes next.
 Urgency = Callable[[list[int]], int]
 
 
 def _suffers_most(finishes: list[int]) -> int:
-    """The job that would lose most by getting its second-best site goes first."""
+    """Return an urgency that puts first the job that would lose most at its second-best site."""
     best, *second = nsmallest(2, finishes)
     return best - second[0] if second else -(2**63)
 
@@ -205,7 +208,10 @@ def _anneal(search: Search) -> None:
 
 
 def _tabu(search: Search) -> None:
-    """Tabu search. It makes the best move, even a bad one, that repeats no recent assignment."""
+    """Tabu search. Each move goes to the best nearby mapping that was not visited recently.
+
+    The move is made even if that mapping is worse than the current mapping.
+    """
     current = search.best
     recent: deque[frozenset[Pick]] = deque(maxlen=8 * NEIGHBOURS)
     while search.steps > 0:
@@ -261,7 +267,8 @@ def map_batch(
     return search.best[1]
 
 
-# A strategy makes a sort key from an option, its finish and all the job's options. The lowest wins.
+# A strategy makes a sort key from an option, its finish and all the job's options. The option with
+# the lowest key wins.
 Strategy = Callable[[Option, int, JobOptions], tuple[int, ...]]
 STRATEGIES: dict[str, Strategy] = {
     "cost": lambda option, finish, others: (option.cost, option.site),
@@ -282,7 +289,7 @@ class Deal(Struct, frozen=True):
 
 
 class Market:
-    """Finds mappings for a bag of jobs that meet one deadline and one budget."""
+    """Finds mappings for a *bag*, which is a set of jobs that share a deadline and a budget."""
 
     def __init__(self, jobs: Sequence[JobOptions], plans: SitePlans) -> None:
         self._jobs, self._plans = jobs, plans
@@ -292,7 +299,7 @@ class Market:
         )
 
     def deal(self, strategy: str, deadline: int, budget: int) -> Deal | None:
-        """A deal by the chosen strategy, or else by any other, or None.
+        """Return a deal by the chosen strategy, or else by any other. Return None if all fail.
 
         Each strategy is greedy, so one may find a deal where another finds none.
         """
@@ -304,8 +311,8 @@ class Market:
     def nearest(self, deadline: int, budget: int) -> list[tuple[int, int]]:
         """Counter-offers, as pairs of a deadline and a budget that could be met.
 
-        The first stays as near to the deadline as it can, and may cost more. There may be a second,
-        which stays as near to the budget as it can, and ends later.
+        The first offer stays as near to the deadline as it can, and may cost more. There may be a
+        second offer, which stays as near to the budget as it can, and ends later.
         """
         least = sum(self._cheapest)
         fastest, cheapest = self._try("time", NEVER, NEVER), self._try("cost", NEVER, least)
@@ -329,7 +336,7 @@ class Market:
     def _try(self, strategy: str, deadline: int, budget: int) -> Deal | None:
         """Give each job, largest first, the strategy's choice of site within the limits."""
         prefer, plans = STRATEGIES[strategy], copied(self._plans)
-        # This much is left once every job has the cost of its cheapest site set aside.
+        # This much of the budget would be left if every job ran at its cheapest site.
         spare = budget - sum(self._cheapest)
         picks, last = [], 0
         for job in self._largest_first:

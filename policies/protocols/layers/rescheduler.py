@@ -2,8 +2,8 @@
 
 At intervals of `grid.reschedule`, each site reports the slowed or suspended jobs that it runs to
 their homes. Home surveys its partners, and weighs the rest of the job's work, the work that a move
-loses, and the transfers. It moves the job if that gains more than `grid.threshold`, and at most
-`grid.max_hops` times.
+loses, and the transfers. Home moves the job if it would end sooner by more than `grid.threshold`. A
+job is moved at most `grid.max_hops` times.
 """
 
 from collections import Counter
@@ -25,8 +25,8 @@ class ReschedulerSettings(Struct, frozen=True):
 class Behind(Message, frozen=True):
     """A runner tells a home which of its jobs have fallen behind."""
 
-    # Each pair has the job with only the work that would be left after a move, and the time at
-    # which the job would finish if it stayed.
+    # The first item of each pair is the job, reduced to the work that would be left after a move.
+    # The second is the time at which the job would finish if it stayed.
     jobs: tuple[tuple[Job, int], ...]
 
 

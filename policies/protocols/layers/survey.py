@@ -1,7 +1,8 @@
 """Surveys: a home asks its partners for their whole plans.
 
-A bid says when one job would start. That is not enough to place several jobs at once, or the parts
-of one job, so the layers that do such things work from a survey instead.
+A site's *plan* says how many of its slots are free at each future time. A bid says only when one
+job would start. That is not enough to place several jobs at once, or the parts of one job, so the
+layers that do such things work from a survey instead.
 """
 
 from collections.abc import Callable
@@ -27,7 +28,8 @@ class SurveyCall(Message, frozen=True):
     """A home asks a partner for its status."""
 
     round: tuple[int, int]
-    job: Job  # The answer shows only what the caps on this job's account and home leave free.
+    # The answer shows only the slots that the caps on this job's account and home would let it use.
+    job: Job
 
 
 class SurveyAnswer(Message, frozen=True):
@@ -41,7 +43,10 @@ class SurveyAnswer(Message, frozen=True):
 
 
 class Survey:
-    """The result of a survey: a plan of each site that answered, and of home, to book jobs in."""
+    """The result of a survey. It has a plan for home and for each site that answered.
+
+    The layers book jobs in these plans, which changes nothing at the sites.
+    """
 
     def __init__(self, site: SiteView, statuses: list[Status], is_whole: bool, now: int) -> None:
         self.site = site
@@ -58,7 +63,10 @@ class Survey:
         self._now = now
 
     def options(self, job: Job) -> JobOptions:
-        """The job's options at the sites that it fits, and among those that it ranks highest."""
+        """Return the job's option at each site that it fits.
+
+        If the job has a rank expression, only the sites that it ranks highest are included.
+        """
         options = {o: s for s in self.statuses if (o := self.option(job, s))}
         if not (job.terms and job.terms.rank):
             return tuple(options)

@@ -4,6 +4,6 @@ Begin with `api.py`, which has the classes that users extend. `views.py` has the
 their code is shown, `handles.py` has what it may call, and `messages.py` packs what it sends.
 
 The other files are hidden from users. `code.py` carries their code to each peer and guards every
-call of it. `adapter.py` fits a user's protocol to `../interface.py`, and `placer.py` sees to it
-that no job waits for that protocol for ever.
+call of it. `adapter.py` fits a user's protocol to `../interface.py`, and `placer.py` makes sure
+that a user's protocol cannot leave a job unplaced for ever.
 """

@@ -27,7 +27,7 @@ from .messages import UserMessage, handlers_of
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList, Outcome
 
-# For each time in a `Bid`, this has its name in a `Quote`.
+# This maps the name of each time field in a `Bid` to the name of that field in a `Quote`.
 _TIMES = {"wait": "wait", "response": "response", "transfer": "inward"}
 
 
@@ -75,7 +75,10 @@ class ServiceAdapter(Service):
 
 
 class ProtocolAdapter(Placer):
-    """Runs a user's `Protocol` at a site. For a hook that is left out, it acts as `sender`."""
+    """Runs a user's `Protocol` at a site.
+
+    Wherever the user has not overridden a method, the adapter acts as `sender` does.
+    """
 
     def __init__(self, site: SiteView) -> None:
         code = site.own_code("policy")
@@ -172,7 +175,10 @@ class ProtocolAdapter(Placer):
         self.soon(partial(self._spare, thief, steal.idle))
 
     def _spare(self, thief: int, idle: int) -> None:
-        """Answer a steal: show the user's code the jobs that fit the thief, and move its choice."""
+        """Answer a `Steal`, by which the site `thief` asks for a job that fits its idle slots.
+
+        The user's `spare` is shown the waiting jobs that fit, and the job that it picks is moved.
+        """
         code, site, machine = self._code, self.site, self._code.machines[thief]
         jobs = {
             id_: job
@@ -193,7 +199,7 @@ class ProtocolAdapter(Placer):
             self.give(jobs[spared.id], thief)
 
     def _own_quote(self, job: model.Job) -> Quote | None:
-        """This site's quote, as the user's `bid` leaves it."""
+        """Return this site's quote, after the user's `bid` has changed or withheld it."""
         code, quote = self._code, self.site.quote(job)
         if quote is None or job.is_overdue:
             return quote
@@ -209,7 +215,8 @@ class ProtocolAdapter(Placer):
 def _changed_quote(quote: Quote, true: Bid, made: object) -> Quote:
     """Apply a bidder's changes to its quote.
 
-    A changed wait moves the response by as much, unless the bidder changed the response too.
+    If the bidder changed the wait, the response changes by the same amount, unless the bidder
+    changed the response too.
     """
     if not isinstance(made, Bid) or made.site != true.site:
         raise UsageError(f"bid {short_repr(made)}: return its own bid, a changed copy, or None")

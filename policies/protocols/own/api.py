@@ -114,8 +114,8 @@ class Policy(Protocol):
 def overridden_hooks(protocol: Protocol) -> set[str]:
     """The hooks that a user has replaced, in the class or on this instance.
 
-    The adapter calls only these. For the others it runs `sender`'s own code, which is quicker, and
-    also heeds a job's rank and breaks ties between bids.
+    The adapter calls only these hooks. In place of the others it runs `sender`'s own code, which is
+    quicker. That code also heeds a job's rank and breaks ties between bids.
     """
 
     def is_replaced(name: str, base: type) -> bool:

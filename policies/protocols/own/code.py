@@ -1,8 +1,8 @@
 """A user's class or function as it travels to peers, and the guard around each call of it.
 
-Set-up pickles the code as a `Code`. Each peer unpickles its own copy into a `Guarded`, and makes
-every call through that. Whatever goes wrong in a call becomes a `PolicyError`, which names the
-code, the job and the user's line.
+When a grid is set up, the user's code is pickled as a `Code`. Each peer unpickles its own copy into
+a `Guarded`, and makes every call through that object. Whatever goes wrong in a call becomes a
+`PolicyError`, which names the code, the job and the user's line.
 """
 
 import pickle
@@ -21,7 +21,8 @@ from peergrid.policies.protocols.quote import Quote
 from .views import Bid, Job
 
 Answer = TypeVar("Answer")
-# A user's order keys stay within this, so that the keys of aged jobs are lower still.
+# A user's queue order must give sort keys between -MAX_KEY and MAX_KEY. That leaves lower keys for
+# the jobs that ageing moves to the front.
 MAX_KEY = 1e18
 SERVICE_PREFIX = "service."  # Outside a protocol's code, its services' names begin with this.
 
@@ -36,7 +37,7 @@ class PolicyError(Exception):
 class UsageError(ValueError):
     """A user's code asked for something impossible.
 
-    The message has no subject, since it is shown after the code's name.
+    The message begins with a verb, as in "sent ...", since it is shown after the code's name.
     """
 
 
@@ -49,7 +50,8 @@ class Code:
     pickled: bytes
     digest: str  # This is a hash of the source files, or empty if the code is part of peergrid.
     services: Sequence[str] = ()
-    metrics: Mapping[str, str] = field(default_factory=dict)  # Each name has its unit.
+    # This maps each metric's name to its unit.
+    metrics: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
 
 
@@ -162,8 +164,8 @@ def describe(error: BaseException, *callers: str) -> str:
 def _line_of(error: BaseException, *callers: str) -> str:
     """Name the line of the user's code that an exception came from, if there is one.
 
-    The user's file is the first in the traceback that is not in this folder, in one of the folders
-    `callers`, or frozen into Python.
+    The traceback is searched for the user's file. Files in this folder, files in the folders
+    `callers`, and Python's frozen modules are skipped. The first file that is left is the user's.
     """
     ours = __file__.removesuffix("code.py")
     frames = extract_tb(error.__traceback__)

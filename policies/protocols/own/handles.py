@@ -26,8 +26,8 @@ from .messages import News, UserMessage, encode_message, plain_number
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList
 
-# A peer may ask for this many events at one instant. Timers without a delay count, and so do
-# messages to itself and calls of `ask` with nobody to ask.
+# A peer may ask for at most this many events at one instant. The events that count are timers
+# without a delay, the peer's messages to itself, and calls of `ask` with nobody to ask.
 MOST_AT_AN_INSTANT = 200_000
 
 
@@ -113,7 +113,10 @@ class PeerHandle:
         self._measure(metric, value, is_counter=False)
 
     def _takes(self, site: int, job: model.Job) -> bool:
-        """Ask the code by which that site's own scheduler admits jobs, so that the two agree."""
+        """Whether a site could ever run a job.
+
+        This uses the same code as that site's scheduler, so that the two always agree.
+        """
         if site in self._peer.topology.left:
             return False
         spec = self._peer.grid.sites[site]
@@ -200,7 +203,7 @@ class SiteHandle(PeerHandle):
         self.cpus = placer.site.scheduler.machine.cpus
         self.gpus = placer.site.scheduler.machine.gpus
 
-    # These say what the site sees.
+    # The next methods say what the site sees.
 
     @property
     def partners(self) -> Sequence[str]:
@@ -271,7 +274,7 @@ class SiteHandle(PeerHandle):
         """Whether a job fits this site now, and would start here within `threshold`."""
         return self._placer.starts_soon(self._internal(job))
 
-    # These act on an unplaced job.
+    # The next methods act on an unplaced job.
 
     def ask(self, job: Job, sites: Iterable[str] | None = None) -> None:
         """Gather bids for an unplaced job, by default from `some_partners`, and call `choose`."""
@@ -307,7 +310,7 @@ class SiteHandle(PeerHandle):
         if found := self._unplaced(job, "rejected"):
             self._site.home.veto(found)
 
-    # These move a waiting job. If the job starts first, it stays where it is.
+    # The next methods move a waiting job. If the job starts first, it stays where it is.
 
     def give(self, job: Job, site: str) -> None:
         """Move a job that waits here, or one of this site's that waits anywhere."""
@@ -340,13 +343,20 @@ class SiteHandle(PeerHandle):
         self.send(partner, News(news))
 
     def _takes(self, site: int, job: model.Job) -> bool:
-        """This site's own scheduler knows more, such as what its batch system has refused."""
+        """Whether a site could ever run a job.
+
+        For this site, the scheduler itself is asked. It knows more than the site's public rules
+        say, such as what its batch system has refused.
+        """
         if site == self._site.id:
             return not self._site.scheduler.never_fits(job, self._site.now)
         return super()._takes(site, job)
 
     def _others(self, names: Iterable[str]) -> list[int]:
-        """The numbers of the named sites, without repeats, this site, or any that have left."""
+        """Return the numbers of the named sites.
+
+        Repeats are dropped, and so are this site and any sites that have left the grid.
+        """
         if isinstance(names, str):
             raise UsageError(f"passed {names!r} for several sites: pass a list of names")
         numbers = dict.fromkeys(map(self._site_number, names))

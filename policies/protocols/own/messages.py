@@ -47,7 +47,7 @@ def on(kind: type) -> Callable[[Method], Method]:
 
 
 def handlers_of(role: type) -> dict[str, tuple[type, str]]:
-    """For each `own_kind` that a class handles, the message's class and the method's name."""
+    """Map the `own_kind` of each message that a class handles to (message class, method name)."""
     return {
         snake_case(kind.__name__): (kind, name)
         for base in reversed(role.__mro__)

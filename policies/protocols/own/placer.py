@@ -4,7 +4,7 @@ A user's protocol cannot leave a job unplaced for ever. A job that has had no si
 protocol's `patience` is overdue. The built-in policy `sender` then places it, with the sites' own
 bids and not the user's, and the run's notices say so.
 
-Nothing here calls the user's code. `ProtocolAdapter` adds that.
+Nothing here calls the user's code. The subclass `ProtocolAdapter` makes those calls.
 """
 
 from collections.abc import Callable, Sequence
@@ -53,7 +53,7 @@ class Placer(Sender):
     def partners(self) -> Sequence[int]:
         """The partners that the user's code has chosen, or else the scenario's.
 
-        The search for a site that fits a job always goes through the scenario's.
+        The search for a site that fits a job always goes through the scenario's partners.
         """
         return self.site.partners if self.chosen_partners is None else self.chosen_partners
 
@@ -113,7 +113,10 @@ class Placer(Sender):
             self.wake(max(self.now, self._due[job]), self._take_over, job)
 
     def await_overdue(self, job: int) -> None:
-        """Say that the run has not stalled, even if nothing happens until the job is overdue."""
+        """Tell the site that a quiet spell is normal until the job becomes overdue.
+
+        Otherwise a run in which nothing else happens could be taken to have stalled.
+        """
         self.site.expect(self._due.get(job, 0))
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
@@ -124,7 +127,10 @@ class Placer(Sender):
         self._let_go(job.id)
 
     def withdraw(self, job: Job) -> bool:
-        """A user's protocol stops seeking a site for a job only when the job has its outcome."""
+        """Return whether the search for the job's site has stopped, without trying to stop it.
+
+        A user's protocol stops seeking a site for a job only when the job has its outcome.
+        """
         return not self.site.owns(job.id)
 
     def concluded(self, job: Job, conclusion: Conclusion) -> None:
@@ -165,7 +171,7 @@ class Placer(Sender):
         if runner is None or runner == site:
             return
         self._targets.pop(job, None)
-        # The choice must lapse, since a runner that has started the job does not answer.
+        # The choice must lapse, since a runner that has started the job does not answer the recall.
         if site is not None:
             self._targets[job] = site, self.now + self.site.timeout(runner)
         self.site.home.recall(job)

@@ -1,7 +1,7 @@
 """The jobs, bids and outcomes that users' code is shown.
 
-Sites are names, times are seconds, and sizes are bytes. Where a module also needs the internal job,
-which is in numbers and microseconds, it calls that `model.Job`.
+Sites are names, times are seconds, and sizes are bytes. The internal job uses site numbers and
+microseconds instead. A module that needs both classes refers to the internal one as `model.Job`.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
