@@ -15,7 +15,7 @@ from .job import PLAIN, Job
 Scope = Literal["job", "user", "account", "all"]
 Measure = Literal["jobs", "cpus", "gpus", "nodes", "time"]
 ROOT = "root"
-# This stands in place of shares, as Slurm's Fairshare=parent does.
+# As an association's `shares`, this value means the same as Slurm's Fairshare=parent.
 AS_PARENT = -1.0
 
 _PER_JOB: tuple[Measure, ...] = ("cpus", "gpus", "nodes", "time")
@@ -60,7 +60,7 @@ class Qos(Struct, frozen=True, array_like=True):
 class Association(Struct, frozen=True, array_like=True):
     """An account, or one user within an account.
 
-    With a user and no account, it holds for that user in every account.
+    An association that has a user and no account applies to that user in every account.
     """
 
     account: str
@@ -120,7 +120,9 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
     def member(self, home: int, user: str, path: str) -> Member:
         """The association of a user's job whose account is `path`.
 
-        The path is a VO and then its groups. A group counts only if it is listed under that VO.
+        The path is a virtual organization (VO), which is a top account, and then its groups, as in
+        `atlas/higgs`. A group counts only if the site lists it under the name before it in the
+        path.
         """
         account, *groups = path.split("/")
         for group in groups:
@@ -136,7 +138,10 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
         return self.member(job.home, terms.user, terms.account)
 
     def lineage(self, member: Member) -> list[Association]:
-        """The listed associations that a member's jobs fall under, from its own up to the root."""
+        """Return the listed associations that a member's jobs fall under.
+
+        The member's own association comes first, and the root comes last.
+        """
         found: list[Association] = []
         if member.home == self.site:
             accounts = dict.fromkeys([member.account, ""])
@@ -156,13 +161,16 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
         return self._qos.get(next(filter(None, defaults), self.default_qos))
 
     def qos_in_order(self, job: Job, partition: str) -> list[Qos]:
-        """The job's QOS and its partition's. Where both set a limit, that of the first holds."""
+        """Return the job's QOS and its partition's QOS, in order of precedence.
+
+        Where both set the same limit, the first QOS in the list decides.
+        """
         own, theirs = self.qos_of(job), self._qos.get(dict(self.partition_qos).get(partition, ""))
         both = (own, theirs) if own and own.over_partition_qos else (theirs, own)
         return list({qos.name: qos for qos in both if qos}.values())
 
     def priority_of(self, job: Job) -> float:
-        """The terms of its priority that come from its QOS and its association."""
+        """Return the part of a job's priority that comes from its QOS and its association."""
         stated = (one.priority for one in self.lineage(self.member_of(job)))
         qos = self.qos_of(job)
         return next((p for p in stated if p is not None), 0.0) + (qos.priority if qos else 0.0)
@@ -181,5 +189,5 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
 
     @cached_property
     def _default_accounts(self) -> dict[str, str]:
-        """Each user's first account."""
+        """Map each user to the default account, which is the first one listed for that user."""
         return {user: account for user, account in reversed(self._users) if account}

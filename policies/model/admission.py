@@ -1,4 +1,4 @@
-"""What a site's administrator lets in, apart from what its hardware can run.
+"""The rules by which a site's administrator admits jobs, whatever the hardware could run.
 
 A job that is not admitted can never run at the site. A job that is admitted may still have to wait
 under the *caps* of its queue, its QOS and its association, which this module also finds.
@@ -13,7 +13,8 @@ from peergrid.policies.model.shares.agreement import Agreement, Limit
 from .accounting import Accounting, Cap, Measure, Scope
 from .job import PLAIN, Job
 
-# A size is what a job takes at a site. GPUs are counted in parts, as `GPU_PARTS` says.
+# A size is what a job takes at a site. GPUs are counted in parts, and one GPU has `GPU_PARTS`
+# parts.
 Size = dict[Measure, int]
 
 
@@ -50,9 +51,11 @@ class Bound(Struct, frozen=True, cache_hash=True):
     cap: Cap
     # This names whose cap it is, such as "QOS normal".
     owner: str
-    # The job shares this limit with other running jobs. A cap on each job has none.
+    # The job shares this limit with other running jobs. It is None if the cap applies to each job
+    # alone.
     limit: Limit | None
-    # If this is false, another cap takes precedence, and the job only counts towards this one.
+    # If this is false, another cap takes precedence, so this cap does not hold the job back. The
+    # job's use is still counted towards it.
     binds: bool
 
 
@@ -61,7 +64,8 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
 
     requirements: str = ""
     queues: tuple[Queue, ...] = ()
-    # Each gap between recurring reservations has some slots for some time. A job must fit in one.
+    # Each pair is the slots and the length of a gap between recurring reservations. A job must fit
+    # in one of these gaps.
     gaps: tuple[tuple[int, int], ...] | None = None
     agreement: Agreement | None = None
     # Under time sharing, a job is planned for this many times its duration.
@@ -74,7 +78,11 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
         return self.accounting is not None or any(queue.caps for queue in self.queues)
 
     def route(self, job: Job, duration: int) -> Queue | None:
-        """The queue that the job names, or else the first that takes it."""
+        """Return the queue that the job would enter, or None if no queue takes it.
+
+        If the site has the queue that the job names, only that queue is tried. Otherwise the job
+        enters the first queue that takes it.
+        """
         wanted = (job.terms or PLAIN).queue
         queues = (
             [queue for queue in self.queues if queue.name == wanted] or self.queues or [OPEN_QUEUE]
@@ -82,7 +90,7 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
         return next((queue for queue in queues if queue.takes(job, duration)), None)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
-        """A limit of the agreement that the job would pass even if it were alone."""
+        """Return a limit of the agreement that the job would exceed even alone, or None."""
         agreement = self.agreement
         return agreement.obstacle(job, width, duration * self.stretch) if agreement else None
 
@@ -107,7 +115,7 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
         return bounds
 
     def exceeded(self, job: Job, partition: str, size: Size) -> Bound | None:
-        """A cap that the job would pass even if it were alone."""
+        """Return a cap that the job would exceed even if it were alone, or None."""
         for bound in self.bounds(job, OPEN_QUEUE, partition):
             if bound.binds and size[bound.cap.measure] > bound.cap.most:
                 return bound
@@ -130,8 +138,9 @@ class Admission(Struct, frozen=True, array_like=True, dict=True):
 def _in_slurms_order(accounting: Accounting, job: Job, partition: str) -> Iterator[Bound]:
     """The caps of a job's QOS and association, by Slurm's order of precedence.
 
-    Of each kind of cap, the first one that is set binds. But a cap on all of an account's jobs
-    binds at every level of the tree at once.
+    If several caps have the same scope and measure, only the first is enforced. The exception is an
+    association's cap on all its jobs together (Slurm's Grp limits), which is enforced at every
+    level of the tree.
     """
     member = accounting.member_of(job)
     user = f"{member.home}/{member.user}"
@@ -159,7 +168,10 @@ def _in_slurms_order(accounting: Accounting, job: Job, partition: str) -> Iterat
 
 
 def _bound(cap: Cap, owner: str, members: dict[str, str], binds: bool) -> Bound:
-    """`members` names, by scope, the user or the account whose jobs share the cap with this one."""
+    """Make the `Bound` that a cap puts on one job.
+
+    `members` maps a scope to the user or the account whose jobs share the cap with this job.
+    """
     whose = f"{cap.key} of {owner}: {members.get(cap.scope, '')}"
     limit = None if cap.scope == "job" else Limit(cap.measure, whose, (cap.most,))
     return Bound(cap, owner, limit, binds)

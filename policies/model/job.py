@@ -1,8 +1,8 @@
 """A job as schedulers see it.
 
 A job has an estimate, which is also its time limit. Its true run time is known only to the backend,
-so no scheduler or protocol can use it. What most jobs do not state is kept apart in `Terms`, so
-that a plain job stays small.
+so no scheduler or protocol can use it. The fields that most jobs leave unset are kept apart in
+`Terms`, so that a plain job stays small.
 """
 
 from collections.abc import Iterable
@@ -26,30 +26,34 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     requirements: str = ""
     rank: str = ""
     not_before: int = 0
+    # These are the ids of the job's *parents*, which are the jobs that it waits for.
     after: tuple[int, ...] = ()
     is_parent: bool = False
     # If the job can grow beyond its request, this is the most CPUs that it can use.
     max_cpus: int = 0
-    # This is the share of its work that more CPUs do not speed up.
+    # This is the share of the job's work that more CPUs do not speed up.
     serial: float = 0.0
-    # Checkpoints hold this much of its work, which its estimate no longer includes.
+    # Checkpoints have saved this much of the job's work. The estimate no longer includes that work.
     done: int = 0
-    # The account is its virtual organization (VO) and then its groups, as in `atlas/higgs`.
+    # The account is the job's virtual organization (VO), which is a top account, and then its
+    # groups, as in `atlas/higgs`.
     account: str = ""
     deadline: int | None = None
-    # If the job is in a bag, this is its own part of the bag's budget.
+    # If the job is in a bag, this is the job's own part of the bag's budget.
     budget: int | None = None
-    # Jobs with the same home and the same bag get their deadline and budget agreed together.
+    # A *bag* is the jobs of one home that have the same number here, other than 0. They share a
+    # deadline and a budget, which their home accepts or rejects for all of them together.
     bag: int = 0
-    # Its home has accepted its deadline and its budget.
+    # The job's home has accepted the deadline and the budget.
     is_agreed: bool = False
-    # It is one part of a job that runs across several sites.
+    # This job is one part of a larger job that runs across several sites.
     is_part: bool = False
-    # This replaces the grid's limit on placing a job again. With 0, the job never starts twice.
+    # This replaces `grid.max_replans`, which limits how often a job is placed again. With 0, the
+    # job never starts twice.
     max_replans: int | None = None
-    # The job did not ask for this part of its estimate, but is allowed it.
+    # The job may run this much longer than it asked for. The estimate includes this time.
     overrun: int = 0
-    # The job follows its parents by this long, however they end.
+    # If this is set, the job becomes eligible this long after its parents end, even if they fail.
     think: int | None = None
     # The job counts as failed when it has run to its end.
     fails: bool = False
@@ -58,19 +62,22 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     name: str = ""
     # The job is run again this often after it exits with an error.
     retries: int = 0
-    # One of its parents, which `after` no longer names, did not complete.
+    # A parent that had to complete did not, so the job is to be cancelled. `after` no longer names
+    # that parent.
     is_doomed: bool = False
     # A live job may leave its time to the site, or ask for no limit. Its estimate is then a guess.
     limit: Literal["stated", "default", "unlimited"] = "stated"
     # These are options for a real Slurm, each written as `--name` or `--name=value`.
     sbatch: tuple[str, ...] = ()
-    # The job follows these parents, from among `after`, however they end.
+    # These parents, which are also in `after`, need only end and may fail, as with Slurm's
+    # afterany.
     after_any: tuple[int, ...] = ()
-    # Its owner has put the job on hold, so it waits at home until it is released.
+    # The job's owner has put it on hold, so it waits at home until it is released.
     is_held: bool = False
     # This is the time from an exit with an error to the next attempt.
     retry_delay: int = 0
-    # If the job has been accepted again, its attempts are numbered on from here.
+    # If the job has been accepted again, it had this many attempts before. New attempts are
+    # numbered after those.
     attempts_before: int = 0
     # If the job is a task of an array, this is the id of the first task.
     array: int = 0
@@ -91,7 +98,7 @@ PLAIN = Terms()
 
 
 def speed_up(cpus: Any, serial: float) -> Any:
-    """Amdahl's law, for a number of CPUs or a column of them."""
+    """Return the speed-up by Amdahl's law. `cpus` is a number, or a column of numbers."""
     return 1 / (serial + (1 - serial) / cpus)
 
 
@@ -105,7 +112,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
     # If the job has waited for a time or for its parents, this is when it became eligible.
     submit: int
     request: Request
-    # The estimate is also its time limit.
+    # The estimate is also the job's time limit.
     estimate: int
     # This is the speed of the machine that the estimate is for.
     speed: float = 1.0
@@ -129,7 +136,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def has_time_limit(self) -> bool:
-        """Whether it is to be stopped at its estimate."""
+        """Whether the job is to be stopped at its estimate."""
         return self.terms is None or self.terms.limit == "stated"
 
     def asked_of(self, duration: int) -> int:
@@ -142,7 +149,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return duration * max(0, self.estimate - self.terms.overrun) // self.estimate
 
     def eligible_at(self, parents_ended: Iterable[int]) -> int:
-        """When its holds are over, if its parents ended at those times."""
+        """Return when the job becomes eligible to run, given the times when its parents ended."""
         terms = self.terms or PLAIN
         after_parents = (ended + (terms.think or 0) for ended in parents_ended)
         return max(self.submit, terms.not_before, *after_parents)

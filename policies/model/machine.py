@@ -87,7 +87,11 @@ class Machine(Struct, frozen=True, array_like=True):
         return 1 if self.whole_nodes else self.cpus_per_node
 
     def slots_without(self, nodes: int, named: Collection[int]) -> int:
-        """The slots that are up while that many nodes are down, or on named nodes, those."""
+        """Return the number of slots that are up while some nodes are down.
+
+        A site with named nodes goes by `named`, which has the numbers of the nodes that are down.
+        Any other site goes by `nodes`, which is their count.
+        """
         if cluster := self.named_nodes:
             return cluster.slots - sum(cluster.slots_by_node[node] for node in named)
         return max(0, self.slots - nodes * self.slots_per_node)
@@ -96,11 +100,11 @@ class Machine(Struct, frozen=True, array_like=True):
         return self.width(job) is not None
 
     def obstacle(self, job: Job) -> str | None:
-        """Why a live site cannot give the job all that its options name."""
+        """Return why a live site cannot give the job what its sbatch options name, or None."""
         return self.naming.obstacle(job) if self.naming else None
 
     def can_run_on(self, job: Job, slots: int, down: Collection[int]) -> bool:
-        """Whether the job fits while only that many slots are up, and those nodes are down."""
+        """Whether the job fits while only `slots` slots are up, and the nodes `down` are down."""
         if (width := self.width(job)) is None or width > slots:
             return False
         if not (down and self.cluster and (fit := self.fit(job))):
@@ -113,7 +117,8 @@ class Machine(Struct, frozen=True, array_like=True):
         This is None if no partition takes it, or if the site has no cluster.
         """
         for fit in self._fits_within_limits(job) if self.cluster else ():
-            # A job does not pass a time limit only because the partition has slow nodes.
+            # Slow nodes are not counted here, so that they alone never put a job over the time
+            # limit.
             limit, speed = fit.partition.max_time, max(fit.speed, 1)
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue
@@ -154,9 +159,9 @@ class Machine(Struct, frozen=True, array_like=True):
         return None if (job.terms or self.admission) and not self._agrees(job, width) else width
 
     def size(self, job: Job, fit: Fit | None, width: int) -> Size:
-        """What limits count of a job that takes so many slots.
+        """Return the amounts that caps count for a job that takes `width` slots.
 
-        Its time is not made longer by slow nodes, since the job did not choose them.
+        Slow nodes do not add to the job's time, since the job did not choose them.
         """
         cpus, parts = width * self.cpus_per_slot, job.request.components or (job.request,)
         time = job.asked_of(self._at_speed(job, job.estimate, max(fit.speed, 1) if fit else 1))
@@ -195,7 +200,10 @@ class Machine(Struct, frozen=True, array_like=True):
         return [fit for fit in allowed if fit]
 
     def _on_few_nodes(self, job: Job, fit: Fit) -> Fit | None:
-        """A job that could spread over more nodes than its limits allow is given a fixed number."""
+        """Return a fit that keeps the job within its caps on nodes, or None if there is none.
+
+        If `fit` could spread the job over too many nodes, the result has a fixed number of nodes.
+        """
         assert self.admission and self.cluster
         shape = fit.shapes[0]
         if self.whole_nodes or job.request.components or not shape.is_loose:
@@ -211,7 +219,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return None
 
     def _exceeded(self, job: Job, fit: Fit | None, width: int) -> Bound | None:
-        """A limit of the job's QOS or association that it would pass even if it were alone."""
+        """Return a cap of its QOS or association that the job would exceed even alone, or None."""
         if not (self.admission and self.admission.accounting):
             return None
         partition = fit.partition.name if fit else ""
@@ -227,7 +235,7 @@ class Machine(Struct, frozen=True, array_like=True):
         return tuple(name for name, value in self.attributes if value == "true")
 
     def facts(self) -> matching.Facts:
-        """What expressions can ask of the site."""
+        """Return the values that requirements and ranks can read as `site.NAME`."""
         hardware = {"nodes": self.nodes, "cpus": self.cpus, "speed": self.speed}
         hardware |= {"price": self.price} | ({"gpus": self.gpus} if self.cluster else {})
         sizes = {"memory_per_node": self.memory_per_node, "disk": self.disk}
@@ -239,16 +247,19 @@ class Machine(Struct, frozen=True, array_like=True):
         return matching.rank(job.terms.rank, job, {**forecasts, **self.facts()}) if job.terms else 0
 
     def cost(self, job: Job) -> int:
-        """The most that the job can cost here, in millionths: it is stopped at its estimate."""
+        """Return the most that the job can cost here, in millionths of the unit of money.
+
+        That is the cost of its whole estimate, since the job is stopped at its estimate.
+        """
         return round(self.price * job.request.cpus * self.duration(job, job.estimate))
 
     def duration(self, job: Job, at_home: int, shares: NodeShares = ()) -> int:
-        """How long work takes here that takes `at_home` at the job's own speed."""
+        """Convert the time `at_home`, which is at the job's own speed, to a time at this site."""
         speed = self.speed * self._node_speed(job, shares) if self.cluster else self.speed
         return at_home if job.speed == speed else round(at_home * job.speed / speed) or 1
 
     def work_done(self, job: Job, served: int, shares: NodeShares) -> int:
-        """The work that so much service here amounts to, as time at the job's own speed."""
+        """Convert the run time `served` at this site to a time at the job's own speed."""
         return int(served * self.speed * self._node_speed(job, shares) / job.speed)
 
     def _node_speed(self, job: Job, shares: NodeShares) -> float:

@@ -1,5 +1,6 @@
 """Requirements and ranks: expressions over the attributes of a job and of a site.
 
+A requirement says whether a job may run at a site, and a rank says how much the job wants the site.
 A missing attribute, or a value of the wrong type, makes an expression undefined. An undefined
 requirement does not match, and an undefined rank is 0.
 """
@@ -126,7 +127,10 @@ class _Evaluator(EvalWithCompoundTypes):  # type: ignore[misc]
         self.nodes[ast.BoolOp] = self._either_way_round
 
     def _either_way_round(self, node: ast.BoolOp) -> bool:
-        """One true side decides an `or`, and one false side an `and`, whatever the others are."""
+        """Evaluate an `and` or an `or`, whose operands may be undefined.
+
+        One true operand decides an `or`, and one false operand decides an `and`, in any position.
+        """
         decisive, undefined = isinstance(node.op, ast.Or), None
         for side in node.values:
             try:

@@ -1,6 +1,6 @@
-"""What a site's nodes draw, and its carbon and price over time.
+"""The power that a site's nodes draw, and the site's carbon intensity and price over time.
 
-A meter is no part of a `Machine`, which travels in messages: a series may have a year of steps.
+A `Meter` may hold a year of values. So it is kept apart from `Machine`, which travels in messages.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ Reals = NDArray[np.float64]
 
 
 class Watts(NamedTuple):
-    """What one node draws. Between the two, it draws in proportion to the share that is in use."""
+    """The power that one node draws when it is idle, and when it is fully busy.
+
+    Between those two, the power rises in proportion to the share of the node that is in use.
+    """
 
     idle: float
     busy: float
@@ -36,7 +39,7 @@ class StepSeries:
 
     times: Numbers
     values: Reals
-    # The file from which it was read speaks for this span.
+    # The file that the series was read from has data for this span of time.
     covers: tuple[int, int] = (-NEVER, NEVER)
     # This is the name of that file.
     name: str = ""
@@ -52,7 +55,8 @@ class StepSeries:
     def integral(self, start: ArrayLike, end: ArrayLike) -> Reals:
         """The values summed over each span, in value-microseconds.
 
-        Within one step this is a plain product, and so loses no digits.
+        For a span within one step, the result is the value times the length, which loses no
+        precision.
         """
         start, end = np.asarray(start), np.asarray(end)
         if not self.period:
@@ -92,7 +96,7 @@ class StepSeries:
 class Meter:
     """One site's power, carbon and varying price."""
 
-    # There is one for each node type. A site without types has just one.
+    # This has an entry for each node type. A site without node types has one entry.
     watts: tuple[Watts, ...] = ()
     # Carbon is in grams for each kilowatt-hour.
     carbon: StepSeries | None = None
@@ -100,7 +104,7 @@ class Meter:
     price: StepSeries | None = None
 
     def outlook(self, machine: Machine, job: Job, start: int, run: int) -> dict[str, Any]:
-        """The fields of a public bid that the meter decides."""
+        """Return the `energy`, `carbon` and `price` of a `Bid`, for a run from `start`."""
         return {
             "energy": self._energy(machine, job, run),
             "carbon": self.carbon.mean(start, start + run) if self.carbon else None,
@@ -108,7 +112,10 @@ class Meter:
         }
 
     def _energy(self, machine: Machine, job: Job, run: int) -> float | None:
-        """The kWh that the job adds to idling, on the kind of node that it would get first."""
+        """Return the kWh that the job would use beyond what its nodes use when idle.
+
+        The job is taken to run on the type of node that the scheduler would choose first.
+        """
         if not self.watts:
             return None
         fit = machine.fit(job)

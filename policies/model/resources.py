@@ -1,14 +1,15 @@
 """What a job asks for, and what it gets.
 
-Only `Machine`, the scheduler and the audit look inside these. Peers and protocols pass them on.
+Only `Machine`, the scheduler and the audit look inside these types. Peers and protocols pass them
+on.
 """
 
 from msgspec import Struct, structs
 
 Attributes = tuple[tuple[str, str], ...]
 # A share says what a job takes of one node. It lists the node's number, and then the job's CPUs,
-# whole GPUs and memory there. If the node has pools of GPUs, it goes on to list how many parts of a
-# GPU the job takes from each pool.
+# whole GPUs and memory there. A *pool* is a set of a node's GPUs that is counted separately. If the
+# node has pools, the share goes on to list how many parts of a GPU the job takes from each pool.
 NodeShare = tuple[int, ...]
 NodeShares = tuple[NodeShare, ...]
 # One GPU has this many parts, so that its thirds, sevenths and thousandths are all whole.
@@ -18,8 +19,8 @@ GPU_PARTS = 720_720_000
 class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What a job asks for.
 
-    Amounts are totals, and sizes are bytes. With `nodes`, each of that many nodes gives an even
-    share of the totals.
+    Amounts are totals, and sizes are bytes. If `nodes` is set, the totals are spread evenly over
+    that many nodes.
     """
 
     cpus: int
@@ -42,13 +43,14 @@ class Request(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False
     tasks: int = 0
     # If the job shares its GPUs with other jobs, it needs this many parts of each.
     gpu_parts: int = 0
-    # At the job's home, a count of Slurm's shards or of its MPS stands in for `gpu_parts`.
+    # At the job's home, these counts of Slurm's `shard` and `mps` resources are used instead of
+    # `gpu_parts`.
     gpu_shards: int = 0
     mps: int = 0
     # The job asks for all the memory of each of its nodes.
     all_memory: bool = False
-    # The job is known to have asked for no memory. A log that is only silent on memory does not set
-    # this.
+    # The job is known to have asked for no memory. This stays false if the job's log simply does
+    # not record memory.
     omits_memory: bool = False
 
     @property

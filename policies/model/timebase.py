@@ -8,9 +8,10 @@ DAY = 24 * HOUR
 WEEK = 7 * DAY
 # This stands for a time that never comes.
 NEVER = 2**62
-# In a plan, a start from this time on means that the job has no start.
+# If a job's planned start is this late or later, the plan has found no start for the job.
 FAR = NEVER // 2
-# This is the pace of a job that nothing slows. Every number from 1 to 16 divides it.
+# This is the rate of progress of a job that runs at full speed. Every number from 1 to 16 divides
+# it.
 FULL_RATE = 720_720_000
 
 

@@ -1,9 +1,9 @@
 """Reads durations, sizes and rates, and writes amounts for people.
 
 The results are in seconds, bytes, and bytes per second. Batch systems disagree on what the same
-text means: `30` is thirty seconds to PBS and thirty minutes to Slurm, and `4g` is a power of ten
-to Grid Engine and a power of two to the others. So the parsers take a `Dialect`. They raise
-ValueError with a message that shows a right form.
+text means: `30` is thirty seconds to PBS and thirty minutes to Slurm, and `4g` is a power of ten to
+Grid Engine and a power of two to the others. So the parsers take a `Dialect`. They raise ValueError
+with a message that shows a valid form.
 """
 
 import math
@@ -37,8 +37,9 @@ class Dialect:
     """How one kind of input writes durations and sizes.
 
     `duration` is a pattern with the group `clock`, for numbers with colons between them, and
-    perhaps the group `days`. `size` is a pattern with the group `number`, and perhaps a prefix in
-    `binary` (powers of 1,024) or `decimal` (powers of 1,000), and `words` for units of 8 bytes.
+    perhaps the group `days`. `size` is a pattern with the group `number`. It may also have the
+    group `binary` for a prefix in powers of 1,024, the group `decimal` for a prefix in powers of
+    1,000, and the group `words` for a size in 8-byte words.
     """
 
     duration: str
@@ -47,7 +48,8 @@ class Dialect:
     size_error: str
     bare_seconds: int = 1  # A duration that is one number counts units of this length.
     bare_bytes: int = 1  # A size that has no prefix counts units of this size.
-    is_free_form: bool = False  # It also takes any plain number, and durations such as `1h30m`.
+    # If this is true, the dialect also takes any plain number, and durations such as `1h30m`.
+    is_free_form: bool = False
 
 
 # This dialect is for scenario files, peergrid's own options, and job tables.
@@ -110,7 +112,8 @@ def duration(value: object, dialect: Dialect = PLAIN) -> float:
         raise ValueError(f"{value!r} {dialect.duration_error}")
     parts = [float(part or 0) for part in match["clock"].split(":")]
     lengths: tuple[int, ...]
-    if days := match.groupdict().get("days"):  # After days come hours, however few parts follow.
+    # After a count of days, the first number is always hours, as in `2-12`.
+    if days := match.groupdict().get("days"):
         parts, lengths = [float(days), *parts], (86400, 3600, 60, 1)
     elif len(parts) == 1:
         lengths = (dialect.bare_seconds,)

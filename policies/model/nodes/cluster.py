@@ -1,9 +1,13 @@
 """A site's node types and partitions. Its nodes are numbered type by type.
 
-A node's amounts are its CPUs, whole GPUs and memory. An unusual cluster has two more kinds.
-A *pool* is a node's GPUs of one type, or one GPU that jobs may share, counted in parts of a GPU.
-A *tally* counts the CPUs that one partition's jobs hold of a node whose partitions do not all
-oversubscribe it alike.
+The scheduler counts three *amounts* on each node: CPUs, whole GPUs and memory. Some clusters need
+two more kinds of amount.
+
+A *pool* is a node's GPUs of one type, or a single GPU that jobs may share. It is counted in parts
+of a GPU.
+
+A *tally* counts the CPUs that some of the jobs hold on a node. A node needs tallies if it is in
+several partitions, and at least one of those partitions oversubscribes it.
 """
 
 from collections.abc import Collection, Iterable
@@ -33,12 +37,15 @@ class GpuGroup(Struct, frozen=True, array_like=True):
     count: int
     # A job may ask for them by any of these names.
     types: tuple[str, ...] = ()
-    # Each GPU has this many shards, and this count of MPS.
+    # Each GPU offers this much of Slurm's `shard` resource and of its `mps` resource.
     shards: int = 0
     mps: int = 0
 
     def is_of(self, wanted: str) -> bool:
-        """A job may name one type, any of several with commas, or none."""
+        """Whether these GPUs are of a type that the job wants.
+
+        `wanted` lists types with commas between them. If it is empty, any type will do.
+        """
         return not wanted or any(name.strip() in self.types for name in wanted.split(","))
 
 
@@ -56,7 +63,7 @@ class NodeType(Struct, frozen=True, array_like=True):
     speed: float = 1.0
     # Nodes of the lowest weight are taken first.
     weight: int = 0
-    # Each such node stands for several real ones, whose number and size are unknown.
+    # Each such node stands for several real nodes, whose number and size are unknown.
     is_pooled: bool = False
     # The groups add up to `gpus`.
     gpu_groups: tuple[GpuGroup, ...] = ()
@@ -66,7 +73,7 @@ class NodeType(Struct, frozen=True, array_like=True):
 
 
 class Partition(Struct, frozen=True, array_like=True):
-    """Some node types, with the jobs that may run on them and how those are given nodes."""
+    """A partition: its node types, its limits on jobs, and its rules for giving jobs nodes."""
 
     name: str
     types: tuple[int, ...]
@@ -98,7 +105,8 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
     # There is at least one partition, which may have no name.
     partitions: tuple[Partition, ...]
     whole_nodes: bool = False
-    # Each is another site, a partition's name there, and the partition here that takes its jobs.
+    # Each entry has another site's number, the name of a partition there, and the name of the
+    # partition here that takes that partition's jobs.
     partition_map: tuple[tuple[int, str, str], ...] = ()
     # Some fault or reservation names particular nodes.
     singles_out_nodes: bool = False
@@ -107,7 +115,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def is_counted(self) -> bool:
-        """Whether its nodes are alike and taken whole, so that schedulers need only count them."""
+        """Whether all nodes are alike and taken whole, so that schedulers need only count them."""
         is_whole = self.whole_nodes or self.partitions[0].exclusive or self.types[0].cpus == 1
         are_alike = len(self.types) == len(self.partitions) == 1 and not self.singles_out_nodes
         return are_alike and is_whole and self.partitions[0].oversubscribe == 1
@@ -140,8 +148,9 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
     def tallies(self) -> list[list[int]]:
         """For each node type, the CPUs that each of its tallies may count.
 
-        The first tally is for the jobs that share no CPU, as in Slurm. Then there is one for each
-        partition that oversubscribes the node. A node that would have only one tally needs none.
+        The first tally is for the jobs that share no CPU, as in Slurm. Then there is a tally for
+        each partition that oversubscribes the node. A node that would have only one tally needs
+        none.
         """
         tallies = []
         for number, kind in enumerate(self.types):
@@ -204,7 +213,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def ranks(self) -> list[int]:
-        """Each type's place in the choice of nodes: the lowest weight, and then the fastest."""
+        """Each type's place in the order in which nodes are chosen.
+
+        The lowest weight comes first. Among types of equal weight, the fastest comes first.
+        """
         keys = [(kind.weight, -kind.speed) for kind in self.types]
         places = {key: place for place, key in enumerate(sorted(set(keys)))}
         return [places[key] for key in keys]
@@ -239,7 +251,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return first + sum(kind in p.types and p.oversubscribe > 1 for p in so_far), untouched
 
     def gpus_in(self, share: NodeShare) -> list[tuple[tuple[str, ...], float]]:
-        """The types of the GPUs in a share, each with how many it has."""
+        """Return the GPUs that a job holds on one node, as pairs of type names and a count."""
         number = self.type_of[share[0]]
         if not self.pool_count:
             return [(self.types[number].gpu_types, share[2])] if share[2] else []
@@ -252,15 +264,16 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
         return capacity
 
     def speed_of(self, nodes: Iterable[int]) -> float:
-        """A job goes as fast as its slowest node."""
+        """Return the speed of a job on these nodes, which is the speed of the slowest node."""
         if len(self.types) == 1:
             return self.types[0].speed
         return min(self.types[int(self.type_of[node])].speed for node in nodes)
 
     def partitions_named(self, home: int, names: str) -> tuple[int, ...]:
-        """The partitions here that a job of that home means by those names.
+        """Return the numbers of the partitions here that `names` means for a job from `home`.
 
-        A name means something only at its home, unless this site maps it.
+        A partition's name applies only at the job's home, unless this site's `partition_map` has
+        it.
         """
         wanted = names.split(",")
         ours = [to for at, name, to in self.partition_map if at == home and name in wanted]
@@ -269,9 +282,10 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
 
 def _one_by_one(group: GpuGroup) -> list[GpuGroup]:
-    """A pool for each GPU, so that a job's share of a GPU lies on one device.
+    """Split a group into one pool for each GPU, so that a job's share lies on one device.
 
-    No real node has very many GPUs. A node that has stands for a whole site, and keeps one pool.
+    A group of more than `MOST_SEPARATE_GPUS` stays one pool. No real node has so many GPUs, so such
+    a node stands for a whole site.
     """
     if group.count > MOST_SEPARATE_GPUS:
         return [group]

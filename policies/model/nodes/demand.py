@@ -2,6 +2,8 @@
 
 `fit.py` cuts a request into equal *units*, each of which must lie on one node. This module says how
 large a unit is on each type of node, and how many units such a node has room for.
+
+A *pool* is a set of a node's GPUs that is counted separately, as `cluster.py` explains.
 """
 
 from msgspec import Struct
@@ -24,8 +26,9 @@ class Demand(Struct, frozen=True, gc=False):
     takes_all_memory: bool
     # If each task takes whole cores, this is how many tasks there are.
     tasks: int
-    # Each GPU that the job asks for is placed as this many pieces, and a piece lies within one pool
-    # of GPUs. If the job's shards may be spread over several GPUs, each shard is one piece.
+    # A *piece* is an amount of GPU that must come from a single pool. Each GPU that the job asks
+    # for is placed as this many pieces. If the job's shards may be spread over several GPUs, each
+    # shard is one piece.
     pieces: int
     # This maps each node type that suits the job to a pair: the size of a piece in each of the
     # type's pools, and how many GPUs the job can have on one such node. The list of sizes is empty
@@ -75,7 +78,8 @@ class Demand(Struct, frozen=True, gc=False):
         partition = cluster.partitions[self.number]
         each_cpus, gpus = -(-request.cpus // count), -(-request.gpus // count)
         each_memory = self.memory // count or partition.memory_per_node or 0
-        # Slurm gives default memory for every CPU that a job holds, even if it asked for fewer.
+        # Slurm gives default memory for every CPU that a job holds, even if the job asked for fewer
+        # CPUs.
         per_cpu = 0 if request.memory else partition.memory_per_cpu or 0
         per_cpu *= self.memory == per_cpu * request.cpus
         for n, (sizes, usable) in self.gpus.items():
@@ -119,7 +123,7 @@ def default_memory(request: Request, partition: Partition) -> int:
 
 
 def _grain(kind: NodeType, partition: Partition, cpus: int) -> int:
-    """Return the number of CPUs in whose multiples a node of this type is given to a job.
+    """Return the *grain* of a node type. A job gets a node's CPUs in multiples of the grain.
 
     Cores that are kept for the system may leave a socket incomplete. Only a job that takes the
     whole node gets the cores that are left over.

@@ -1,7 +1,9 @@
 """How a request fits a cluster: in which partition, on which types of node, and in what units.
 
-A request is cut into equal *units*. Either each node takes one unit, or the shape is *loose* and a
-node takes as many as it has room for. A fit does not depend on what is running, so fits are cached.
+A request is cut into equal *units*, each of which must lie on one node. A `Shape` gives the number
+of units, and the nodes that can take them. If the shape is *loose*, a node takes as many units as
+it has room for. Otherwise each node takes one unit. A fit does not depend on what is running, so
+fits are cached.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,21 +27,21 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
     # There is one shape for each component of the job.
     shapes: list[Shape]
     partition: Partition
-    # This is the partition's group.
+    # This is the number of the partition's group. Partitions that share nodes are one group.
     group: int
-    # These are the fewest nodes and CPUs that the job can take. Rounding may give it up to
-    # `most_cpus`.
+    # These are the fewest nodes and CPUs that the job can take. Rounding up on each node may give
+    # the job as many as `most_cpus`.
     nodes: int
     cpus: int
     most_cpus: int
     # This is the speed of the slowest node that suits the job.
     speed: float
-    # If its units were rounded up, these are the CPUs and GPUs that the job asked for. With 0 CPUs,
-    # it keeps all those of its units.
+    # If the request did not divide evenly into units, these are the CPUs and GPUs that the job
+    # asked for. A CPU count of 0 means that the job keeps all the CPUs of its units.
     asked: tuple[int, int] | None = None
 
     def fits_without(self, down: tuple[int, ...]) -> bool:
-        """Whether it could start on an empty cluster that has those nodes down."""
+        """Whether the job could start on an empty cluster while the nodes `down` are down."""
         return _empty(self.cluster, down).fits(self.shapes, 0, 1)
 
     def trimmed(self, shares: NodeShares) -> NodeShares:
@@ -96,7 +98,11 @@ def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
 
 
 def _together(cluster: Cluster, components: Sequence[list[Fit]]) -> list[Fit]:
-    """The fit of a heterogeneous job. The component with the least choice of nodes goes first."""
+    """Combine the best fit of each component of a heterogeneous job into one fit.
+
+    The component with the fewest suitable nodes is placed first. The result is an empty list if the
+    components cannot all run at once.
+    """
     if not all(components):
         return []
     each = sorted((fits[0] for fits in components), key=lambda f: f.shapes[0].nodes)
@@ -155,7 +161,8 @@ def _cpus_taken(
     if shape.is_loose:
         grain = gcd(*(grain for _, grain in units))
         fewest = rounded_up(count * min(units)[0], grain)
-        # Only the last node is rounded up if CPUs alone decide what the others take.
+        # If CPUs alone decide how many units a node takes, only the last node's CPUs are rounded
+        # up.
         is_tight = len(units) == 1 and grain % ranges[0].cpus == 0
         if is_tight and not (shape.gpus or shape.pieces or any(one.memory for one in ranges)):
             return fewest, fewest
@@ -168,7 +175,10 @@ def _cpus_taken(
 
 
 def _cuts(demand: Demand) -> Iterator[tuple[int, bool]]:
-    """The numbers of units to try in turn, each with whether a node may take several."""
+    """Yield the ways to cut a request, in the order in which to try them.
+
+    Each way is a number of units, and whether one node may take several of the units.
+    """
     cluster, request, memory = demand.cluster, demand.request, demand.memory
     kinds = [cluster.types[number] for number in demand.gpus]
     nodes = 0 if all(kind.is_pooled for kind in kinds) else request.nodes
@@ -191,7 +201,7 @@ def _cuts(demand: Demand) -> Iterator[tuple[int, bool]]:
     if is_by_node:
         return
     threads = gcd(*(kind.threads for kind in kinds))
-    # Units of one core each waste no threads.
+    # If each unit is one whole core, no threads are wasted.
     if threads > 1 and not (request.gpus or demand.tasks):
         yield -(-request.cpus // threads), True
     yield request.gpus or demand.tasks or request.cpus, True

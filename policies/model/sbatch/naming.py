@@ -1,8 +1,8 @@
 """Decides whether a live site can give a job all that its options name, and under which names.
 
-An account, a partition or a type of GPU belongs to one cluster, so its name holds only at the job's
-home. Another cluster takes the job only if it maps that name to one of its own, or if its own
-options set one instead.
+An account, a partition or a type of GPU belongs to one cluster, so its name is valid only at the
+job's home. Another cluster takes the job only if its `slurm.map` translates that name, or if the
+cluster sets that option itself for every job.
 """
 
 import re
@@ -15,7 +15,7 @@ from .options import ADVICE_AT_HOME, GPUS, NAMING, NEEDING_SLURM, Options, from_
 
 # These are the kinds of names. `gpu` is for types of GPU, and `gres` for other generic resources.
 KINDS = sorted({*NAMING, "gpu", "gres"})
-# It takes the kind of a name and the name, and returns the new name.
+# Such a function takes the kind of a name and the name itself, and returns the new name.
 _Rename = Callable[[str, str], str]
 
 
@@ -37,8 +37,8 @@ class Access(Struct, frozen=True):
     def admits(self, options: Options, if_unsure: bool) -> bool:
         """Whether a job with these options may use the partition.
 
-        If the job names no account or QOS, only the cluster knows which it gets. Where that
-        matters, the answer is `if_unsure`.
+        If the job names no account or QOS, only Slurm knows which default the job will get. If the
+        partition allows only certain names, such a job is admitted only if `if_unsure` is true.
         """
         for name, allowed, denied in (
             (options.get("account"), self.allow_accounts, self.deny_accounts),
@@ -54,7 +54,7 @@ class Naming(Struct, frozen=True):
 
     site: int
     clusters: frozenset[int]  # These sites have Slurm.
-    # Each is the kind and the name of something that the site has.
+    # Each pair is the kind and the name of something that the site has, such as a partition.
     known: frozenset[tuple[str, str]] = frozenset()
     default_partition: str = ""
     # Each entry is a kind, a name at a job's home, and the name here.
@@ -95,7 +95,12 @@ class Naming(Struct, frozen=True):
         return mapped
 
     def offers(self, partition: str, job: Job) -> bool:
-        """Whether the job may use a partition: one that is named for it, or else an open one."""
+        """Whether the job may use a partition.
+
+        If the options of the job or of the site name partitions, the job may use those. Otherwise
+        it may use a partition that admits it, but not a preemptible one unless the default
+        partition is preemptible too.
+        """
         if self.site not in self.clusters or not partition:
             return True
         try:
@@ -115,7 +120,11 @@ class Naming(Struct, frozen=True):
         return next((one for one in self.access if one.partition == partition), Access(partition))
 
     def _mapped_whole(self, option: str, value: str) -> str:
-        """Translates an option's value. A list or an expression is mapped whole or name by name."""
+        """Translates an option's value into this site's names.
+
+        If the map has an entry for the whole value, that entry is used. Otherwise each name in the
+        value is translated separately.
+        """
         whole = (ours for kind, theirs, ours in self.map if (kind, theirs) == (option, value))
         return next(whole, None) or _renamed(option, value, self._mapped)
 
@@ -137,7 +146,8 @@ class Naming(Struct, frozen=True):
             names = _names_in(option, value)
             if names and job.home in self.clusters:
                 raise NotHere(f"the {' '.join(names[0])} belongs to the job's home")
-            if option in ("account", "qos", "wckey"):  # Nobody pays here, so these do not matter.
+            # A site without Slurm charges nobody, so these options do not matter.
+            if option in ("account", "qos", "wckey"):
                 continue
             lacking = [name for name in names if name not in self.known]
             is_choice = option == "partition" or ("|" in value and not re.search("[&,]", value))

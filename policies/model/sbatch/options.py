@@ -7,7 +7,7 @@ with advice.
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-# The groups from here to `PASSED_ON` are given to Slurm as they were written.
+# The options in the sets from here to `PASSED_ON` are given to Slurm as they were written.
 
 # These say how many tasks, CPUs, GPUs and bytes a job gets. A site without Slurm heeds them too.
 TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
@@ -48,7 +48,7 @@ HARMLESS = {
     "mail-type", "mail-user", "parsable", "quiet", "verbose", "kill-on-invalid-dep",
     "time-min", "get-user-env",
 }  # fmt: skip
-# These are errors, each with its reason and what to do instead.
+# These options are refused. Each maps to the reason, and to what the user should do instead.
 REFUSED = {
     "dependency": "it names Slurm's jobs: remove it, and give submit --after or --after-any",
     "deadline": "the grid has no deadlines: remove it",

@@ -8,7 +8,8 @@ from peergrid.policies.model.resources import Request
 from .options import from_words
 
 ARRAY_VARIABLE = "SLURM_ARRAY_JOB_ID"
-# A task's number is in both of these. The second is for scripts that were written for Slurm.
+# Both of these variables hold the number of an array's task. The second is for scripts that were
+# written for Slurm.
 TASK_VARIABLES = (b"PEERGRID_TASK", b"SLURM_ARRAY_TASK_ID")
 # This subfolder of an attempt's folder has the stand-ins for Slurm's commands.
 TOOLS = "peergrid-tools"
@@ -20,7 +21,8 @@ _OF_A_JOB = re.compile(
 )
 # These tell commands where a cluster or a grid is, whichever job runs them.
 _SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "PEERGRID_STATE"}
-# With these, mpirun leaves alone the Slurm that a site only pretends to have.
+# A site without Slurm still sets Slurm's variables. The next two sets of variables stop mpirun from
+# trying to use Slurm there.
 FOR_MPIRUN = {"HYDRA_LAUNCHER": "fork", "I_MPI_HYDRA_BOOTSTRAP": "fork"}
 FOR_ONE_TASK = {"OMPI_MCA_ras": "^slurm", "PRTE_MCA_ras": "^slurm"}
 # Slurm sets each of these only if the job has the option.
@@ -38,7 +40,7 @@ def script_variables(
 ) -> dict[str, str]:
     """Returns the variables that Slurm would give a batch script on one node.
 
-    Those of an array are not among them, since they come with the job itself.
+    The variables of an array's task are not included, since they come with the job itself.
     """
     terms, request, (uid, gid) = job.terms or PLAIN, job.request, ids
     options, tasks = from_words(terms.sbatch), request.tasks or 1
@@ -75,8 +77,8 @@ def script_variables(
     return {name: str(value) for name, value in values.items()}
 
 
-# A site without Slurm also sets each of these, if the job has the option, GPUs or array that it
-# describes.
+# Even a site without Slurm sets these variables. Some are set only for a job that has the matching
+# option, has GPUs, or is a task of an array.
 AT_ANY_SITE = {
     *script_variables(Job(0, 0, 0, Request(1, memory=1, gpus=1), 0), "", "", [], "", (0, 0)),
     *_OF_OPTIONS.values(),

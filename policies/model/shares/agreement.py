@@ -1,7 +1,8 @@
-"""A site's terms of use, and the limits that they put on a job.
+"""A site's usage agreement, and the limits that it puts on a job.
 
-A job *claims* some amount of each limit that it counts against. The scheduler plans each limit over
-time, as it plans the machine.
+A job *claims* some amount of each limit that it counts against. The scheduler plans the use of each
+limit over time, just as it plans the use of the machine's slots. An *epoch* is a recurring span of
+time for which each account has a budget of slot-time.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,8 @@ class Limit(Struct, frozen=True, cache_hash=True):
     """The most that some jobs may hold between them: slots, bytes, or slot-time in an epoch."""
 
     what: str
-    # This is an account, or "" for all accounts. For what is lent, it is a home or ALL_HOMES.
+    # This is an account, or "" for all accounts. In a limit on the slots that are lent to other
+    # sites, it is the borrowing home or ALL_HOMES.
     whose: str | int
     # The usual amount comes first, and then one for each period of the agreement.
     most: tuple[int, ...]
@@ -40,9 +42,10 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
     cpu: Division | None = None
     disk: Division | None = None
     bandwidth: Division | None = None
-    # Other shares hold during these periods, which never overlap.
+    # During each of these periods, that period's shares replace the usual shares. Periods never
+    # overlap.
     periods: tuple[Window, ...] = ()
-    # Under the `commitment` terms, each account has a budget for every epoch of this length.
+    # If `sla` is `commitment`, each account has a budget for every epoch of this length.
     epoch: int = 0
     # Each pair is a home, and the most slots that its jobs may hold here.
     lent: tuple[tuple[int, int], ...] = ()
@@ -72,7 +75,7 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
         return job.request.disk + (job.input + job.output) * (job.home != self.site)
 
     def obstacle(self, job: Job, width: int, duration: int) -> Limit | None:
-        """A limit that the job would pass even if it were alone."""
+        """Return a limit that the job would exceed even if it were alone, or None."""
         for limit, amount in self.claims(job, width):
             if amount * (min(duration, self.epoch) if limit.what == EPOCH else 1) > max(limit.most):
                 return limit
@@ -85,8 +88,8 @@ class Agreement(Struct, frozen=True, array_like=True, cache_hash=True):
     def bandwidth_caps(self, account: str, now: int) -> Iterator[tuple[tuple[int, ...], float]]:
         """The caps on an account's transfers.
 
-        Each is a key that the capped transfers have in common, and the fraction of a link that they
-        get between them.
+        Each cap is a pair. The first item is a key that is the same for all the transfers under
+        that cap. The second is the fraction of a link that those transfers may use together.
         """
         assert self.bandwidth
         period = self.period_at(now)

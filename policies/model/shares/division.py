@@ -1,8 +1,10 @@
-"""One resource of a site, divided among accounts: VOs, their groups, and so on down.
+"""One resource of a site, divided among a tree of accounts.
 
-Shares are written as Maui writes them. In `atlas=15.5, cms=10+, ops=5-`, the first is a target, the
-second a floor and the third a ceiling, each in percent. A group's share is a part of its VO's. The
-site's `sla` decides which shares are also hard caps.
+A top account is called a virtual organization (VO), and the accounts below it are its groups.
+
+Shares are written as the Maui scheduler writes them. In `atlas=15.5, cms=10+, ops=5-`, the first is
+a target, the second a floor and the third a ceiling, each in percent. A group's share is a part of
+its VO's. The site's `sla` (service level agreement) decides which shares are also hard caps.
 """
 
 import re
@@ -13,7 +15,7 @@ from math import fsum
 from msgspec import Struct
 
 TARGET, FLOOR, CEILING = "", "+", "-"
-# This is the account of all who are not listed.
+# This account stands for all the accounts that are not listed.
 REST = "*"
 _TERM = re.compile(r"([^=*]+?)\s*=\s*(\d+\.?\d*|\.\d+)\s*%?\s*([+-]?)\s*%?")
 
@@ -38,7 +40,7 @@ def account_name(text: str) -> str:
 
 
 def parse_shares(text: str) -> Shares:
-    """The shares in a text. A bad one raises ValueError with the cause."""
+    """Parse the shares in a text. A bad share raises ValueError with the cause."""
     shares: Shares = {}
     for term in filter(None, map(str.strip, re.split(r"[,;\n]", text))):
         match = _TERM.fullmatch(term)
@@ -64,8 +66,8 @@ class Allowance(Struct, frozen=True, array_like=True):
 
     kind: str
     promised: float
-    # The account gets this much when all want theirs. It is less than was promised if the shares
-    # add up to over 100%.
+    # The account gets this much when every account wants its full share. It is less than was
+    # promised if the shares add up to over 100%.
     entitled: float
     cap: float | None
 
@@ -81,13 +83,18 @@ class Account(Struct, frozen=True, array_like=True):
 class Division(Struct, frozen=True, array_like=True, cache_hash=True):
     """The accounts among which one resource is divided."""
 
-    # The whole is in slots or bytes. Bandwidth has none, since it is shared link by link.
+    # This is the site's total of the resource, in slots or bytes. Bandwidth has no total, since
+    # each link is shared out separately.
     whole: int
     accounts: tuple[Account, ...]
 
     @classmethod
     def of(cls, whole: int, periods: Sequence[Shares], sla: str, burst: float = 1) -> "Division":
-        """`periods` begins with the usual shares, and each one lists the same accounts."""
+        """Divide `whole` among the accounts, for each period.
+
+        `periods` has the usual shares, and then the shares of each period. Every item lists the
+        same accounts.
+        """
         each = [dict(_allowances(shares, "", 1, 1, sla, burst)) for shares in periods]
         return cls(whole, tuple(Account(name, tuple(of[name] for of in each)) for name in each[0]))
 
