@@ -108,6 +108,7 @@ class Placeholders:
             placeholder is None
             or placeholder.end is None
             or placeholder.end < now + self._limit(entry, placeholder)
+            or not self.scheduler.may_swap(placeholder, now)
         ):
             self.remove(job)
             return False

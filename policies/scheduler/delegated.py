@@ -190,6 +190,9 @@ class DelegatedScheduler:
         """Do nothing, since this scheduler keeps no plan, and waits to be told of a job's end."""
         return False
 
+    def may_swap(self, placeholder: Entry, now: int) -> bool:
+        return True
+
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         entry.is_blocked = False
         self.release(placeholder, now)

@@ -221,6 +221,16 @@ class LocalScheduler:
         self.revisit()
         return True
 
+    def may_swap(self, placeholder: Entry, now: int) -> bool:
+        if not self._has_accounting_limits(placeholder):
+            return True
+        self._bring_plan_to(now)
+        self._plan.forget_from(0)
+        self._plan.hold(placeholder, -1)
+        is_at_limit = self._plan.is_at_limit(placeholder)
+        self._plan.hold(placeholder, +1)
+        return not is_at_limit
+
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         lane = placeholder.lane
         self._waiting.discard(entry)
@@ -477,7 +487,15 @@ class LocalScheduler:
             else:
                 self._pace(entry, now, 0, 0)
 
+    def _has_accounting_limits(self, entry: Entry) -> bool:
+        admission = self.machine.admission
+        return bool(entry.limits and admission and admission.accounting)
+
     def _victims(self, urgent: Entry) -> list[Entry]:
+        # A job does not preempt its way under a limit. A victim that only counts towards the
+        # limit, and is not bound by it, could go on at once.
+        if self._has_accounting_limits(urgent) and self._plan.is_at_limit(urgent):
+            return []
         protected = self._rules.protected_nodes * self.machine.slots_per_node
         return [] if urgent.lead else victims_of(self._plan, urgent, protected)
 

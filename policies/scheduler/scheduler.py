@@ -179,6 +179,12 @@ class Scheduler(Forecaster, Protocol):
     def prolong(self, entry: Entry, now: int) -> bool:
         """Plan more time for a job that runs on past its planned end. Says whether it did."""
 
+    def may_swap(self, placeholder: Entry, now: int) -> bool:
+        """Whether the job of a placeholder that has nodes would still start within its limits.
+
+        Jobs that count towards a limit, but are not bound by it, may have started meanwhile.
+        """
+
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
         """Start a blocked job on its placeholder's slots, which are held for at least as long."""
 

@@ -351,3 +351,28 @@ def test_a_limit_counts_the_cpus_that_a_job_gets_and_not_all_that_it_might_have_
     site["jobs"] = [job(0, 10, 4, **asks)] * 5
     site["scheduler"] = {"qos": normal(max_running_cpus=most), "backfill": backfill}
     assert column(run({"a": site}), "start") == right
+
+
+# A job in the QOS `free` counts towards the account's limit, but only its QOS's limit binds it.
+OVERRIDDEN = {
+    "accounts": [{"name": "root", "max_running": 1}],
+    "qos": [{"name": "free", "max_running": 9, "open_to_guests": True}],
+}
+
+
+def test_a_job_does_not_preempt_its_way_under_a_limit(run):
+    jobs = [job(0, 100, qos="free"), job(10, 5, priority=9)]
+    result = run(
+        {"a": {"nodes": 4, "jobs": jobs, "scheduler": OVERRIDDEN | {"preempt": "suspend"}}}
+    )
+    assert column(result, "start") == [0, 100]
+
+
+def test_a_placeholder_does_not_start_its_job_past_a_limit(run):
+    own = [job(0, 1000, 4, qos="free"), job(500, 50, qos="free")]
+    sites = {
+        "a": {"nodes": 4, "jobs": own, "scheduler": OVERRIDDEN},
+        "b": {"nodes": 0, "jobs": [job(100, 10)]},
+    }
+    result = run(sites, {"grid.policy": "late"})
+    assert column(result, "start", "b") == [1050]
