@@ -48,7 +48,7 @@ answer.write_bytes(pickle.dumps((outcome, failure)))
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs each call as a job, with these options of `LiveGrid.submit`.
+    """Runs each call as a job on a live grid. `options` are those of `LiveGrid.submit`.
 
     Every site needs the caller's Python, at the same path.
     """
@@ -132,8 +132,9 @@ class Executor(concurrent.futures.Executor):
         if job["state"] != "completed":
             return None, RunError(f"{job['id']} is {job['state']}: {job['reason']}")
         with TemporaryDirectory() as folder:
-            (answer,) = self._grid.fetch(job["id"], folder)
-            outcome, failure = pickle.loads(answer.read_bytes())
+            if not (answers := self._grid.fetch(job["id"], folder)):
+                return None, RunError(f"{job['id']} ended before its call returned")
+            outcome, failure = pickle.loads(answers[0].read_bytes())
         try:
             value = pickle.loads(outcome)
         except Exception as unreadable:  # Unpickling can raise an error of any type.
