@@ -58,7 +58,8 @@ def isolated(home: Path) -> Iterator[None]:
         "HOME": str(home),
         "TMPDIR": str(home),
         "RAY_TMPDIR": str(home),
-        "PYTHONUSERBASE": site.getuserbase(),  # This keeps `pip install --user` in reach.
+        # Without this, the new HOME would hide the packages that `pip install --user` installed.
+        "PYTHONUSERBASE": site.getuserbase(),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # This means loopback only, on Linux too.
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",

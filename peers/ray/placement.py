@@ -1,4 +1,7 @@
-"""Chooses the Ray node for each actor, and kills nodes of a test cluster when a fault says so."""
+"""Chooses the Ray node for each actor, and kills nodes of a test cluster when a fault says so.
+
+A *host* of a plan is not a machine. It is an actor that simulates a group of the grid's peers.
+"""
 
 import errno
 import time
@@ -23,13 +26,13 @@ KILL_SECONDS = 60
 
 
 def labels_of(plan: Plan, host: int) -> dict[str, str]:
-    """The labels that a host's sites ask of their node."""
+    """Returns the labels that a Ray node must have to run the sites that this host simulates."""
     sites = plan.grid.sites
     return {k: v for p in plan.groups[host] if p < len(sites) for k, v in sites[p].node_labels}
 
 
 def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
-    """Chooses a host's node.
+    """Chooses the Ray node on which a host's actor runs.
 
     A simulated site runs nothing real, so if its node is lost and no other has its labels, any node
     will do.

@@ -40,9 +40,10 @@ Advice = tuple[str, str] | None
 # A conclusion has a job's final state, its last runner, and the start and end of the attempt that
 # gave its result.
 Conclusion = tuple[str, int, tuple[int, int] | None]
-# This maps a type of message to a function that returns the answer to it. The function changes
-# nothing, and the asker acts only once all the peers that it asked have answered. So a simulation
-# may deliver all the questions in one event, and all the answers in another.
+# This maps each type of message that is a *question*, such as a call for bids, to a function that
+# returns the answer. A question must meet two conditions: answering it changes nothing, and the
+# asker acts only once all the peers that it asked have answered. A simulation may then deliver all
+# the questions in one event, and all the answers in another.
 Questions = dict[type, Callable[[Any], Message]]
 # With more sites than this, users are told of any cost that grows with the square of the sites.
 MANY_SITES = 200

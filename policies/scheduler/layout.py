@@ -1,4 +1,7 @@
-"""The empty machine over time, as its calendar and its owners leave it. A plan begins from this."""
+"""Works out which slots would be free over time if a site had no jobs. A plan begins from this.
+
+Even with no jobs, advance reservations set slots aside, and desktop owners take their nodes back.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,13 +17,17 @@ from peergrid.policies.model.timebase import DAY, FAR, NEVER, WEEK
 from .calendar import steady_from, unreserved
 from .rules import Reservation, Rules, Window
 
-# A calendar is laid out at most this far past the horizon. Since it repeats each week, a job that
-# starts within the horizon and fits that far fits for any length of time.
+# A calendar is laid out at most this far past `Layout.horizon`. That is enough even for a longer
+# job, because by then each week is like the last: a job that fits these weeks fits all later ones.
 CALENDAR_REACH = 8 * WEEK
 
 
 class Layout:
-    """The lanes of an empty machine from one moment on, and how long that picture holds."""
+    """The free slots of a machine with no jobs, from one moment on.
+
+    The slots are divided into *lanes*: one for each layer of time sharing, and then one for each
+    advance reservation. A layout must be made again once the time reaches `valid_until`.
+    """
 
     def __init__(
         self,
@@ -46,7 +53,8 @@ class Layout:
         self.stretch = rules.stretch
         if rules.layers > 1 and not rules.reservations:
             self.stretch = len({entry.lane for entry in entries if entry.is_on_nodes}) or 1
-        # A job that has no start by the horizon never has one.
+        # The *horizon* is the latest start that is worth trying on the empty machine. Later weeks
+        # only repeat earlier ones, so a job that cannot start by then can never start.
         self.horizon = max(now, owned[1], steady_from(rules.reservations, self._periods))
         self.horizon += WEEK + epoch
         self.has_calendar = bool(rules.reservations or self._periods)

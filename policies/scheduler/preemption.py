@@ -33,7 +33,10 @@ def victims_of(plan: Plan, entry: Entry, protected: int) -> list[Entry]:
 
 
 def crowded_out(plan: Plan) -> list[Entry]:
-    """Return the youngest jobs, as many as must go for the rest to fit on what owners leave."""
+    """Return the running jobs that must make way because owners have taken back their nodes.
+
+    The youngest jobs are chosen first, until the rest fit in the slots that are still available.
+    """
     used, guests = plan.used, []
     for entry in reversed(plan.running):
         layer = plan.layer(entry.lane)

@@ -30,7 +30,9 @@ BLOCK_BYTES = 2**23
 # into chunks, every block goes to the file.
 BLOCKS_IN_MEMORY = 32
 
-Extent = tuple[int, int]  # This is a table's length in the spool's file, and its offset.
+# An extent locates one table of records in the temporary file. It is a length and an offset, both
+# in bytes.
+Extent = tuple[int, int]
 
 
 class Recorder:

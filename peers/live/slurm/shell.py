@@ -74,7 +74,10 @@ class Stop:
 
 
 class Login:
-    """The lock and the record of a refusal, which all users of one prefix share."""
+    """Lets one connection log in at a time, and remembers if a login was refused.
+
+    Both are done with files, which all the threads and processes that use one prefix share.
+    """
 
     def __init__(self, state: Path, prefix: Sequence[str], site: str) -> None:
         self._lock, self._site = state / "logins" / f"{digest(repr(list(prefix))):016x}", site

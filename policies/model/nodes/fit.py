@@ -37,7 +37,8 @@ class Fit(Struct, frozen=True, eq=False, gc=False):
     # This is the speed of the slowest node that suits the job.
     speed: float
     # If the request did not divide evenly into units, these are the CPUs and GPUs that the job
-    # asked for. A CPU count of 0 means that the job keeps all the CPUs of its units.
+    # asked for, and `trimmed` removes the surplus. If each task takes whole cores, the CPU count
+    # here is 0, which tells `trimmed` to remove no CPUs.
     asked: tuple[int, int] | None = None
 
     def fits_without(self, down: tuple[int, ...]) -> bool:
@@ -74,9 +75,9 @@ def fits_of(cluster: Cluster, request: Request, home: int) -> list[Fit]:
     """A fit for each partition that can take the request, with the most suitable first.
 
     Among partitions that the request names, the highest tier is the most suitable. If it names
-    none, the default partition comes first, and then the lowest tier, since higher tiers are for
-    owners. Ties go to a partition that has nodes without GPUs, and then to the one with the most
-    suitable nodes.
+    none, the default partition comes first, and then the lowest tier, since a higher tier is
+    usually meant for the group that owns the nodes. Ties go to a partition that has nodes without
+    GPUs, and then to the one with the most suitable nodes.
     """
     if request.components:
         return _together(cluster, [fits_of(cluster, part, home) for part in request.components])

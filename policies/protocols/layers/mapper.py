@@ -1,10 +1,11 @@
 """The layer by which a home plans some jobs itself, from a survey of its partners.
 
-The layer plans each job with a deadline or a budget that home has not yet accepted. With
-`grid.mapping` it plans every other job too, unless a site has just failed to run that job. Jobs are
-collected for `grid.batch`, and then planned together by the algorithms in `mapping.py`.
+If a job has a deadline or a budget, and home has not yet agreed to it, the layer plans that job.
+With `grid.mapping` it plans the remaining jobs too, except any that a site has just failed to run.
+Jobs are collected for `grid.batch`, and then planned together by the algorithms in `mapping.py`.
 
-Every other job is left to the protocol, and so is a job that fits no site in the survey.
+The wrapped protocol places the jobs that the layer does not plan, and those that fit no site in the
+survey.
 
 A *bag* is a set of jobs that share one deadline and one budget.
 """

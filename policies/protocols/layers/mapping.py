@@ -1,9 +1,9 @@
 """Algorithms that give each job of a batch a site. They send nothing, and work on copies of plans.
 
-The input is each job's options and each site's plan of free slots. An *option* says what a job
-would take at one site, and a *pick* is a job with its chosen option. The result is a *mapping*,
-which is a list of picks in the order in which they are booked. The file has three families of
-algorithms, in this order:
+The input is each job's options and each site's plan of free slots. An *option* gives the slots, the
+time and the money that a job would need at one site. A *pick* is a job with its chosen option. The
+result is a *mapping*, which is a list of picks in the order in which they are booked. The file has
+three families of algorithms, in this order:
 
 - Min-min, max-min and sufferage are greedy. Each takes one job at a time, and gives it the site
   where it ends first. They differ in which job goes next.
@@ -27,7 +27,7 @@ from peergrid.policies.model.timebase import FAR, NEVER, SECOND
 
 
 class Option(Struct, frozen=True, gc=False):
-    """What one job would take at one site."""
+    """The slots, the time and the money that one job would need at one site."""
 
     site: int
     width: int

@@ -1,9 +1,9 @@
 """Stops a run that will never end, without stopping one that is only long.
 
-Timers that tick for ever are harmless, since a run ends once every job has an outcome, or at the
-*stall limit*, which is the simulated time at which a run that makes no progress is given up. A run
-is endless in one of three ways: simulated time stands still, the stall limit keeps moving away, or
-one call into a user's code never returns.
+A run ends once every job has an outcome. If it makes no progress, it is given up at a simulated
+time called the *stall limit*. So a timer that ticks for ever does not make a run endless. A run is
+endless in one of three ways: simulated time stands still, the stall limit keeps moving away, or one
+call into a user's code never returns.
 """
 
 import math

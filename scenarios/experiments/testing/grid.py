@@ -241,7 +241,8 @@ class ScriptedGrid:
         self._run_due_events(None)
         run, transcriber = self._run, self._transcriber
         wanted = {self._kind(kind, transcriber.kinds) for kind in kinds}
-        # A message goes just before the first record that was saved after it was sent.
+        # Messages and records are merged in the order in which they happened. Each message knows
+        # how many records had been saved when it was sent, and is listed after that many.
         placed = [((s.records_before, 0), transcriber.message(s)) for s in run.transport.sent]
         placed += [((number, 1), transcriber.record(row)) for number, row in enumerate(run.rows)]
         events = (event for _, event in sorted(placed, key=lambda pair: pair[0]))

@@ -231,7 +231,11 @@ def _by_gpu(name: str, stanza: Stanza, lines: Sequence[Stanza], gpus: Counter[st
 
 
 def _places_of_files(lines: Sequence[Stanza], types: list[str]) -> dict[str, int]:
-    """Maps each device file to its GPU's index. GPUs that Slurm detects are taken in order."""
+    """Maps each device file to its GPU's index.
+
+    If gres.conf names no files for the GPUs, as when Slurm detects them itself, GPU number n is
+    assumed to be /dev/nvidia<n>.
+    """
     listed = [
         (file, line.text("type").lower()) for line in _of(lines, "gpu") for file in _files(line)
     ]

@@ -49,7 +49,8 @@ _TERMS = ("priority", "times", "budget", "requires", "requirements", "rank", "pr
 COLUMNS = tuple(dict.fromkeys([*TIMES, *LENGTHS, *COUNTS, *SIZES, *TEXTS, *_TERMS, *COMMON_WORDS]))
 _SIZE_UNITS = {u.lower(): u for p in "KMGT" for u in (f"{p}B", f"{p}iB")} | {"bytes": "B"}
 
-# The first alias that a table has is taken, so what a job got comes before what it asked for.
+# If a table has several aliases of one column, the one that is listed first here wins. So headings
+# for what a job was allocated are listed before headings for what it requested.
 # Case, spaces and punctuation do not count, and a heading may end in a unit.
 _ALIASES = {
     "id": "job_id id_job job_number cobalt_jobid job",
@@ -131,7 +132,8 @@ _TRACES = (
         {"id": "jid", "submit": "adt", "start": "sdt", "end": "edt", "estimate": "elpl"}
         | {"cpus": "cnumat", "nodes": "nnuma"},
     ),
-    # MIT SuperCloud is Slurm's own job table, in which resources go by numbers.
+    # This is MIT SuperCloud, a dump of Slurm's own job table. Its `tres_alloc` names each resource
+    # by a number: 2 is memory, and 1001 and 1002 are GPUs.
     _KnownTrace(
         "id_job time_submit timelimit tres_alloc job_type",
         {"estimate": "timelimit in minutes", "gpus": "tres_alloc", "memory": "tres_alloc in MiB"},
