@@ -89,13 +89,16 @@ class LocalScheduler:
     @property
     def favours_shorter(self) -> bool:
         admitter, rules = self._admitter, self._rules
-        if admitter.is_scored or rules.rank or self.machine.admission or self.machine.cluster:
+        if admitter.is_scored or rules.rank:
             return False
-        if admitter.order is shortest_first and not rules.predict and rules.ageing is None:
-            # A longer job may stand past `bid_depth`, where its wait is only approximated and may
-            # come out shorter.
-            return self._waiting.counted <= self.bid_depth
-        return admitter.order is first_come
+        is_by_length = admitter.order is shortest_first and not rules.predict
+        is_by_length = is_by_length and rules.ageing is None
+        # Past `bid_depth`, waits are approximate anyway, and the same shortcut holds under every
+        # rule.
+        if is_by_length and self._waiting.counted > self.bid_depth:
+            return True
+        is_steady = is_by_length or admitter.order is first_come
+        return is_steady and not (self.machine.admission or self.machine.cluster)
 
     @property
     def has_decisions(self) -> bool:

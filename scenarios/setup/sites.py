@@ -52,10 +52,11 @@ def expand_sites(
     _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
 
     put_on_one_clock(sites, scenario.workload, diagnostics)
+    clusters = _distinct_clusters(sites)
     for site in sites:
         if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
             site.time_of_week = None
-        site.jobs = _jobs_of(site, sites, scenario, diagnostics)
+        site.jobs = _jobs_of(site, clusters, scenario, diagnostics)
     mark_measured(sites, scenario, diagnostics)
     diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
     return sites
@@ -157,8 +158,24 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
     ]
 
 
+def _distinct_clusters(sites: Sequence[ExpandedSite]) -> list[ExpandedSite]:
+    """Return the sites that have node types, but only one of those that a table states alike.
+
+    Each site's requests depend on what hardware the grid has, and a grid may have 100,000 sites.
+    """
+    clusters = {}
+    for site in sites:
+        if site.hardware:
+            is_stated = bool(site.table.node_types or site.table.hardware)
+            clusters[is_stated, site.table.name if is_stated else site.name] = site
+    return list(clusters.values())
+
+
 def _jobs_of(
-    site: ExpandedSite, sites: Sequence[ExpandedSite], scenario: Scenario, diagnostics: Diagnostics
+    site: ExpandedSite,
+    clusters: Sequence[ExpandedSite],
+    scenario: Scenario,
+    diagnostics: Diagnostics,
 ) -> pl.DataFrame | None:
     """Draw or take the site's jobs, complete their requests, and keep the jobs that run."""
     workload, source, jobs = scenario.workload, site.source, site.jobs
@@ -180,8 +197,8 @@ def _jobs_of(
     if jobs is None:
         return None
     jobs = with_defaults(site, jobs, ("gpus", "gpu_shards", "memory"))
-    jobs = with_gpu_shares(site, jobs, sites, diagnostics.notices)
-    jobs = with_tasks(with_memory_rules(site, jobs, sites, diagnostics.notices), sites)
+    jobs = with_gpu_shares(site, jobs, clusters, diagnostics.notices)
+    jobs = with_tasks(with_memory_rules(site, jobs, clusters, diagnostics.notices), clusters)
     if "component_of" in jobs.columns:
         jobs = with_components_merged(jobs, diagnostics.repaired)
     if isinstance(source, Model) and source.vos and len(jobs):
