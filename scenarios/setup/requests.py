@@ -184,7 +184,7 @@ def with_tasks(jobs: pl.DataFrame, sites: Sequence[ExpandedSite]) -> pl.DataFram
     since its log already counts the CPUs that it was given.
     """
     if not any(p.one_task_per_core for s in sites if s.hardware for p in s.hardware.partitions):
-        return jobs.drop("tasks", strict=False)
+        return _without(jobs, "tasks")
     is_request = column_or("wait", None).is_null()
     return jobs.with_columns(tasks=pl.coalesce("^tasks$", pl.when(is_request).then("cpus")))
 
@@ -199,7 +199,7 @@ def with_memory_rules(
         jobs = jobs.drop("exclusive" if site.table.hardware else "all_memory")
         jobs = with_defaults(site, jobs, ["exclusive"])
     if not any(map(_gives_all_memory, sites)):
-        return jobs.drop("omits_memory", strict=False)
+        return _without(jobs, "omits_memory")
     has_none = (column_or("memory", 0) <= 0) & ~column_or("all_memory", False)
     is_told = column_or("omits_memory", False) | bool(site.source and site.source.memory == 0)
     jobs = jobs.with_columns(omits_memory=pl.when(has_none & is_told).then(True))
@@ -214,6 +214,11 @@ def with_memory_rules(
                 f"--set site.{site.table.name}.workload.memory=0"
             )
     return jobs
+
+
+def _without(jobs: pl.DataFrame, column: str) -> pl.DataFrame:
+    """Drop a column if it is there. Asking polars in vain adds up over thousands of sites."""
+    return jobs.drop(column) if column in jobs.columns else jobs
 
 
 def _gives_all_memory(site: ExpandedSite) -> bool:
