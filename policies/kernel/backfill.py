@@ -163,6 +163,7 @@ class Backfill:
             self._blocked[group] += 1
             self._first_over[group] = 0
             return False
+        had_gaps = plan.has_gaps
         not_before = plan.cancel(entry) if entry.booking is not None else plan.now
         lane = NOWHERE
         if not_before == plan.now and entry.width <= plan.room:
@@ -173,6 +174,9 @@ class Backfill:
             self._pass_over(entry, place, not_before, is_shut_out)
             return False
         plan.place(entry, lane)
+        # On a plain count, a job that starts as promised takes just the room that it had reserved.
+        if len(plan.lanes) == 1 and not (plan.nodes or self._may_preempt):
+            plan.has_gaps = had_gaps
         self._least_urgency = min(self._least_urgency, entry.urgency)
         return True
 
