@@ -1,11 +1,17 @@
 import signal
 
+import pytest
+
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.nodes.cluster import Cluster, NodeType, Partition
 from peergrid.policies.model.resources import Request
 from peergrid.policies.scheduler.local import LocalScheduler
 from peergrid.policies.scheduler.rules import Rules
+
+
+class Interrupted(Exception):
+    pass
 
 
 def test_a_signal_is_heard_in_the_middle_of_a_long_forecast():
@@ -17,16 +23,19 @@ def test_a_signal_is_heard_in_the_middle_of_a_long_forecast():
         scheduler.admit(job, 0)
     scheduler.start_jobs(0)
     entry = scheduler.offer(job, 0)
-    heard_in = []
 
-    def note(number, frame):
-        heard_in.append(frame.f_code.co_filename)
+    def interrupt(number, frame):
+        if frame.f_globals["__name__"].startswith("peergrid.policies.kernel"):
+            raise Interrupted
 
-    before = signal.signal(signal.SIGVTALRM, note)
+    # Where a signal lands is chance, so the forecast is repeated until one lands inside it. If the
+    # kernel let none in, they would all be heard here, between two forecasts.
+    before = signal.signal(signal.SIGVTALRM, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
-        scheduler.wait_of(entry, 0)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.005, 0.005)
+        with pytest.raises(Interrupted):
+            for now in range(1, 100):
+                scheduler.wait_of(entry, now)
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
-    assert sum("kernel" in file and file != __file__ for file in heard_in) > 1
