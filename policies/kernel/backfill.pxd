@@ -17,7 +17,7 @@ cdef class Backfill:
     cdef Promises _promises
     cdef object _preempt
     cdef long long _groups, _full_depth, _window, _lookahead, _per_user, _passes
-    cdef bint _never_overtakes, _is_greedy, _tiles, _preempts, _is_thorough
+    cdef bint _never_overtakes, _is_greedy, _tiles, _preempts, _is_thorough, _keeps_all_promises
     cdef long long[::1] _blocked, _first_over, _last_hope
     cdef list[Entry] _queue
     cdef set _queued_at
@@ -30,7 +30,9 @@ cdef class Backfill:
     cpdef list run(self, bint backfills, bint has_edge)
     cpdef void finish(self, bint promises)
     cdef bint _may_any_start(self)
+    @cython.locals(queue=list, sees_all=cython.bint, may_skip=cython.bint)
     cdef void _begin(self, bint backfills)
+    cdef long long _next_to_try(self, long long place)
     @cython.locals(is_closed=cython.bint, is_shut_out=cython.bint)
     cdef bint _try(self, Entry entry, long long place)
     @cython.locals(reserves=cython.bint, is_at_depth=cython.bint)

@@ -50,6 +50,10 @@ class Backfill:
         # Two features rule out lazy passes. Malleable jobs grow into the room that the reservations
         # leave, and tiling reorders the jobs that are over their shares.
         self._is_thorough = rules.has_malleable_jobs or (rules.tiling and ranking.is_enforced)
+        # No rule can put a job ahead of one that has a promise.
+        self._keeps_all_promises = (
+            promises.are_made and ranking.is_fixed and not (ranking.is_enforced or self._preempts)
+        )
         # These arrays have an item for each group of partitions. They hold how many of the group's
         # jobs have had to wait in this pass, the least `over_share` among those jobs, and the last
         # place in the queue at which a job of the group might still start.
@@ -87,6 +91,8 @@ class Backfill:
             if self._is_lazy:
                 if self._closed == self._groups or not (plan.room or self._may_preempt):
                     break
+                if (place := self._next_to_try(place)) == len(self._queue):
+                    break
             elif not (
                 plan.room or not plan.taken or self._preempts or place < self._promised_places
             ):
@@ -123,18 +129,21 @@ class Backfill:
         return False
 
     def _begin(self, backfills: bool) -> None:
-        plan, queue = self._plan, self._ranking.in_order(False)
-        if self._may_preempt or self._promises.are_made:
-            queue = queue.copy()  # It must outlast changes to the waiting jobs.
+        plan, promises = self._plan, self._promises
+        sees_all = len(self._waiting.entries) <= min(self._lookahead, self._per_user)
+        may_skip = sees_all and not (self._has_edge or self._may_preempt)
+        queue = promises.unsettled() if may_skip and self._keeps_all_promises else None
+        if queue is not None:
+            self._promised_places = len(queue)
+        else:
+            queue = self._ranking.in_order(False)
+            if self._may_preempt or promises.are_made:
+                queue = queue.copy()  # It must outlast changes to the waiting jobs.
+            self._promised_places = promises.keep(queue, False)
         self._queue, self._queued_at, self._has_begun = queue, None, True
-        self._promised_places = self._promises.keep(queue, False)
-        if not self._promised_places:
+        if not self._promised_places:  # With no promise to keep, this pass may be lazy after all.
             self._is_lazy = not (self._has_edge or self._is_thorough)
-        self._keeps_settled = (
-            self._promised_places > 0
-            and not (self._has_edge or self._may_preempt)
-            and len(queue) <= min(self._lookahead, self._per_user)
-        )
+        self._keeps_settled = may_skip and self._promised_places > 0
         self._overtakes = backfills and not self._never_overtakes
         self._depth = self._full_depth if self._overtakes else 0
         self._before = plan.now + self._window if self._window else FAR
@@ -143,10 +152,19 @@ class Backfill:
         for group in range(self._groups):
             self._blocked[group], self._first_over[group] = 0, NEVER
             self._last_hope[group] = len(queue) - 1
-        self._least_urgency = inf
-        if self._may_preempt:
-            for entry in plan.running:
-                self._least_urgency = min(self._least_urgency, entry.urgency)
+        self._least_urgency = plan.least_urgency() if self._may_preempt else inf
+
+    def _next_to_try(self, place: int) -> int:
+        """In a lazy pass, skip the jobs that can neither start nor hold up a later job."""
+        if self._groups > 1 or self._waiting.has_limits or self._ranking.is_enforced:
+            return place
+        if self._may_preempt or self._blocked[0] < max(self._depth, 1):
+            return place
+        queue = self._queue
+        for later in range(place, self._last_hope[0] + 1):
+            if self._is_hopeful(queue[later]):
+                return later
+        return len(queue)
 
     def _try(self, entry: Entry, place: int) -> bool:
         """Put the job on nodes if it can start now, and return whether it could."""
@@ -175,7 +193,7 @@ class Backfill:
             return False
         plan.place(entry, lane)
         # On a plain count, a job that starts as promised takes just the room that it had reserved.
-        if len(plan.lanes) == 1 and not (plan.nodes or self._may_preempt):
+        if plan.is_plain() and not self._may_preempt:
             plan.has_gaps = had_gaps
         self._least_urgency = min(self._least_urgency, entry.urgency)
         return True

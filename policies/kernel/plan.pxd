@@ -19,11 +19,12 @@ cdef class Plan:
     cdef bint has_gaps
     cdef long long[::1] _used
     cdef long long _first_foreseen, _effort, _turns
-    cdef long long _version
+    cdef long long _version, rebookings
     cdef list _ends, _node_cpus
     cdef object _machine, _layout, _node_limits
     cdef bint _whole_nodes, _has_calendar
 
+    cdef bint is_plain(self) noexcept
     cpdef bint advance(self, long long now)
     @cython.locals(entry=Entry)
     cpdef list expire(self, long long now)
@@ -32,6 +33,8 @@ cdef class Plan:
     cpdef void watch(self, Entry entry)
     cpdef void vacate(self, Entry entry, long long now)
     cpdef void hold(self, Entry entry, long long times)
+    @cython.locals(least=cython.double, entry=Entry)
+    cdef double least_urgency(self)
     cpdef long long layer(self, long long lane) noexcept
     cpdef long long lane_now(self, Entry entry, bint reserved_only=*)
     cpdef long long earliest(self, Entry entry, long long not_before)

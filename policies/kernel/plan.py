@@ -13,6 +13,7 @@ change first takes the forecast's bookings out.
 from array import array
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from math import inf
 from typing import Any
 
 from peergrid.policies.model.machine import Machine
@@ -41,6 +42,7 @@ class Plan:
         self.taken = 0  # The running jobs have this many slots in all.
         self.first_end = NEVER  # No running job's time limit ends before this time.
         self.reserved: dict[Entry, None] = {}
+        self.rebookings = 0  # It goes up with every change to the reservations.
         self.foreseen: list[Entry] = []  # The last forecast placed these jobs, in this order.
         self.has_gaps = False  # Room has been freed, so some reservation might move up.
         self.now = self.valid_until = 0
@@ -59,6 +61,10 @@ class Plan:
     def used(self) -> list[int]:
         return [self._used[layer] for layer in range(self.layers)]
 
+    def is_plain(self) -> bool:
+        """Whether a booking involves no choice of lane or nodes."""
+        return len(self.lanes) == 1 and not self.nodes
+
     def lay_out(self, layout: Layout) -> None:
         """Begin anew from an empty machine, and enter the running jobs."""
         for entry in self.reserved:
@@ -69,6 +75,7 @@ class Plan:
         self.slots, self.available, self.stretch = layout.slots, layout.available, layout.stretch
         self.lanes, self.nodes = layout.lanes, layout.nodes
         self._node_limits = NodeLimits()
+        self.rebookings += 1
         self._version += 1
         # A `Profile` or a `Budget` says what is left of each limit.
         self.limits: dict[Limit, Any] = {}
@@ -181,6 +188,13 @@ class Plan:
 
     # Questions.
 
+    def least_urgency(self) -> float:
+        """Only a job that is more urgent than this may preempt a running job."""
+        least = inf
+        for entry in self.running:
+            least = min(least, entry.urgency)
+        return least
+
     def layer(self, lane: int) -> int:
         return lane if lane < self.layers else 0
 
@@ -261,6 +275,7 @@ class Plan:
 
     def enter(self, entry: Entry, booking: Booking) -> None:
         entry.booking, self.reserved[entry] = booking, None
+        self.rebookings += 1
         self._take(entry, booking, 1)
 
     def cancel(self, entry: Entry) -> int:
@@ -271,6 +286,7 @@ class Plan:
         self._take(entry, booking, -1)
         del self.reserved[entry]
         entry.booking, self.has_gaps = None, True
+        self.rebookings += 1
         return booking.start
 
     def clear(self) -> None:

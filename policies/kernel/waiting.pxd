@@ -7,6 +7,7 @@ cdef class Waiting:
     cdef readonly list[Entry] entries
     cdef readonly long long aged, unblocked, counted
     cdef readonly dict by_user
+    cdef dict[Entry, object] unpromised
     cdef double work, least_urgency, most_urgency
     cdef object _ageing, _users
     cdef bint has_limits, _takes_turns
@@ -22,4 +23,5 @@ cdef class Waiting:
     @cython.locals(row=cython.longlong)
     cdef long long insert(self, Entry entry, long long now)
     cdef void remove(self, Entry entry, long long row)
+    cdef void _lose_promise(self, Entry entry)
     cdef bint _is_aged(self, Entry entry)

@@ -27,12 +27,15 @@ class Waiting:
         self.least_urgency, self.most_urgency = inf, -inf
         self.has_limits = False  # Some job with claims or limits has waited.
         self.by_user: dict[int, dict[Entry, None]] = {}
+        # Under conservative backfilling, these jobs have come or lost a promise since the last pass.
+        self.unpromised: dict[Entry, None] | None = None
         self._ageing, self._users, self._takes_turns = ageing, users, takes_turns
         # This is a heap of the times at which jobs will have waited for `ageing`.
         self._coming_of_age: list[tuple[int, int, int, Entry]] = []
 
     def add(self, entry: Entry, now: int) -> None:
         self.insert(entry, now)
+        self._lose_promise(entry)
         self.least_urgency = min(self.least_urgency, entry.urgency)
         self.most_urgency = max(self.most_urgency, entry.urgency)
         if entry.claims or entry.limits or entry.counts_towards:
@@ -46,13 +49,14 @@ class Waiting:
         if not entry.is_waiting:
             return False
         self.remove(entry, self.row(entry))
-        entry.promise = None
+        self._lose_promise(entry)
         return True
 
     def set_blocked(self, entry: Entry, is_blocked: bool) -> None:
         if entry.is_waiting:
             self.unblocked += entry.is_blocked - is_blocked
-        entry.is_blocked, entry.promise = is_blocked, None
+        entry.is_blocked = is_blocked
+        self._lose_promise(entry)
 
     def comes_last(self, entry: Entry) -> bool:
         """Whether the job is last among those that have yet to start and are not blocked."""
@@ -110,6 +114,15 @@ class Waiting:
             del jobs[entry]
             if not jobs:
                 del self.by_user[entry.number]
+
+    def _lose_promise(self, entry: Entry) -> None:
+        entry.promise = None
+        if self.unpromised is None:
+            return
+        if entry.booking is not None or (entry.is_waiting and not entry.is_blocked):
+            self.unpromised[entry] = None
+        else:
+            self.unpromised.pop(entry, None)
 
     def _is_aged(self, entry: Entry) -> bool:
         return self._ageing is not None and entry.key[0] == aged_key(entry.job)

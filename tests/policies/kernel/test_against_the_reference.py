@@ -70,8 +70,11 @@ def some_request(random, is_named):
     )
 
 
-def compare(spec, random, burst, seconds):
-    """Both schedulers get the same jobs, questions and events. Returns how many jobs started."""
+def compare(spec, random, burst, seconds, exact=0.0):
+    """Both schedulers get the same jobs, questions and events. Returns how many jobs started.
+
+    `exact` is the share of the jobs that are sure to run for the whole of their estimates.
+    """
     machine, draw = spec.machine, random.randint
     ours, plain = LocalScheduler(machine, spec.rules), ReferenceScheduler(machine, spec.rules)
     waiting, running, jobs, starts = {}, {}, 0, 0
@@ -106,7 +109,8 @@ def compare(spec, random, burst, seconds):
         for job in evictions:
             del running[job]
         for entry in started:
-            end = now + draw(1, entry.duration // SECOND) * SECOND
+            is_exact = exact and random.random() < exact
+            end = now + (entry.duration if is_exact else draw(1, entry.duration // SECOND) * SECOND)
             running[entry.job.id], starts = (end, *waiting.pop(entry.job.id)), starts + 1
         assert ours.validate() == {own for own, _ in waiting.values()}
     return starts
@@ -125,6 +129,15 @@ def test_under_any_rules(scenario, seed, is_named):
     random = Random(seed)
     spec = site(scenario, random, is_named, some_rules(random))
     assert compare(spec, random, burst=12, seconds=50) > 3
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_while_promises_stay_as_they_were_made(scenario, seed):
+    random = Random(seed)
+    rules = {"backfill": "conservative", "order": random.choice(["fcfs", "sjf"])}
+    rules |= random.choice([{}, {}, {"ageing": 30}, {"window": 25}, {"lookahead": 14}])
+    spec = site(scenario, random, False, rules)
+    assert compare(spec, random, burst=12, seconds=80, exact=0.9) > 3
 
 
 @pytest.mark.parametrize(("is_named", "preset"), [(False, "slurm"), (False, "maui"), (True, "pbs")])
