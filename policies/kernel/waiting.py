@@ -27,7 +27,7 @@ class Waiting:
         self.least_urgency, self.most_urgency = inf, -inf
         self.has_limits = False  # Some job with claims or limits has waited.
         self.by_user: dict[int, dict[Entry, None]] = {}
-        # Under conservative backfilling, these jobs have come or lost a promise since the last pass.
+        # Where promises are made, these jobs have come or have lost one since the last pass.
         self.unpromised: dict[Entry, None] | None = None
         self._ageing, self._users, self._takes_turns = ageing, users, takes_turns
         # This is a heap of the times at which jobs will have waited for `ageing`.
