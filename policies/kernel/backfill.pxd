@@ -6,7 +6,7 @@ from .promises cimport Promises
 from .ranking cimport Ranking
 from .waiting cimport Waiting
 
-cdef long long FAR, NEVER, NOWHERE, MAX_TILES
+cdef long long FAR, NEVER, NOWHERE, MAX_TILES, DEEP
 
 @cython.final
 cdef class Backfill:
@@ -40,6 +40,8 @@ cdef class Backfill:
         self, Entry entry, long long place, long long not_before, bint is_shut_out
     )
     cdef bint _is_hopeful(self, Entry entry)
+    @cython.locals(entry=Entry)
+    cdef bint _is_hopeless(self)
     cdef bint _has_hope(self, long long place)
     cdef bint _makes_way(self, long long place)
     cdef void _look_ahead(self, long long first)

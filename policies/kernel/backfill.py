@@ -24,6 +24,8 @@ from .promises import Promises
 from .ranking import Ranking
 from .waiting import Waiting
 
+DEEP = 100  # In a shorter queue, it is quicker to try every job than to keep an index of them.
+
 
 class Backfill:
     """Makes one site's passes."""
@@ -161,7 +163,7 @@ class Backfill:
         if self._may_preempt or self._blocked[0] < max(self._depth, 1):
             return place
         queue = self._queue
-        for later in range(place, self._last_hope[0] + 1):
+        for later in range(place, 0 if self._is_hopeless() else self._last_hope[0] + 1):
             if self._is_hopeful(queue[later]):
                 return later
         return len(queue)
@@ -235,10 +237,27 @@ class Backfill:
             return True
         return entry.width <= self._plan.room and self._plan.lane_now(entry) != NOWHERE
 
+    def _is_hopeless(self) -> bool:
+        """Whether it is known that no job can start now, without going through the queue.
+
+        On a plain count of slots, a job can start only if the shortest job of its width can.
+        """
+        plan, waiting = self._plan, self._waiting
+        if len(self._queue) < DEEP or self._may_preempt or waiting.has_limits:
+            return False
+        if not plan.is_plain():
+            return False
+        for entry in waiting.shortest(plan.room, plan.now):
+            if plan.lane_now(entry) != NOWHERE:
+                return False
+        return True
+
     def _has_hope(self, place: int) -> bool:
         """Whether a reservation for the job at `place` could delay a later job that might start."""
         group = self._queue[place].group
         last, are_apart = self._last_hope[group], not self._waiting.has_limits
+        if last == len(self._queue) - 1 and self._is_hopeless():
+            last = place
         while last > place:
             entry = self._queue[last]
             if entry.group != group:

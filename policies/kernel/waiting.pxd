@@ -2,6 +2,8 @@ cimport cython
 
 from .entry cimport Entry
 
+cdef long long NOWHERE
+
 @cython.final
 cdef class Waiting:
     cdef readonly list[Entry] entries
@@ -11,6 +13,8 @@ cdef class Waiting:
     cdef double work, least_urgency, most_urgency
     cdef object _ageing, _users
     cdef bint has_limits, _takes_turns
+    cdef dict _by_width
+    cdef long long _additions_left
     cdef list _coming_of_age
 
     cpdef void add(self, Entry entry, long long now)
@@ -23,5 +27,8 @@ cdef class Waiting:
     @cython.locals(row=cython.longlong)
     cdef long long insert(self, Entry entry, long long now)
     cdef void remove(self, Entry entry, long long row)
+    @cython.locals(entry=Entry, heap=list, width=cython.longlong, is_unchanged=cython.bint)
+    cdef list[Entry] shortest(self, long long most_width, long long now)
+    cdef void _index(self, Entry entry, long long now)
     cdef void _lose_promise(self, Entry entry)
     cdef bint _is_aged(self, Entry entry)

@@ -10,6 +10,7 @@ from math import inf
 
 from peergrid.policies.scheduler.fairshare import Users
 from peergrid.policies.scheduler.order import aged_key
+from . import NOWHERE
 from .entry import Entry, by_key
 
 
@@ -29,6 +30,9 @@ class Waiting:
         self.by_user: dict[int, dict[Entry, None]] = {}
         # Where promises are made, these jobs have come or have lost one since the last pass.
         self.unpromised: dict[Entry, None] | None = None
+        # For each width, this has a heap of the jobs by length, which may list jobs that have left.
+        self._by_width: dict[int, list[tuple[int, int, Entry]]] | None = None
+        self._additions_left = 0
         self._ageing, self._users, self._takes_turns = ageing, users, takes_turns
         # This is a heap of the times at which jobs will have waited for `ageing`.
         self._coming_of_age: list[tuple[int, int, int, Entry]] = []
@@ -36,6 +40,8 @@ class Waiting:
     def add(self, entry: Entry, now: int) -> None:
         self.insert(entry, now)
         self._lose_promise(entry)
+        if self._by_width is not None:
+            self._index(entry, now)
         self.least_urgency = min(self.least_urgency, entry.urgency)
         self.most_urgency = max(self.most_urgency, entry.urgency)
         if entry.claims or entry.limits or entry.counts_towards:
@@ -64,6 +70,23 @@ class Waiting:
             if not self.entries[row].is_blocked and self.entries[row].end is None:
                 return False
         return True
+
+    def shortest(self, most_width: int, now: int) -> list[Entry]:
+        """Return the shortest job of each width up to `most_width`, of those not yet on nodes."""
+        if self._by_width is None:
+            self._by_width, self._additions_left = {}, 3 * len(self.entries) + 1
+            for entry in self.entries:
+                self._index(entry, now)
+        found = []
+        for width, heap in self._by_width.items():
+            while heap and width <= most_width:
+                entry = heap[0][2]
+                is_unchanged = entry.width == width and entry.left_at(now) == heap[0][0]
+                if is_unchanged and entry.is_waiting and entry.lane == NOWHERE:
+                    found.append(entry)
+                    break
+                heappop(heap)
+        return found
 
     def age(self, now: int) -> None:
         """Move the jobs that have waited for `ageing` ahead of all that have not."""
@@ -114,6 +137,13 @@ class Waiting:
             del jobs[entry]
             if not jobs:
                 del self.by_user[entry.number]
+
+    def _index(self, entry: Entry, now: int) -> None:
+        assert self._by_width is not None
+        heappush(self._by_width.setdefault(entry.width, []), (entry.left_at(now), id(entry), entry))
+        self._additions_left -= 1
+        if not self._additions_left:  # This frees the jobs that have left.
+            self._by_width = None
 
     def _lose_promise(self, entry: Entry) -> None:
         entry.promise = None

@@ -140,8 +140,17 @@ def test_while_promises_stay_as_they_were_made(scenario, seed):
     assert compare(spec, random, burst=12, seconds=80, exact=0.9) > 3
 
 
-@pytest.mark.parametrize(("is_named", "preset"), [(False, "slurm"), (False, "maui"), (True, "pbs")])
-def test_in_a_deep_queue(scenario, is_named, preset):
+@pytest.mark.parametrize(
+    ("is_named", "rules"),
+    [
+        (False, {}),
+        (False, {"order": "sjf"}),
+        (False, {"preset": "slurm"}),
+        (False, {"preset": "maui"}),
+        (True, {"preset": "pbs"}),
+    ],
+)
+def test_in_a_deep_queue(scenario, is_named, rules):
     random = Random(1)
-    spec = site(scenario, random, is_named, {"preset": preset, "bid_depth": 30})
+    spec = site(scenario, random, is_named, rules | {"bid_depth": 30})
     assert compare(spec, random, burst=150, seconds=20) > 3
