@@ -9,9 +9,9 @@ Its random numbers are seeded by the grid's seed, its name and the number of tim
 restarted. So the same events always give the same outbox.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
-from typing import Any
+from typing import Any, ClassVar
 
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.job import Job
@@ -25,6 +25,12 @@ from .grid import Grid
 from .outbox import Outbox
 from .records import Counted, LimitReached, Listed, Sampled, bits_of, metric_id, record_in
 
+Handler = Callable[[int, Any], None]  # It takes the sender and the event.
+
+
+def _on_timer(sender: int, timer: Timer) -> None:
+    timer.action(timer.argument)
+
 
 class Peer:
     """One incarnation of a site or a service. A restart makes a new object.
@@ -34,6 +40,7 @@ class Peer:
 
     __slots__ = (
         "_is_past_bid_depth",
+        "_random",
         "expect",
         "grid",
         "handlers",
@@ -42,13 +49,16 @@ class Peer:
         "now",
         "out",
         "questions",
-        "random",
         "saved_state",
         "settings",
         "supervisor",
         "topology",
         "wake",
     )
+
+    # Each of these finds a peer's handler for a type of event that is not in its `handlers`. One
+    # table serves all the peers of a class, which saves each of them a bound method for each type.
+    shared_handlers: ClassVar[Mapping[type, Callable[[Any], Handler]]] = {}
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         self.id, self.now, self.incarnation = out.peer, 0, incarnation
@@ -59,13 +69,17 @@ class Peer:
         self.saved_state: bytes | None = None
         self._is_past_bid_depth = False
         self.supervisor = grid.supervisors.get(self.id)
-        self.random = Random(digest(grid.seed, grid.names[self.id], incarnation))
-        # Each type of event has a handler, which takes the sender and the event.
-        self.handlers: dict[type, Callable[[int, Any], None]] = {
-            Timer: lambda _, timer: timer.action(timer.argument),
-            Boot: self.boot,
-        }
+        self._random: Random | None = None
+        self.handlers: dict[type, Handler] = {Timer: _on_timer, Boot: self.boot}
         self.questions: Questions = {}
+
+    @property
+    def random(self) -> Random:
+        """It is made on first use, since it takes 3 KB and many peers never draw."""
+        if self._random is None:
+            grid = self.grid
+            self._random = Random(digest(grid.seed, grid.names[self.id], self.incarnation))
+        return self._random
 
     def handle(self, now: int, sender: int, event: object) -> None:
         self.now = self.out.now = now

@@ -17,6 +17,7 @@ from .grid import Grid
 
 COLUMNS = ("id", "submit", "cpus", "estimate", "memory", "disk", "input", "output", "user")
 SPARE_NODES = 2  # A simulated site can replace lost copies of its journal on this many nodes.
+_ZEROS = repeat(0)  # This stands for every column that is left out.
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Submissions:
         """Makes the jobs one at a time, for a home with this number and speed."""
         # `map` makes each job from its columns with no Python call of its own, which is quick.
         ids, submit, cpus, estimate, memory, disk, *files, user, kinds, terms = (
-            self.columns.get(name, repeat(0)) for name in (*COLUMNS, "kind", "terms")
+            self.columns.get(name, _ZEROS) for name in (*COLUMNS, "kind", "terms")
         )
         requests = map(
             Request, cpus, memory, disk, *(map(of.__getitem__, kinds) for of in self.kinds)

@@ -9,8 +9,7 @@ cdef class Runtime:
     cdef public Outbox out
     cdef readonly EventQueue clock
     cdef readonly dict timers
-    cdef dict _actions
-    cdef object _ring
+    cdef object _backend, _ring
     cdef bint _must_sync
 
     cpdef deliver(self, now, sender, event, bint commit=*)

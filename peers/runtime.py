@@ -18,6 +18,13 @@ from .peer import Peer, ServicePeer
 from .ports import Backend, Journal, Transport
 from .records import Record, Restarted
 
+_ACTIONS: dict[type, Callable[[Backend, Any], None]] = {
+    Start: lambda backend, command: backend.start(command),
+    Extend: lambda backend, command: backend.extend(command),
+    Signal: lambda backend, command: backend.signal(command),
+    Stop: lambda backend, command: backend.stop(command),
+}
+
 
 class Runtime:
     """Gives events to one peer, and carries out what the peer asks through the four ports.
@@ -27,7 +34,7 @@ class Runtime:
     """
 
     __slots__ = (
-        "_actions",
+        "_backend",
         "_must_sync",
         "_ring",
         "clock",
@@ -51,12 +58,7 @@ class Runtime:
         self.peer: Peer | None = None
         self._ring = self.ring  # All timers share this one bound method, to save memory.
         self.timers: dict[Timer, Item] = {}
-        self._actions: dict[type, Callable[[Any], None]] = {
-            Start: backend.start,
-            Extend: backend.extend,
-            Signal: backend.signal,
-            Stop: backend.stop,
-        }
+        self._backend = backend
 
     def use_journal(self, journal: Journal) -> None:
         self.journal, self._must_sync = journal, journal.needs_sync
@@ -92,7 +94,7 @@ class Runtime:
         """
         peer = self.peer
         assert peer
-        if type(event) not in peer.handlers:
+        if type(event) not in peer.handlers and type(event) not in peer.shared_handlers:
             self.transport.count_malformed()
             return
         peer.handle(now, sender, event)
@@ -130,7 +132,7 @@ class Runtime:
             self.clock.expect(out.awaited)
         commands, out.commands, out.awaited = out.commands, [], 0
         for command in commands:
-            self._actions[type(command)](command)
+            _ACTIONS[type(command)](self._backend, command)
 
     def set_timers(self) -> None:
         clock, timers, ring = self.clock, self.timers, self._ring

@@ -96,7 +96,7 @@ class Topology:
             return list(others) if self.sites <= _LISTED_UP_TO else others
         seen, frontier = {site}, [site]
         while frontier:
-            for neighbour in self.graph[frontier.pop()]:
+            for neighbour in self.graph.neighbors(frontier.pop()):
                 if neighbour not in seen:
                     seen.add(neighbour)
                     if neighbour >= self.sites:

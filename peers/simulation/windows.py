@@ -11,6 +11,7 @@ message ends its window early, at the time when an answer could arrive.
 The `inline` and `ray` engines share this driver, and differ only in where their hosts are.
 """
 
+import gc
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import Protocol
@@ -22,6 +23,9 @@ from .counters import StepReport
 from .host import start_host
 
 Step = tuple[int, int, list[bytes]]  # a host, the end of its window, and its messages
+# This many peers take about 400 MB. Fewer are not worth a full collection, which adds up to 6% to
+# the time of a run.
+PEERS_WORTH_COLLECTING = 20_000
 
 
 class Hosts(Protocol):
@@ -113,4 +117,8 @@ class LocalHosts:
 
 
 def run_inline(plan: Plan, keep: Keep, progress: Progress = lambda done: None) -> Outcome:
-    return drive(plan, LocalHosts(plan), keep, progress)
+    outcome = drive(plan, LocalHosts(plan), keep, progress)
+    # Peers are full of cycles, so they would stay in memory while the results are built.
+    if len(plan.grid.names) >= PEERS_WORTH_COLLECTING:
+        gc.collect()
+    return outcome

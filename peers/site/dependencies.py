@@ -5,7 +5,6 @@ its parents have ended, and no user holds it. A job is cancelled if a parent had
 did not.
 """
 
-from collections import deque
 from collections.abc import Callable
 
 from msgspec import structs
@@ -28,7 +27,7 @@ class Dependencies:
         # to True if it has to complete, and to False if any ending will do.
         self.waiting: dict[int, tuple[Job, dict[int, bool]]] = {}
         self._children: dict[int, list[int]] = {}
-        self._to_cancel: deque[Job] = deque()
+        self._to_cancel: list[Job] = []
 
     def enter(self, job: Job) -> None:
         """Takes a job that has terms. It may be released or cancelled at once."""
@@ -98,6 +97,6 @@ class Dependencies:
         """Cancels without recursion, since a long chain of jobs would overflow the stack."""
         self._to_cancel.append(job)
         if len(self._to_cancel) == 1:
-            while self._to_cancel:
-                self._cancel(self._to_cancel[0])
-                self._to_cancel.popleft()
+            for doomed in self._to_cancel:  # Cancelling a job may add its children to the list.
+                self._cancel(doomed)
+            self._to_cancel.clear()

@@ -7,14 +7,15 @@ After each event, the site lets its scheduler and its protocol react until neith
 After a restart, it rebuilds its state from its records, and picks up what was under way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 from peergrid.peers import handoff
 from peergrid.peers.events import Boot, NodesChanged, ParentsCancelled, Revised, Submitted, Woke
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
-from peergrid.peers.peer import Peer
+from peergrid.peers.peer import Handler, Peer
 from peergrid.peers.records import NOBODY, CancelRequested, DiskFreed, Ended, Ending, Released
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
@@ -47,6 +48,26 @@ class Site(Peer):
         "state",
     )
 
+    shared_handlers: ClassVar[Mapping[type, Callable[["Site"], Handler]]] = {
+        Submitted: lambda site: site._on_submitted,
+        CancelRequested: lambda site: site._home.on_cancel,
+        Revised: lambda site: site._home.on_revised,
+        ParentsCancelled: lambda site: site._home.dependencies.on_parents_cancelled,
+        handoff.Refusal: lambda site: site._home.on_refusal,
+        handoff.GrantRequest: lambda site: site._home.on_grant_request,
+        handoff.AttemptResult: lambda site: site._home.on_result,
+        handoff.Handover: lambda site: site.runner.on_handover,
+        handoff.Grant: lambda site: site.runner.on_grant,
+        handoff.Recall: lambda site: site.runner.on_recall,
+        handoff.Inquiry: lambda site: site.runner.on_inquiry,
+        handoff.Receipt: lambda site: site.runner.on_receipt,
+        Woke: lambda site: site._on_woke,
+        Ended: lambda site: site.runner.on_ended,
+        NodesChanged: lambda site: site._on_nodes_changed,
+        Transferred: lambda site: site.runner.on_transferred,
+        NetworkRestarted: lambda site: site._on_network_restarted,
+    }
+
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
         super().__init__(grid, out, incarnation)
         self.partners: Sequence[int] = grid.topology.partners(self.id)
@@ -62,25 +83,7 @@ class Site(Peer):
         self.questions = self.protocol.questions
         runner.settle_own = home.settle
         self._changes_seen, self._reached = 0, runner.placeholders.reached
-        self.handlers |= self.protocol.handlers | {
-            Submitted: self._on_submitted,
-            CancelRequested: home.on_cancel,
-            Revised: home.on_revised,
-            ParentsCancelled: home.dependencies.on_parents_cancelled,
-            handoff.Refusal: home.on_refusal,
-            handoff.GrantRequest: home.on_grant_request,
-            handoff.AttemptResult: home.on_result,
-            handoff.Handover: runner.on_handover,
-            handoff.Grant: runner.on_grant,
-            handoff.Recall: runner.on_recall,
-            handoff.Inquiry: runner.on_inquiry,
-            handoff.Receipt: runner.on_receipt,
-            Woke: self._on_woke,
-            Ended: runner.on_ended,
-            NodesChanged: lambda _, nodes: runner.resize(nodes),
-            Transferred: runner.on_transferred,
-            NetworkRestarted: lambda *_: runner.transfers.resend(),
-        }
+        self.handlers |= self.protocol.handlers
         if isinstance(scheduler := self.scheduler, DelegatedScheduler):
             self.handlers[BatchStatus] = lambda _, batch_status: scheduler.hear(batch_status)
 
@@ -92,7 +95,8 @@ class Site(Peer):
             runner.prolong_overruns()
         if now >= runner.next_lapse and type(event) is not Woke:
             runner.expire_waiting()
-        self.handlers[type(event)](sender, event)
+        kind = type(event)
+        (self.handlers.get(kind) or self.shared_handlers[kind](self))(sender, event)
         reached, deferred = self._reached, self.deferred
         while (
             scheduler.needs_pass or scheduler.changes != self._changes_seen or reached or deferred
@@ -247,6 +251,12 @@ class Site(Peer):
     def _on_woke(self, sender: int, woke: Woke) -> None:
         self._home.on_woke()
         self.runner.on_woke()
+
+    def _on_nodes_changed(self, sender: int, nodes: NodesChanged) -> None:
+        self.runner.resize(nodes)
+
+    def _on_network_restarted(self, sender: int, restarted: NetworkRestarted) -> None:
+        self.runner.transfers.resend()
 
     def _on_submitted(self, sender: int, submitted: Submitted) -> None:
         for job in submitted.jobs:

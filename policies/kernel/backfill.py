@@ -59,9 +59,11 @@ class Backfill:
         # These arrays have an item for each group of partitions. They hold how many of the group's
         # jobs have had to wait in this pass, the least `over_share` among those jobs, and the last
         # place in the queue at which a job of the group might still start.
-        self._blocked = array("q", [0]) * groups
-        self._first_over = array("q", [0]) * groups
-        self._last_hope = array("q", [0]) * groups
+        # Compiled, they are views of one buffer, since each buffer costs a site 400 bytes.
+        self._blocked = array("q", [0]) * (3 * groups)
+        self._first_over = self._blocked[groups : 2 * groups]
+        self._last_hope = self._blocked[2 * groups :]
+        self._blocked = self._blocked[:groups]
         self._queue: list[Entry] = []
         # These are the caps that have held up a job in this pass so far.
         self._queued_at: set[Limit] | None = None

@@ -18,9 +18,11 @@ from .node_profile import NodeProfile
 class NodeLimits:
     """How many running jobs are on each node, under each limit on nodes."""
 
+    __slots__ = ("_jobs",)
+
     def __init__(self) -> None:
         # The counts are kept by limit, and then by node.
-        self._jobs = defaultdict[str | int, Counter[int]](Counter)
+        self._jobs: defaultdict[str | int, Counter[int]] = defaultdict(Counter)
 
     def count(self, entry: Entry, times: int) -> None:
         """With +1 the job takes its nodes, and with -1 it leaves them."""

@@ -74,7 +74,6 @@ class PeerView(typing.Protocol):
 
     id: int
     now: int
-    random: Random
     settings: Settings
     topology: Topology
     supervisor: int | None  # This is the service that this peer reports to, if any.
@@ -83,6 +82,9 @@ class PeerView(typing.Protocol):
     # to have stalled.
     expect: Callable[[int], None]
     saved_state: bytes | None
+
+    @property
+    def random(self) -> Random: ...
 
     @property
     def grid(self) -> PublicGrid: ...
@@ -221,7 +223,7 @@ class Role:
     """What a site's protocol and a service have in common."""
 
     def __init__(self, peer: PeerView) -> None:
-        self.peer, self.settings, self.random = peer, peer.settings, peer.random
+        self.peer, self.settings = peer, peer.settings
         self.send, self.wake = peer.send, peer.wake
         # Each handler takes the sender and the message.
         self.handlers: dict[type, Callable[[int, Any], None]] = {}
@@ -229,6 +231,10 @@ class Role:
     @property
     def now(self) -> int:
         return self.peer.now
+
+    @property
+    def random(self) -> Random:
+        return self.peer.random
 
     def start(self, restarted: bool) -> None:
         """Called once when the peer starts or restarts, before any other method."""

@@ -3,7 +3,6 @@
 Time sharing is fluid: a job that would run in one quantum of every two runs steadily at half speed.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 from statistics import fmean, median
@@ -54,6 +53,7 @@ def _share_of_time(entry: Entry, rules: Rules, rows: int, load: float) -> float:
 # A forecast of pace rests on this many of the latest jobs.
 MEMORY = 16
 _METHODS: tuple[Callable[[Sequence[float]], float], ...] = (fmean, median, lambda seen: seen[-1])
+_FIRST_GUESSES, _NO_ERRORS = (1.0,) * len(_METHODS), (0.0,) * len(_METHODS)
 
 
 class PaceForecast:
@@ -62,17 +62,19 @@ class PaceForecast:
     As in the Network Weather Service, the method with the least error so far is believed.
     """
 
+    __slots__ = ("_errors", "_guesses", "_seen", "has_begun", "pace")
+
     def __init__(self) -> None:
         self.pace = 1.0  # A pace is the work done, divided by the time that it took.
         # Jobs need not be observed until one has run at a pace other than 1.
         self.has_begun = False
-        self._seen: deque[float] = deque(maxlen=MEMORY)
-        self._guesses = [self.pace] * len(_METHODS)
-        self._errors = [0.0] * len(_METHODS)
+        self._seen: tuple[float, ...] = ()
+        self._guesses: Sequence[float] = _FIRST_GUESSES
+        self._errors: Sequence[float] = _NO_ERRORS
 
     def observe(self, pace: float) -> None:
         self.has_begun = True
         self._errors = [e + abs(g - pace) for e, g in zip(self._errors, self._guesses, strict=True)]
-        self._seen.append(pace)
+        self._seen = (*self._seen, pace)[-MEMORY:]
         self._guesses = [method(self._seen) for method in _METHODS]
         self.pace = max(self._guesses[self._errors.index(min(self._errors))], 1e-3)

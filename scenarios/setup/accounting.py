@@ -113,6 +113,8 @@ def _associations(keys: Keys, accounts: list[Keys], users: list[Keys]) -> tuple[
 
 def _parents_first(accounts: list[Keys]) -> list[Keys]:
     """Sort the accounts so that each follows its parent, and refuse cycles and deep trees."""
+    if not accounts:
+        return []
     by_name = {one["name"]: one for one in accounts}
     above = {name: one["parent"] or ROOT for name, one in by_name.items() if name != ROOT}
     try:

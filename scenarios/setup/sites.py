@@ -191,7 +191,8 @@ def _jobs_of(
             begins = site.begins or 0
             hour = (begins + (site.time_of_week or 0)) % SECONDS["d"]
             jobs = draw_lublin(source, nodes, site.cpus_per_node, workload.scale, cycle, rng, hour)
-            jobs = jobs.with_columns(pl.col("submit") + begins)
+            if begins:
+                jobs = jobs.with_columns(pl.col("submit") + begins)
         except ValueError as error:
             raise InputError(f"{scenario.source}: {key}: {error}") from None
     if jobs is None:

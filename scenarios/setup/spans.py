@@ -42,6 +42,9 @@ def within_span(
     The span is the time between `from` and `until`. A warm-up widens the span at both ends, because
     jobs that are submitted after `until` compete with the last jobs of the span.
     """
+    is_bounded = workload.from_ is not None or workload.until is not None
+    if not (is_bounded or site.log):
+        return jobs
     warm_up = warm_up_of(site, workload)
     first = (workload.from_ or 0) - (warm_up or 0)
     end = (workload.until or math.inf) + (warm_up or 0)
@@ -51,7 +54,7 @@ def within_span(
         # it still running when the warm-up begins, because it takes up part of the machine.
         lasting = jobs.filter(pl.col("submit") < min(site.begins, end), first < RECORDED_END)
         is_within |= pl.col("id").is_in(lasting["id"].implode())
-    within = jobs if workload.from_ is None and workload.until is None else jobs.filter(is_within)
+    within = jobs.filter(is_within) if is_bounded else jobs
     if not site.log:
         return within
     diagnostics.skipped += Counter(outside_span=len(jobs) - len(within))

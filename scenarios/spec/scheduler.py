@@ -432,10 +432,12 @@ class SchedulerTable(Table):
 
     def stated(self) -> dict[str, Any]:
         """Returns only the keys that the user wrote, without defaults or the preset's keys."""
-        given, weights = self._as_given, self._as_given.get("weights", ())
-        keys = {k: v for k, v in self.model_dump(exclude_none=True).items() if k in given}
-        own = self.weights.model_dump(include=set(weights), exclude_none=True)
-        return keys | ({"weights": own} if weights else {})
+        if not (given := self._as_given):
+            return {}
+        keys = self.model_dump(include=set(given), exclude_none=True)
+        if weights := given.get("weights"):
+            keys["weights"] = self.weights.model_dump(include=set(weights), exclude_none=True)
+        return keys
 
     @model_validator(mode="wrap")
     @classmethod
