@@ -13,4 +13,4 @@ def long_run():
 
 
 def wide_run():
-    judge("MB for 100,000 sites", _megabytes(100_000, 20), at_most=12_000)
+    judge("MB for 100,000 sites", _megabytes(100_000, 20), at_most=3900)
