@@ -46,7 +46,10 @@ def build_faults(
             if (spec.kind in _SITE_ONLY_KINDS or spec.node) and peers[0] >= len(grid.sites):
                 what = "a node" if spec.node else f"a {spec.kind} fault"
                 raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
-            random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in peers)))
+            # The times of a group that was drawn must not change as the group grows.
+            is_drawn_group = spec.share_of_sites is not None and _strikes_as_one(spec)
+            whose = () if spec.together or is_drawn_group else peers
+            random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in whose)))
             for start, end in _spans(spec, random, busy):
                 try:
                     faults.append(_fault(spec, start, end, peers, grid))
@@ -81,9 +84,10 @@ def _targets(
     spec: FaultSpec, key: str, grid: Grid, names: SiteNames, notices: list[str]
 ) -> Sequence[tuple[int, ...]]:
     """Return the groups of peers that the fault strikes. The peers of a group fail together."""
-    if not spec.targets:
-        return [()] if spec.kind == "loss" else [(site,) for site in range(len(grid.sites))]
-    peers: list[int] = []
+    share, sites = spec.share_of_sites, range(len(grid.sites))
+    if not spec.targets and share is None:
+        return [()] if spec.kind == "loss" else [(site,) for site in sites]
+    peers = [] if spec.targets else list(sites)
     for name in spec.targets:
         if name in names.numbers or not _SERVICE_NAME.fullmatch(name):
             peers += names.find(name, key)
@@ -94,9 +98,21 @@ def _targets(
         else:
             notices.append(f"{key} skips {name}: policy {grid.settings.policy} has no such peer")
     peers = sorted(set(peers))
-    if spec.kind in ("partition", "loss") and not spec.node:
+    if share is not None:
+        peers.sort(key=lambda peer: digest(grid.seed, key, "share", grid.names[peer]))
+        peers = sorted(peers[: _count(share, len(peers))])
+    if _strikes_as_one(spec):
         return [tuple(peers)] if peers else []
     return [(peer,) for peer in peers]
+
+
+def _strikes_as_one(spec: FaultSpec) -> bool:
+    return spec.kind in ("partition", "loss") and not spec.node
+
+
+def _count(share: float, total: int) -> int:
+    """Return that share of the total, to the nearest whole number. A half is rounded up."""
+    return int(round(share * total, 6) + 0.5)
 
 
 def _spans(spec: FaultSpec, random: Random, busy: tuple[int, int]) -> Iterator[tuple[int, int]]:
@@ -140,7 +156,7 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
         site = grid.sites[peers[0]]
         named = nodes_named(spec.node_names, site.machine.cluster, site.node_names)
         nodes = len(named)
-    if spec.share is not None:
+    if spec.kind == "nodes" and spec.share is not None:
         nodes = round(spec.share * grid.sites[peers[0]].machine.nodes)
     usual_rate = 0.0 if spec.kind == "loss" else 1.0
     kind = _NODE_KINDS[spec.kind] if spec.node else spec.kind

@@ -11,7 +11,7 @@ _KEYS_OF_KIND = {
     "pause": set(),
     "partition": {"one_way", "node"},
     "loss": {"rate", "duplicates", "delay"},
-    "nodes": {"nodes", "share", "node_names"},
+    "nodes": {"nodes", "node_names"},
     "jobs": {"rate", "mode"},
     "disk": {"mode"},
     "clock": {"offset", "drift"},
@@ -20,6 +20,7 @@ _KEYS_OF_KIND = {
     "leave": set(),
     "join": set(),
 }
+KINDS = tuple(_KEYS_OF_KIND)
 _MODES = {"jobs": ("crash", "hang"), "disk": ("lost", "torn")}
 
 
@@ -37,6 +38,10 @@ class FaultSpec(Table):
     independently."""
     sites: list[Name] | None = None
     """Several sites or services, in place of `site`."""
+    share: Fraction | None = None
+    """The share of the sites that the fault strikes, such as `"30%"`. They are drawn by the seed,
+    from among `sites` if those are named. For `nodes`, it is instead the share of each site's
+    nodes that go down."""
     at: Duration = 0
     """When the fault begins. With an `mtbf`, no random fault begins before this time."""
     duration: Period | None = None
@@ -49,6 +54,8 @@ class FaultSpec(Table):
     give `duration` instead."""
     until: Period | None = None
     """When faults with an `mtbf` stop. By default, that is well after all work should be done."""
+    together: bool | None = None
+    """With an `mtbf`: the sites all go down and come back at the same times."""
     keep_jobs: bool | None = None
     """For `kill`: only the site's scheduler dies, so its jobs and transfers go on."""
     after_save: bool | None = None
@@ -65,8 +72,6 @@ class FaultSpec(Table):
     """For `loss`: the most that is added to a message's latency."""
     nodes: Several | None = None
     """For `nodes`: how many nodes go down. They are drawn at random."""
-    share: Fraction | None = None
-    """For `nodes`: the share of the site's nodes that go down."""
     node_names: Name | None = None
     """For `nodes`: the names or types of the nodes that go down, such as `"g[1-2]"`."""
     mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = (
@@ -87,6 +92,10 @@ class FaultSpec(Table):
     def targets(self) -> list[str]:
         return [self.site] if self.site else self.sites or []
 
+    @property
+    def share_of_sites(self) -> float | None:
+        return None if self.kind == "nodes" else self.share
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         for key in sorted(set().union(*_KEYS_OF_KIND.values()) - _KEYS_OF_KIND[self.kind]):
@@ -100,8 +109,12 @@ class FaultSpec(Table):
             raise ValueError("mttr and until go with mtbf; a scripted fault has at and duration")
         if self.mtbf and not (self.mttr or self.duration):
             raise ValueError("mtbf needs mttr, or a duration for repairs of fixed length")
-        if not self.targets and not self.mtbf and self.kind not in ("loss", "jobs"):
-            raise ValueError(f'a scripted {self.kind} fault needs site = "..." or sites = [...]')
+        says_where = self.targets or self.share_of_sites is not None
+        if not says_where and not self.mtbf and self.kind not in ("loss", "jobs"):
+            share = "" if self.kind == "nodes" else ', or a share of the sites, such as "30%"'
+            raise ValueError(
+                f'a scripted {self.kind} fault needs site = "..." or sites = [...]{share}'
+            )
         if self.kind in ("cancel", "join") and (self.duration or self.mtbf):
             raise ValueError(f"a {self.kind} happens once, at a time: remove duration and mtbf")
         if self.kind == "nodes" and (self.nodes, self.share, self.node_names).count(None) != 2:

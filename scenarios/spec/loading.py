@@ -24,6 +24,7 @@ from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.files import read_text
 from . import own
 from .energy import SERIES_KEYS, is_file_name
+from .fault import KINDS, FaultSpec
 from .fields import Table, expanded
 from .schema import Scenario
 
@@ -233,7 +234,9 @@ def apply(document: Document, key: str, value: object) -> None:
     """Sets one dotted key in the document, such as `grid.policy` or `site.north.nodes`."""
     section, _, rest = key.partition(".")
     table, path = document, key
-    if section in ("site", "fault") and rest:
+    if section == "fault" and rest:
+        table, path = _fault(document.setdefault(section, []), rest)
+    elif section == "site" and rest:
         table, path = _named(document.get(section, []), section, rest)
     elif section == "topology" and rest in _TOPOLOGY_SOURCES:
         for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
@@ -249,6 +252,38 @@ def _subtable(table: Document, name: str, key: str) -> Document:
     if not isinstance(inner, dict):
         raise InputError(f"{key}: {name} is a value and not a table, so it has no keys")
     return inner
+
+
+def _fault(tables: object, rest: str) -> tuple[Document, str]:
+    """Finds the fault that `rest` begins with, and returns it with the key that follows.
+
+    A fault is found by its name, or else by its number or its kind. The only fault needs none of
+    these. If the scenario has no fault of that kind, or none at all, one is added.
+    """
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"fault.{rest}: fault {_PLAIN_WORDS['list_type']}")
+    which, _, key = rest.partition(".")
+    if any(f"{rest}.".startswith(f"{table['name']}.") for table in tables if "name" in table):
+        return _named(tables, "fault", rest)
+    labels = [str(table.get("name", number)) for number, table in enumerate(tables, 1)]
+    if which in map(str, range(1, len(tables) + 1)) and key:
+        return tables[int(which) - 1], key
+    if which in KINDS and key:
+        found = [table for table in tables if table.get("kind", "kill") == which]
+        new = {"kind": which}
+    elif which in FaultSpec.model_fields:
+        found, new, key = tables, {}, rest
+    else:
+        raise InputError(
+            f"fault.{rest}: {unknown('fault', which, labels)}. "
+            "To add a fault, give its kind, as in fault.kill.share=30%"
+        )
+    if len(found) > 1:
+        choices = (f"fault.{labels[n]}.{key}" for n, table in enumerate(tables) if table in found)
+        raise InputError(f"fault.{rest}: say which fault: {some(choices)}")
+    if not found:
+        tables.append(new)
+    return found[0] if found else new, key
 
 
 def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
