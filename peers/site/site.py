@@ -48,6 +48,9 @@ class Site(Peer):
         "state",
     )
 
+    _home: Home
+    runner: Runner
+
     shared_handlers: ClassVar[Mapping[type, Callable[["Site"], Handler]]] = {
         Submitted: lambda site: site._on_submitted,
         CancelRequested: lambda site: site._home.on_cancel,
