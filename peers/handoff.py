@@ -118,6 +118,17 @@ class Inquiry(Message, frozen=True):
     attempt: int
 
 
+class Checkpoint(Message, frozen=True):
+    """The runner sends home a running attempt's checkpoint.
+
+    It is sent only once, since the next checkpoint or the attempt's result will replace it.
+    """
+
+    job: int
+    attempt: int
+    kept: int  # the work that the attempt has saved
+
+
 class AttemptResult(Message, frozen=True, tag="result"):
     """The runner tells home how an attempt ended. It may have ended before it started."""
 
@@ -126,7 +137,7 @@ class AttemptResult(Message, frozen=True, tag="result"):
     job: int
     attempt: int
     ending: Ending
-    kept: int = 0  # the work that a checkpoint saved, if the attempt was preempted
+    kept: int = 0  # the work that a checkpoint saved, if the attempt was preempted or lost
     ran: tuple[int, int] | None = None  # when it started and ended, if it started
 
     def subject(self) -> int:

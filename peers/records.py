@@ -173,7 +173,7 @@ class Concluded(AttemptRecord, frozen=True, tag=6):
 
 
 class Checkpointed(AttemptRecord, frozen=True, tag=7):
-    """A preempted attempt saved some work, which the next attempt need not do again."""
+    """A preempted or lost attempt saved some work, which the next attempt need not do again."""
 
     runner: Other
     kept: int  # This much work was saved, measured as run time at the speed of the job's home.
@@ -338,6 +338,15 @@ class Ended(AttemptRecord, frozen=True, tag=20):
     """The attempt's work has stopped. This is also the event that tells the peer so."""
 
     ending: Ending
+
+
+class CheckpointSaved(AttemptRecord, frozen=True, tag=29):
+    """A running attempt has taken a checkpoint. This is also the event that tells the peer so.
+
+    The job's home saves the same record when it hears of the checkpoint.
+    """
+
+    kept: int  # all the work that this attempt has saved, as in Checkpointed
 
 
 class EndAssumed(AttemptRecord, frozen=True, tag=26):

@@ -16,7 +16,7 @@ cdef class SimulatedBackend:
     cdef public object number, deliver
     cdef readonly dict runs
     cdef readonly list job_faults
-    cdef object _site, _plan, _seed
+    cdef object _site, _plan, _seed, _checkpoints
     cdef EventQueue _events
     cdef Counters _counters
     cdef MemoryJournal _journal
@@ -29,7 +29,7 @@ cdef class SimulatedBackend:
     cpdef signal(self, command)
     cpdef cut_short(self, SimulatedRun run, time, ending)
     cpdef shorten(self, SimulatedRun run, deadline)
-    cdef _apply_job_fault(self, SimulatedRun run, fault, crash_at)
+    cdef _apply_job_fault(self, SimulatedRun run, fault, at)
     cdef _reschedule(self, SimulatedRun run, number)
     cdef _schedule(self, SimulatedRun run, number)
     cpdef _reach_end(self, now, site, SimulatedRun run)

@@ -12,9 +12,10 @@ from peergrid.peers.event_queue import FINISH, Action, EventQueue, Item
 from peergrid.peers.faults import Fault
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.plan import Plan
-from peergrid.peers.records import DeadlineSet, Ended, Ending
+from peergrid.peers.records import CheckpointSaved, DeadlineSet, Ended, Ending
 from peergrid.policies.model.chance import digest, fraction
 from peergrid.policies.model.timebase import FULL_RATE, NEVER
+from .checkpoints import Checkpoints
 from .counters import Counters
 from .journal import MemoryJournal
 
@@ -50,6 +51,7 @@ class SimulatedBackend:
     """The runs of one site."""
 
     __slots__ = (
+        "_checkpoints",
         "_counters",
         "_events",
         "_journal",
@@ -74,6 +76,10 @@ class SimulatedBackend:
         self.job_faults: list[Fault] = []  # the faults of the kind `jobs` that are in force
         self._site, self._plan, self._seed = site, plan, plan.grid.seed
         self._events, self._counters, self._journal = events, counters, journal
+        self._checkpoints: Checkpoints | None = None
+        sites = plan.grid.sites
+        if site < len(sites) and sites[site].rules.checkpoint is not None:
+            self._checkpoints = Checkpoints(plan, site, events, self._next_number, self._announce)
 
     def start(self, command: Start) -> None:
         now, job, limit = command.time, command.job, command.limit
@@ -87,10 +93,11 @@ class SimulatedBackend:
         if job.terms and job.terms.fails and ending is Ending.COMPLETED:
             ending = Ending.ERRED
         run = self.runs[job.id] = SimulatedRun(command, now + work, self._deadline(command), ending)
+        if self._checkpoints is not None:
+            self._checkpoints.begin(command)
         for fault in self.job_faults:
-            self._apply_job_fault(
-                run, fault, now + round(work * fraction(self._seed, job.id, run.attempt))
-            )
+            crash_at = now + round(work * fraction(self._seed, job.id, run.attempt))
+            self._apply_job_fault(run, fault, now if fault.hang else crash_at)
         self._schedule(run, self.number())
         self._counters.open += 1
         self._events.expect(run.finish)
@@ -110,6 +117,8 @@ class SimulatedBackend:
         now, rate, run = command.time, command.rate, self.runs.get(command.job.id)
         if not run or run.finish <= now:
             return
+        if self._checkpoints is not None:
+            self._checkpoints.pace(now, run.job, rate)
         if run.rate:
             run.remaining = (run.finish - now) * run.rate, (run.limit - now) * run.rate
         work, limit = run.remaining
@@ -134,6 +143,11 @@ class SimulatedBackend:
         """Brings a run's deadline forward to this time."""
         run.deadline = min(run.deadline, deadline)
         self._reschedule(run, self.number())
+
+    def freeze_checkpoints(self, now: int, run: SimulatedRun) -> None:
+        """From now on, a run takes no checkpoint that another attempt could go on from."""
+        if self._checkpoints is not None:
+            self._checkpoints.freeze(now, run.job)
 
     def lose(self, now: int, runs: Iterable[SimulatedRun]) -> None:
         """Ends these runs at once, because their nodes have gone down."""
@@ -162,14 +176,15 @@ class SimulatedBackend:
         sharers = (run for place in sorted(places) for run in owners[place::slots])
         return list({run.job: run for run in sharers}.values())
 
-    def _apply_job_fault(self, run: SimulatedRun, fault: Fault, crash_at: int) -> None:
-        """Makes a run hang or crash, if the fault's draw picks it."""
+    def _apply_job_fault(self, run: SimulatedRun, fault: Fault, at: int) -> None:
+        """Makes a run hang or crash at a time, if the fault's draw picks it."""
         if fraction(self._seed, run.job, run.attempt, fault.start) >= fault.rate:
             return
         if fault.hang:
             run.finish, run.ending = run.limit, Ending.HUNG
+            self.freeze_checkpoints(at, run)
         else:
-            run.finish, run.ending = min(run.finish, crash_at), Ending.CRASHED
+            run.finish, run.ending = min(run.finish, at), Ending.CRASHED
 
     def _reschedule(self, run: SimulatedRun, number: int) -> None:
         assert run.item
@@ -187,9 +202,21 @@ class SimulatedBackend:
     def _end(self, now: int, run: SimulatedRun, ending: Ending) -> None:
         del self.runs[run.job]
         run.item, ended = None, Ended(run.job, run.attempt, ending)
+        saved = None if self._checkpoints is None else self._checkpoints.end(now, run.job, ending)
+        if saved is not None:
+            self._journal.append((saved.row(now, self._site),))
         self._journal.append((ended.row(now, self._site),))
         self._counters.close_one(now)
+        if saved is not None:
+            self.deliver(now, self._site, saved)
         self.deliver(now, self._site, ended)
+
+    def _announce(self, now: int, saved: CheckpointSaved) -> None:
+        self._journal.append((saved.row(now, self._site),))
+        self.deliver(now, self._site, saved)
+
+    def _next_number(self) -> int:
+        return self.number()
 
     def _deadline(self, command: Start | Extend) -> int:
         """When the work must stop. At a simulated cluster, that is later than the lease's end."""

@@ -278,7 +278,7 @@ class Relocation:
         return [one for one in commands if (one.job.id, one.attempt) not in self._unseen]
 
     def _on_ended(self, now: int, sender: int, ended: Ended) -> None:
-        """Reports an attempt's end.
+        """Reports an attempt's end, or its checkpoint.
 
         Only the incarnation that started an unseen attempt hears of it.
         """
@@ -339,6 +339,7 @@ class Relocation:
         for run in backend.runs.values():
             self._unseen.add((run.job, run.attempt))
             backend.shorten(run, now + self._lease)
+            backend.freeze_checkpoints(now, run)
         if not self._stays_down:
             self._go_down(now, not is_dead or self.is_displaced)
 

@@ -190,6 +190,11 @@ class Home:
         for job, attempt in parts:
             self._on_request_for_part(runner, job, attempt, request)
 
+    def on_checkpoint(self, runner: int, checkpoint: handoff.Checkpoint) -> None:
+        award = self._current(runner, checkpoint.job, checkpoint.attempt)
+        if award and checkpoint.kept > award.kept:
+            self._record(r.CheckpointSaved(checkpoint.job, checkpoint.attempt, checkpoint.kept))
+
     def on_result(self, runner: int, result: handoff.AttemptResult) -> None:
         """Acknowledges even a stale result, so that the runner stops sending it."""
         self.settle(runner, result)
@@ -203,7 +208,7 @@ class Home:
         if (award := self._current(runner, result.job, result.attempt)) is None:
             return
         owned, ending = self.owned[result.job], result.ending
-        award.ending = ending
+        award.ending, award.kept = ending, max(award.kept, result.kept)
         if runner != self.out.peer:
             self._renewals.stop_waiting(runner, (result.job, result.attempt))
         if ending is Ending.ERRED and owned.has_a_retry_left:
@@ -219,11 +224,6 @@ class Home:
         elif ending in _GIVEN_BACK:
             self._take_back(owned, _GIVEN_BACK[ending])
         elif ending is Ending.PREEMPTED and (owned.job.terms or PLAIN).max_replans != 0:
-            # After a checkpoint, the job stands for the work that is left to do.
-            if result.kept and not award.is_part:
-                kept = min(result.kept, owned.job.estimate - 1)
-                self.revise(owned.job.after_checkpoint(kept))
-                self._record(r.Checkpointed(result.job, result.attempt, runner, kept))
             self._take_back(owned, Cause.PREEMPTED, avoid=False)
         elif self._is_granted(owned):
             self._take_back(owned, Cause.STOPPED, avoid=False)
@@ -278,6 +278,8 @@ class Home:
         for attempt, award in list(owned.awards.items()):
             if attempt not in to_stop or owned.stage is not GRANTED:
                 why = cause if len(owned.awards) == 1 else Cause.WITH_OTHER_PARTS
+                if award.kept and not award.is_part:
+                    self._go_on_from_checkpoint(owned, attempt, award)
                 self._record(r.Replaced(job, attempt, award.runner, why))
         is_over = not owned.awards
         if is_first_cause:
@@ -286,6 +288,13 @@ class Home:
         if is_over:
             owned.cause = None
             self._plan_again(owned, runner if avoid and runner != NOBODY else None)
+
+    def _go_on_from_checkpoint(self, owned: OwnJob, attempt: int, award: Award) -> None:
+        """Makes the job stand for the work that is left, unless its command failed."""
+        if owned.cause is not Cause.ERRED:
+            kept = min(award.kept, owned.job.estimate - 1)
+            self.revise(owned.job.after_checkpoint(kept))
+            self._record(r.Checkpointed(owned.job.id, attempt, award.runner, kept))
 
     def _plan_again(self, owned: OwnJob, avoid: int | None) -> None:
         """Decides what becomes of a job that has no attempt left."""

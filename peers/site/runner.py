@@ -15,7 +15,16 @@ from collections.abc import Callable
 from peergrid.peers import records as r
 from peergrid.peers.events import NodesChanged
 from peergrid.peers.grid import Grid
-from peergrid.peers.handoff import AttemptResult, Grant, Handover, Inquiry, Recall, Receipt, Refusal
+from peergrid.peers.handoff import (
+    AttemptResult,
+    Checkpoint,
+    Grant,
+    Handover,
+    Inquiry,
+    Recall,
+    Receipt,
+    Refusal,
+)
 from peergrid.peers.network import Transferred
 from peergrid.peers.outbox import Extend, Signal, Start, Stop
 from peergrid.peers.records import WITH_OUTPUT, Ending
@@ -245,6 +254,12 @@ class Runner:
                     out.wake(decision.at, self._revisit, None)
                     if decision.at and decision.is_awaited:
                         out.expect(decision.at)
+
+    def on_checkpoint_saved(self, backend: int, saved: r.CheckpointSaved) -> None:
+        self._state.apply(self.out.now, saved)  # The backend has already saved the record.
+        attempt = self.attempts.get(saved.job)
+        if attempt and attempt.job.home != self.out.peer:
+            self.out.send(attempt.job.home, Checkpoint(saved.job, saved.attempt, saved.kept))
 
     def _revisit(self, _: None) -> None:
         self.scheduler.revisit()

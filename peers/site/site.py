@@ -16,7 +16,15 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.network import NetworkRestarted, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.peer import Handler, Peer
-from peergrid.peers.records import NOBODY, CancelRequested, DiskFreed, Ended, Ending, Released
+from peergrid.peers.records import (
+    NOBODY,
+    CancelRequested,
+    CheckpointSaved,
+    DiskFreed,
+    Ended,
+    Ending,
+    Released,
+)
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import SECOND
@@ -59,12 +67,14 @@ class Site(Peer):
         handoff.Refusal: lambda site: site._home.on_refusal,
         handoff.GrantRequest: lambda site: site._home.on_grant_request,
         handoff.AttemptResult: lambda site: site._home.on_result,
+        handoff.Checkpoint: lambda site: site._home.on_checkpoint,
         handoff.Handover: lambda site: site.runner.on_handover,
         handoff.Grant: lambda site: site.runner.on_grant,
         handoff.Recall: lambda site: site.runner.on_recall,
         handoff.Inquiry: lambda site: site.runner.on_inquiry,
         handoff.Receipt: lambda site: site.runner.on_receipt,
         Woke: lambda site: site._on_woke,
+        CheckpointSaved: lambda site: site.runner.on_checkpoint_saved,
         Ended: lambda site: site.runner.on_ended,
         NodesChanged: lambda site: site._on_nodes_changed,
         Transferred: lambda site: site.runner.on_transferred,

@@ -82,6 +82,7 @@ class Award(Struct, gc=False):
 
     runner: int
     is_part: bool = False
+    kept: int = 0  # the work in the attempt's latest checkpoint that home knows of
     # Records do not set the fields below.
     job: Job | None = None  # If the attempt is one part of a split job, this describes that part.
     request: GrantRequest | None = None  # the latest request for this part
@@ -137,7 +138,7 @@ class Attempt(Struct, gc=False):
     # This has a (time, slots, rate) for the attempt's start, and one for each later change.
     paces: tuple[tuple[int, int, int], ...] = ()
     shares: NodeShares = ()
-    kept: int = 0  # If the attempt was preempted, a checkpoint saved this much of its work.
+    kept: int = 0  # Its latest checkpoint saved this much of its work.
     ending: Ending | None = None
     ended: int = NEVER
     is_shipped: bool = False
@@ -191,6 +192,15 @@ class SiteState:
             self._apply_to_job(time, record, job)
         if kind in ATTEMPT_TRANSITIONS:
             self._apply_to_attempt(time, record, job)
+        elif kind is r.CheckpointSaved:
+            self._apply_checkpoint(record)
+
+    def _apply_checkpoint(self, saved: r.CheckpointSaved) -> None:
+        """Notes a checkpoint. It is legal at any stage, as its attempt may have been given up."""
+        if (attempt := self.attempts.get(saved.job)) and attempt.number == saved.attempt:
+            attempt.kept = max(attempt.kept, saved.kept)
+        if (owned := self.owned.get(saved.job)) and (award := owned.awards.get(saved.attempt)):
+            award.kept = max(award.kept, saved.kept)
 
     def _apply_to_job(self, time: int, record: Any, job: Job | None) -> None:
         owned, kind, me = self.owned.get(record.job), type(record), self.out.peer

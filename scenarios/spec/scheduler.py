@@ -365,8 +365,9 @@ class SchedulerTable(Table):
     `requeue` the job's home site places it again. Under `suspend` it waits, and then goes on from
     where it was."""
     checkpoint: Duration | None = None
-    """The time between a job's checkpoints. A requeued job keeps the work that it did up to its
-    last checkpoint. With 0 the job keeps all of its work, and by default it keeps none."""
+    """The time between a job's checkpoints. A job that is requeued, or that a fault kills, keeps
+    the work that it did up to its last checkpoint. With 0 the job keeps all of its work, and by
+    default it keeps none."""
     protected_nodes: Count = 0
     """The oldest running jobs that fit on this many nodes are never preempted."""
     reservations: list[ReservationTable] = Field(default_factory=list)
