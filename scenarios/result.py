@@ -22,7 +22,6 @@ from peergrid.scenarios.results.tables import (
     allocations_tables,
     as_csv_cells,
     escape_formulas,
-    faults_table,
     in_seconds,
     jobs_tables,
     workload_table,
@@ -43,9 +42,9 @@ class Result:
         print(result.jobs.group_by("site").len())
         result.save("results/demo", report=True)
 
-    `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `shares` and
-    `metrics` are polars tables with the columns of the CSV files of those names. Times are seconds
-    on the scenario's clock.
+    `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `faults`, `shares`
+    and `metrics` are polars tables with the columns of the CSV files of those names. Times are
+    seconds on the scenario's clock.
     """
 
     def __init__(
@@ -53,6 +52,7 @@ class Result:
         setup: Setup,
         history: History,
         tables: Tables,
+        faults: pl.DataFrame,
         shares: pl.DataFrame | None,
         summary: dict[str, Any],
         metrics: pl.DataFrame | None = None,
@@ -61,6 +61,7 @@ class Result:
         self._setup = setup
         self._history = history
         self._tables = tables
+        self._faults = faults
         self._shares = shares
         self._metrics = metrics
         self._baseline: pl.DataFrame | None = None
@@ -74,6 +75,11 @@ class Result:
     def allocations(self) -> pl.DataFrame:
         """A row for each unbroken stay on nodes, wasted ones included, as in `allocations.csv`."""
         return in_seconds(pl.concat(allocations_tables(self._setup, self._tables)))
+
+    @property
+    def faults(self) -> pl.DataFrame:
+        """A row for each fault that struck, with what it cost, as in `faults.csv`."""
+        return in_seconds(self._faults)
 
     @property
     def shares(self) -> pl.DataFrame | None:
@@ -103,7 +109,7 @@ class Result:
                 _write_csv(lambda: [shares], draft / "shares.csv")
             if (metrics := self._metrics) is not None:
                 _write_csv(lambda: [metrics], draft / "metrics.csv")
-            if len(faults := faults_table(setup, self._history)):
+            if len(faults := self._faults):
                 _write_csv(lambda: [faults], draft / "faults.csv")
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)

@@ -33,6 +33,7 @@ from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
+from peergrid.scenarios.results.faults import faults_table
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
@@ -217,7 +218,8 @@ def build_result(
     """Audit a history, and derive its tables and its summary."""
     violations = audit(history)
     tables = Tables.of(setup, history)
-    summary = summarize(setup, history, tables, outcome.traffic)
+    faults = faults_table(setup, history, tables)
+    summary = summarize(setup, history, tables, faults, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     notices = setup.diagnostics.notices + outcome.notices + _overdue_notices(history)
@@ -227,7 +229,7 @@ def build_result(
     summary["violations"] = [str(violation) for violation in violations]
     summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
-    return Result(setup, history, tables, shares, summary, metrics)
+    return Result(setup, history, tables, faults, shares, summary, metrics)
 
 
 def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:

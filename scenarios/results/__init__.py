@@ -9,6 +9,7 @@ the history and the set-up, and none from a peer's state.
 - The audit: audit.py, with its compiled loop in audit_loop.py.
 - The tables: tables.py, with allocations.py for each job's time on nodes and reasons.py for why a
   job did not complete. shares.py, metrics.py and changes.py each make one more CSV file.
+  So does faults.py, with blame.py to say which fault caused each loss.
 - The summary: summary.py, energy.py, trust.py for the fit to the logs, and provenance.py for the
   inputs and versions.
 - The folder: folder.py writes it safely, and stored.py reads it back.

@@ -96,9 +96,10 @@ class Rivals:
     def shows(self, column: str) -> bool:
         """Return whether a table should have the column.
 
-        The column of lost jobs is shown only if some job was lost.
+        The columns of lost jobs and of recovery are shown only if some run has any.
         """
-        return any(row.get(LOST) for row in self.rows) if column == LOST else self.has(column)
+        is_optional = column in (LOST, "mean_recovery")
+        return any(row.get(column) for row in self.rows) if is_optional else self.has(column)
 
     def mean(self, variant: VariantValues, column: str) -> Estimate:
         rows = self.variants[variant].values()

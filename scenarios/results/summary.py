@@ -18,6 +18,7 @@ from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import short_source
 from peergrid.scenarios.spec.own import label
 from .energy import energy_of
+from .faults import recovery_figures
 from .history import History
 from .tables import RAN, Tables
 
@@ -26,17 +27,19 @@ SLOWDOWN_BOUND = 10 * SECOND
 # If a site has every other site as a partner, and there are at least this many, the summary says
 # "all" in place of their names. That keeps the file small.
 PARTNER_LISTS_UP_TO = 500
+PERCENTILES = {"p90_wait": 0.9, "p95_wait": 0.95, "p99_wait": 0.99}
 
 _WAIT = (pl.col("start") - pl.col("submit")) / SECOND
 _RESPONSE = (pl.col("returned") - pl.col("submit")) / SECOND
 _RUN = pl.col("served")
-_WORK = _RUN / SECOND * pl.col("cpus")
 _SLOWDOWN = ((pl.col("finish") - pl.col("submit")) / _RUN.clip(SLOWDOWN_BOUND)).clip(1)
 _AWAY = pl.col("away")
 _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
-def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) -> dict[str, Any]:
+def summarize(
+    setup: Setup, history: History, tables: Tables, faults: pl.DataFrame, traffic: Traffic
+) -> dict[str, Any]:
     """Return the figures of the grid and of each site.
 
     `running.build_result` adds the summary's other keys.
@@ -51,6 +54,7 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
     used, work = Utilization(setup, tables, work), tables.of_measured_jobs(work)
     figures = ran.select(
         mean_wait=_WAIT.mean(),
+        **wait_percentiles(_WAIT),
         max_wait=_WAIT.max(),
         mean_response=_RESPONSE.mean(),
         mean_bounded_slowdown=_SLOWDOWN.mean(),
@@ -63,7 +67,8 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
         blocked_job_share=(pl.col("blocked") > 0).mean().fill_null(0),
         mean_blocked=(pl.col("blocked") / SECOND).mean(),
     ).row(0, named=True)
-    stays, wasted = tables.of_measured_jobs(tables.allocations), _wasted(tables)
+    stays = tables.of_measured_jobs(tables.allocations)
+    wasted = float(tables.of_measured_jobs(tables.waste())["wasted"].sum())
     unmeasured = len(tables.jobs) - len(jobs)
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
     energy = energy_of(setup, history, tables)
@@ -87,6 +92,7 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
             "preemptions": stays.select(is_preempted.sum()).item(),
             "wasted_cpu_seconds": wasted,
             "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
+            **recovery_figures(faults),
             **_cost_and_deadlines(jobs),
             **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
@@ -94,6 +100,11 @@ def summarize(setup: Setup, history: History, tables: Tables, traffic: Traffic) 
             "sites": sites,
         }
     )
+
+
+def wait_percentiles(wait: pl.Expr) -> dict[str, pl.Expr]:
+    """Return each percentile of the waits by its key, interpolated between the two nearest jobs."""
+    return {key: wait.quantile(share, "linear").round(6) for key, share in PERCENTILES.items()}
 
 
 def is_shared(summary: dict[str, Any]) -> bool:
@@ -149,22 +160,6 @@ class Utilization:
 def _makespan(jobs: pl.DataFrame) -> float | None:
     length = jobs.select(pl.col("finish").filter(RAN).max() - pl.min("submit")).item()
     return None if length is None else float(length / SECOND)
-
-
-def _wasted(tables: Tables) -> float:
-    """Return the CPU-seconds that were wasted.
-
-    An attempt's work is wasted if the job's result did not come from that attempt, except for any
-    work that a checkpoint kept.
-    """
-    jobs = tables.jobs.select("cpus", "state")
-    lost = tables.of_measured_jobs(tables.allocations.drop_nulls("in_vain"))
-    in_vain = pl.col("in_vain") / SECOND * pl.coalesce("^part_cpus$", "cpus")
-    wasted = float(lost.hstack(jobs[lost["job"]]).select(in_vain.sum()).item())
-    kept = tables.of_measured_jobs(tables.checkpoints)
-    kept = kept.hstack(jobs[kept["job"]]).filter(RAN)
-    # Checkpoints are rounded to microseconds, so the difference is rounded to hide that error.
-    return max(0.0, round(wasted - kept.select(_WORK.sum()).item(), 3)) if len(kept) else wasted
 
 
 def _cost_and_deadlines(jobs: pl.DataFrame) -> dict[str, Any]:
@@ -226,6 +221,7 @@ def _sites(
         pl.col("^wait$").mean(),
         ran=pl.len(),
         mean_wait=_WAIT.mean(),
+        **wait_percentiles(_WAIT),
         max_wait=_WAIT.max(),
         mean_response=_RESPONSE.mean(),
     )
@@ -251,7 +247,7 @@ def _sites(
             else [grid.names[partner] for partner in partners],
             "jobs": submitted.get(number, 0),
             "ran": home.get("ran", 0),
-            **{key: home.get(key) for key in ("mean_wait", "max_wait", "mean_response")},
+            **{key: home.get(key) for key in ("mean_wait", *PERCENTILES, "max_wait", "mean_response")},
             **(used.of_site(number) if used else {"utilization": None}),
             **{
                 f"{way}_{unit}_seconds": row.get(unit, 0.0)

@@ -1,7 +1,7 @@
 """Derives a run's tables from its history, and puts them in the form of the result files.
 
 `Tables` has everything in ids and microseconds, for the summary. The functions after it make the
-rows of jobs.csv, allocations.csv, workload.parquet and faults.csv, with names in place of ids.
+rows of jobs.csv, allocations.csv and workload.parquet, with names in place of ids.
 
 In a CSV file, times are exact decimal seconds, and a user's text is escaped so that no spreadsheet
 takes it for a formula.
@@ -40,14 +40,15 @@ from .reasons import reason, refusals
 
 ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
-_TIMES = ("submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time")
+_TIMES = (
+    "submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time", "recovery",
+)  # fmt: skip
 _USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list", "metric")
 # This also matches text that looks like an escaped formula, so that escaping can be undone.
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"
 # Searching for this first takes a quarter of the time, and most columns have no match.
 _RISKY_START = r"^['=+@\t\r-]"
 
-_FAULTS = {"kind": pl.String, "site": pl.String, "start": pl.Int64, "end": pl.Int64}
 _AS_THEY_ARE = {*SCHEMA, "wait", "is_measured"} - {
     "id",
     "submit",
@@ -78,6 +79,8 @@ class Tables:
     allocations: pl.DataFrame
     # This is the work that preempted attempts kept, as run time at their sites.
     checkpoints: pl.DataFrame
+    # These are the stays of the attempts that did not count, with the history's attempt numbers.
+    in_vain: pl.DataFrame
     refusals: dict[int, str]
     pieces: pl.DataFrame | None = None  # These are the pieces of attempts, if sites have meters.
     costs: pl.DataFrame | None = None  # It has `job`, `site` and `cost`, if sites have prices.
@@ -86,7 +89,7 @@ class Tables:
     def of(cls, setup: Setup, history: History) -> "Tables":
         grid = setup.plan.grid
         by_chunk = map(partial(_tables_of_chunk, grid=grid), history.chunks())
-        job_columns, stays, pieces = zip(*by_chunk, strict=True)
+        job_columns, stays, in_vain, pieces = zip(*by_chunk, strict=True)
         allocations = pl.concat(stays, how="diagonal")
         if "node_list" in allocations.columns:
             allocations = with_like_nodes_named(allocations, grid)
@@ -98,7 +101,7 @@ class Tables:
         checkpoints = _checkpoints(history, grid)
         refused = refusals(setup, history, jobs["state"])
         all_pieces = pl.concat(pieces) if grid.has_meters else None
-        tables = cls(jobs, allocations, checkpoints.drop("attempt"), refused, all_pieces)
+        tables = cls(jobs, allocations, checkpoints, pl.concat(in_vain), refused, all_pieces)
         return _with_costs(tables, checkpoints, grid)
 
     def of_measured_jobs(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -107,13 +110,30 @@ class Tables:
             return rows
         return rows.filter(self.jobs["is_measured"].gather(rows["job"]))
 
+    def waste(self) -> pl.DataFrame:
+        """Return the CPU-seconds that were `wasted` by each `job` and `attempt` that did not count.
+
+        Work that a checkpoint kept is not wasted, unless the job never got a result.
+        """
+        kept = self.checkpoints.filter(
+            self.jobs.select(RAN).to_series().gather(self.checkpoints["job"])
+        )
+        saved = kept.select(*ATTEMPT, served=-pl.col("served"), part_cpus=None)
+        rows = pl.concat([self.in_vain, saved], how="vertical_relaxed")
+        cpus = pl.coalesce("part_cpus", self.jobs["cpus"].gather(rows["job"]))
+        rows = rows.select(*ATTEMPT, wasted=pl.col("served") / SECOND * cpus)
+        by_attempt = rows.group_by(ATTEMPT, maintain_order=True).agg(pl.sum("wasted"))
+        # Checkpoints are rounded to microseconds, so a difference is rounded to hide that error.
+        difference = pl.col("wasted").round(3 if len(kept) else 6).clip(0)
+        return by_attempt.with_columns(difference)
+
     def work(self) -> pl.DataFrame:
         """Return the CPU-seconds that counted, as rows of `job`, `home`, `site` and `work`.
 
         Where jobs have GPUs, `gpu_work` has the GPU-seconds.
         """
         jobs = self.jobs.select("home", "site", "cpus", "served", "state", job="id")
-        whole, others = jobs, [self.checkpoints]
+        whole, others = jobs, [self.checkpoints.drop("attempt")]
         if "part_cpus" in self.allocations.columns:
             parts = self.allocations.drop_nulls("part_cpus").filter(pl.col("in_vain").is_null())
             others.append(parts.select("job", "site", cpus="part_cpus", served="part_served"))
@@ -162,7 +182,7 @@ def _with_gpus_as_taken(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
-    """Return a chunk's jobs in order of id, its stays, and its pieces if sites have meters."""
+    """Return a chunk's jobs in order of id, its stays, those in vain, and any pieces."""
     attempts = chunk.select(r.Started, site="peer", start="time", slots="slots", blocked="blocked")
     attempts = join_attempts(attempts, chunk.select(r.Ended, end="time", ending="ending"))
     outcomes = chunk.select(r.Concluded, state="state", returned="time")
@@ -226,20 +246,24 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         ).fill_null(0),
     )
 
+    is_in_vain = ~is_counted & (pl.col("ending") != Ending.RUNNING)
+    in_vain = stays.filter(is_in_vain).select(
+        *ATTEMPT, "served", part_cpus=pl.coalesce("^part_cpus$", pl.lit(None, pl.Int64))
+    )
     stays = stays.select(
         pl.col("job", "site", "slots").cast(pl.Int32),
         "start",
         "end",
         "^node_(list|count)$",
         pl.col("ending").cast(pl.Int8),
-        in_vain=pl.when(~is_counted & (pl.col("ending") != Ending.RUNNING)).then("served"),
+        in_vain=pl.when(is_in_vain).then("served"),
         # This is false if the attempt was resized, and null for its last stay.
         is_suspended=pl.col("then") == 0,
         attempt=pl.col("earlier").fill_null(0) + 1,
         **({"part_cpus": "part_cpus", "part_served": "served"} if len(parts) else {}),
     )
     pieces = pieces_of(attempts, chunk) if grid.has_meters else pl.DataFrame()
-    return pl.concat(job_columns, how="horizontal"), stays, pieces
+    return pl.concat(job_columns, how="horizontal"), stays, in_vain, pieces
 
 
 def _for_each_part(results: pl.DataFrame, parts: pl.DataFrame) -> pl.DataFrame:
@@ -361,21 +385,6 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
         *eligible,
         *([requires] if (jobs["requires"] != "").any() else []),
     )
-
-
-def faults_table(setup: Setup, history: History) -> pl.DataFrame:
-    """Return a row for each peer that a fault struck before the run ended, in microseconds."""
-    names, end = history.header.peers, history.header.end
-    rows: list[tuple[str, str | None, int, int]] = [
-        (fault.kind, None if peer is None else names[peer], fault.start, min(fault.end, end))
-        for fault in setup.plan.faults
-        if fault.start <= end
-        for peer in fault.peers or [None]
-    ]
-    restarts = history.select(r.Restarted, peer="peer", time="time", is_unplanned="is_unplanned")
-    for peer, time in restarts.filter(is_unplanned=1).select("peer", "time").rows():
-        rows.append(("unplanned", names[peer], time, time))
-    return pl.DataFrame(rows, _FAULTS, orient="row").sort("start", maintain_order=True)
 
 
 def in_seconds(table: pl.DataFrame) -> pl.DataFrame:

@@ -34,6 +34,7 @@ from peergrid.scenarios.results.rivals import (
     Rivals,
     SweepRow,
 )
+from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.tables import escape_formulas
 from peergrid.scenarios.spec.loading import as_document
 from .sweep import SweepRun
@@ -199,6 +200,7 @@ def settled_trial(run: SweepRun) -> Trial | None:
     figures = jobs.select(
         ran_share=pl.col("wait").is_not_null().mean(),
         mean_wait=pl.mean("wait"),
+        **wait_percentiles(pl.col("wait")),
         max_wait=pl.max("wait"),
         mean_response=pl.mean("response"),
     ).row(0, named=True)

@@ -38,10 +38,12 @@ _SHOWN = {
     LOST: ("jobs lost", "%"),
     "ran_share": ("jobs that ran", "%"),
     WAIT: ("wait (s)", ""),
+    "p95_wait": ("p95 wait (s)", ""),
     RESPONSE: ("response (s)", ""),
     "nawt": ("NAWT", ""),
     "nart": ("NART", ""),
     "migrated_job_share": ("moved", "%"),
+    "mean_recovery": ("recovery (s)", ""),
     "energy_kwh": ("energy (kWh)", ""),
     "carbon_kg": ("carbon (kg)", ""),
 }

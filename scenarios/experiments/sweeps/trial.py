@@ -7,7 +7,7 @@ from resuming.
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -20,6 +20,7 @@ from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.readers.files import read_bytes
 from peergrid.scenarios.readers.hardware.formats import read_hardware
 from peergrid.scenarios.results.folder import SWEEP_FORMAT
+from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.running import Options, execute, require_clean_audit
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup
@@ -51,6 +52,19 @@ class Trial:
         """The number of each job's home site. Jobs are stored site by site."""
         counts = [site["jobs"] for site in self.summary["sites"].values()]
         return pl.Series(np.repeat(np.arange(len(counts)), counts))
+
+    def brought_up_to_date(self, has_faults: bool) -> "Trial | None":
+        """Add the figures that a run saved by an older release lacks, or return None if it can't.
+
+        Percentiles follow from the saved waits. What faults cost is known only by running again.
+        """
+        if "mean_recovery" in self.summary:
+            return self
+        if has_faults:
+            return None
+        waits = self.jobs.select(**wait_percentiles(pl.col("wait"))).row(0, named=True)
+        recovery = {"mean_recovery": None, "unrecovered_faults": 0}
+        return replace(self, summary=self.summary | waits | recovery)
 
     def save(self, path: Path) -> None:
         """Write a draft and rename it, so that an interruption leaves no half-written file."""
