@@ -152,7 +152,9 @@ class Blame:
             if found := [row for row in rows if row is not None]:
                 return min(found)
         recently = max(since, time - 2 * self._lease)
-        lesser = [self._of(effect, peer) for effect in ("takes copies", "disturbs") for peer in ends]
+        lesser = [
+            self._of(effect, peer) for effect in ("takes copies", "disturbs") for peer in ends
+        ]
         for earliest in (recently, since):
             for timelines in (silencers, *([timeline] for timeline in lesser)):
                 rows = [timeline.last_to_end(earliest, time) for timeline in timelines]
@@ -194,7 +196,9 @@ class Blame:
             return None
         last = bisect_left(range(1, len(cuts.faults)), True, key=are_parted_by)
         rows = self._rows_of_fault[id(cuts.faults[last])]
-        at_ends = (row for peer in (runner, home) for row in rows if self._strikes[row].peer == peer)
+        at_ends = (
+            row for peer in (runner, home) for row in rows if self._strikes[row].peer == peer
+        )
         return next(at_ends, rows[0])
 
 

@@ -115,7 +115,10 @@ def _hits(blame: Blame, history: History, tables: Tables) -> Iterator[_Hit]:
 
 def _fault_of(loss: dict[str, Any], blame: Blame) -> int | None:
     site, time, ending = loss["site"], loss["time"], loss["ending"]
-    if ending == Ending.LOST and (row := blame.for_death(site, time, loss["nodes"] or ())) is not None:
+    if (
+        ending == Ending.LOST
+        and (row := blame.for_death(site, time, loss["nodes"] or ())) is not None
+    ):
         return row
     if ending in (Ending.CRASHED, Ending.HUNG):
         return blame.for_failure(site, loss["job"], loss["attempt"], loss["start"], time, ending)

@@ -247,7 +247,10 @@ def _sites(
             else [grid.names[partner] for partner in partners],
             "jobs": submitted.get(number, 0),
             "ran": home.get("ran", 0),
-            **{key: home.get(key) for key in ("mean_wait", *PERCENTILES, "max_wait", "mean_response")},
+            **{
+                key: home.get(key)
+                for key in ("mean_wait", *PERCENTILES, "max_wait", "mean_response")
+            },
             **(used.of_site(number) if used else {"utilization": None}),
             **{
                 f"{way}_{unit}_seconds": row.get(unit, 0.0)

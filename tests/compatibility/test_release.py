@@ -64,8 +64,12 @@ def test_a_sweep_is_reported_and_resumed(stored, cli):
     released = pl.read_csv("sweep/sweep.csv")
     assert "grid.policy" in peergrid.report("sweep").read_text()
     options = ["--vary", "grid.policy=local,pool", "--seeds", 2, "--no-report", "--out", "sweep"]
-    assert "4 of 4 runs are done already" in cli("sweep", "scenario.toml", *options)[2]
-    assert pl.read_csv("sweep/sweep.csv").select(released.columns).equals(released)
+    notes = cli("sweep", "scenario.toml", *options)[2]
+    assert "4 of 4 runs are done already" in notes
+    assert "have no mean_recovery" in notes
+    resumed = pl.read_csv("sweep/sweep.csv")
+    assert resumed.select(released.columns).equals(released)
+    assert resumed["p99_wait"].is_between(resumed["p90_wait"], resumed["max_wait"]).all()
 
 
 def test_a_live_grid_that_is_down_shows_all_that_it_had(stored, cli):

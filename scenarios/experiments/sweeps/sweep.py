@@ -26,7 +26,10 @@ from .windows import cut_windows
 
 SEEDS = 3
 MOST_WINDOWS = 1000
-_OUTDATED = "runs with faults that an older release saved lack mean_recovery, and are done again"
+_NO_RECOVERY = (
+    "runs that an older release saved have no mean_recovery, so its means leave them out: "
+    "use a new --out to do them again"
+)
 _NOT_WATCHED = "are not watched, so a resumed sweep reuses runs after they change"
 _NOTHING_WATCHED = f'files that your code reads {_NOT_WATCHED}: name them in watch = ["FILE"]'
 _OTHERS_NOT_WATCHED = f"files that your code reads, other than those in watch, {_NOT_WATCHED}"
@@ -150,10 +153,11 @@ class Sweep:
         """Plan one run, with its result if that is already saved."""
         options = options or variant.options
         path = self._paths.of(scenario, options) if self._paths else None
-        saved = Trial.read(path) if path else None
-        trial = saved and saved.brought_up_to_date(has_faults=bool(scenario.fault))
-        if saved and not trial and _OUTDATED not in self.notices:
-            self.notices.append(_OUTDATED)
+        trial = Trial.read(path) if path else None
+        if trial and "mean_recovery" not in trial.summary:
+            trial = trial.with_newer_figures()
+            if scenario.fault and _NO_RECOVERY not in self.notices:
+                self.notices.append(_NO_RECOVERY)
         return SweepRun(variant, scenario, options, path, trial)
 
     @property

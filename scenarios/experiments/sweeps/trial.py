@@ -53,17 +53,13 @@ class Trial:
         counts = [site["jobs"] for site in self.summary["sites"].values()]
         return pl.Series(np.repeat(np.arange(len(counts)), counts))
 
-    def brought_up_to_date(self, has_faults: bool) -> "Trial | None":
-        """Add the figures that a run saved by an older release lacks, or return None if it can't.
+    def with_newer_figures(self) -> "Trial":
+        """Add the figures that a run saved by an older release lacks.
 
-        Percentiles follow from the saved waits. What faults cost is known only by running again.
+        Percentiles follow from the saved waits. What faults cost was not saved, and is left empty.
         """
-        if "mean_recovery" in self.summary:
-            return self
-        if has_faults:
-            return None
         waits = self.jobs.select(**wait_percentiles(pl.col("wait"))).row(0, named=True)
-        recovery = {"mean_recovery": None, "unrecovered_faults": 0}
+        recovery = {"mean_recovery": None, "unrecovered_faults": None}
         return replace(self, summary=self.summary | waits | recovery)
 
     def save(self, path: Path) -> None:

@@ -21,7 +21,9 @@ def costs(result):
     """Each fault's jobs, waste and recovery, to the nearest ten seconds, which hides latency."""
     faults = result.faults
     assert faults["wasted_cpu_seconds"].sum() == pytest.approx(result.summary["wasted_cpu_seconds"])
-    return faults.select("jobs_hit", (pl.col("wasted_cpu_seconds", "recovery") / 10).round() * 10).rows()
+    return faults.select(
+        "jobs_hit", (pl.col("wasted_cpu_seconds", "recovery") / 10).round() * 10
+    ).rows()
 
 
 @pytest.mark.parametrize(
@@ -31,14 +33,29 @@ def costs(result):
         ([fault("kill", "a", 300, 100, keep_jobs=True)], [(0, 0, None)]),
         ([fault("kill", "a", 300)], [(2, 600, None)]),
         # The second kill finds no job running, but it prolongs the recovery from the first.
-        ([fault("kill", "a", 300, 100), fault("kill", "a", 350, 200)], [(2, 600, 250), (0, 0, None)]),
-        ([fault("kill", "a", 300, 100), fault("kill", "a", 500, 50)], [(2, 600, 100), (2, 200, 50)]),
-        ([fault("nodes", "a", 300, 400, nodes=1), fault("kill", "a", 500, 50)], [(1, 300, 250), (1, 500, 200)]),
-        ([fault("pause", "a", 100, 300), fault("nodes", "a", 200, 50, nodes=2)], [(0, 0, None), (2, 400, 200)]),
-        ([fault("jobs", "a", 100, 5, mode="hang"), fault("jobs", "a", 50, 5, rate=1e-9)], [(0, 0, None), (2, 2000, 900)]),
+        (
+            [fault("kill", "a", 300, 100), fault("kill", "a", 350, 200)],
+            [(2, 600, 250), (0, 0, None)],
+        ),
+        (
+            [fault("kill", "a", 300, 100), fault("kill", "a", 500, 50)],
+            [(2, 600, 100), (2, 200, 50)],
+        ),
+        (
+            [fault("nodes", "a", 300, 400, nodes=1), fault("kill", "a", 500, 50)],
+            [(1, 300, 250), (1, 500, 200)],
+        ),
+        (
+            [fault("pause", "a", 100, 300), fault("nodes", "a", 200, 50, nodes=2)],
+            [(0, 0, None), (2, 400, 200)],
+        ),
+        (
+            [fault("jobs", "a", 100, 5, mode="hang"), fault("jobs", "a", 50, 5, rate=1e-9)],
+            [(0, 0, None), (2, 2000, 900)],
+        ),
         ([fault("cancel", "a", 300)], [(2, 600, None)]),
     ],
-)  # fmt: skip
+)
 def test_losses_where_the_job_ran(run, faults, expected):
     assert costs(run(AT_HOME, {"fault": faults})) == expected
 
@@ -50,16 +67,23 @@ def test_losses_where_the_job_ran(run, faults, expected):
         ([fault("kill", "a", 1500)], [(1, 7200, None)]),
         ([fault("kill", "a", 1500, 100)], [(0, 0, None)]),
         (
-            [fault("kill", "a", 1500), fault("partition", "b", 2000), fault("loss", "b", 0, rate=1e-9)],
+            [
+                fault("kill", "a", 1500),
+                fault("partition", "b", 2000),
+                fault("loss", "b", 0, rate=1e-9),
+            ],
             [(0, 0, None), (1, 7200, None), (0, 0, None)],
         ),
-        ([fault("pause", "a", 1300, 100), fault("partition", "a", 1500)], [(0, 0, None), (1, 7200, None)]),
+        (
+            [fault("pause", "a", 1300, 100), fault("partition", "a", 1500)],
+            [(0, 0, None), (1, 7200, None)],
+        ),
         # The runner dies before the grant runs out.
         ([fault("kill", "a", 1500), fault("kill", "b", 2000, 10)], [(1, 0, None), (1, 4000, None)]),
         # The job finishes, but nobody is left to take its result.
         ([fault("kill", "a", 9900)], [(1, 20_000, None)]),
     ],
-)  # fmt: skip
+)
 def test_losses_that_come_later_and_elsewhere(run, faults, expected):
     assert costs(run(AWAY, {"fault": faults})) == expected
 
@@ -83,13 +107,19 @@ def test_nodes_that_fail_at_once_each_take_their_own_jobs(run):
 def test_preemption_is_no_fault(run):
     jobs = [job(0, 1000, priority=0), job(100, 1000, priority=9)]
     rules = {"scheduler.order": "priority", "scheduler.preempt": "requeue"}
-    result = run({"a": {"nodes": 1, "jobs": jobs}}, rules | {"fault": [fault("kill", "a", 400, 10)]})
+    result = run(
+        {"a": {"nodes": 1, "jobs": jobs}}, rules | {"fault": [fault("kill", "a", 400, 10)]}
+    )
     assert result.summary["wasted_cpu_seconds"] == 100 + 300
     assert result.faults["jobs_hit", "wasted_cpu_seconds"].rows() == [(1, 300)]
 
 
 def test_the_files(run, tmp_path):
-    faults = [fault("kill", "a", 300, 100), fault("pause", "a", 450, 1), fault("kill", "a", 500, 50.5)]
+    faults = [
+        fault("kill", "a", 300, 100),
+        fault("pause", "a", 450, 1),
+        fault("kill", "a", 500, 50.5),
+    ]
     result = run(AT_HOME, {"fault": [*faults, fault("kill", "a", 600)]})
     result.save(tmp_path / "out")
     lines = (tmp_path / "out/faults.csv").read_text().splitlines()
@@ -104,9 +134,9 @@ def test_the_files(run, tmp_path):
 
 
 def test_percentiles_of_the_wait(run):
-    summary = run({"a": {"nodes": 1, "jobs": [(0, 10, 1)] * 11}, "b": {"nodes": 1}}, {"grid.policy": "local"}).summary
+    summary = run(
+        {"a": {"nodes": 1, "jobs": [(0, 10, 1)] * 11}, "b": {"nodes": 1}}, {"grid.policy": "local"}
+    ).summary
     for figures in (summary, summary["sites"]["a"]):
         assert [figures[f"p{n}_wait"] for n in (90, 95, 99)] == [90, 95, 99]
     assert summary["sites"]["b"]["p90_wait"] is summary["mean_recovery"] is None
-
-
