@@ -1,4 +1,4 @@
-"""Compiles each module that has a `.pxd` beside it.
+"""Compiles each module that has a `.pxd` beside it, and bundles the report's JavaScript.
 
 Hatch calls this file for a wheel and for an editable install. `python hatch_build.py` brings a
 checkout up to date in place. Without a working C compiler nothing is compiled and the modules run
@@ -21,6 +21,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGE = Path(__file__).parent / "src/peergrid"
 compiled = SimpleNamespace(**runpy.run_path(str(PACKAGE / "scenarios/compiled.py")))
+LIBRARY = "scenarios/report/page/library.py"
 
 # Types come from the .pxd alone. Indexes are not checked, and a negative one does not wrap.
 DIRECTIVES = (
@@ -43,10 +44,20 @@ class Hook(BuildHookInterface):
             build_in_place()
             return
         self._folder = tempfile.TemporaryDirectory()
+        place, script = bundle(PACKAGE, Path(self._folder.name))
+        build_data["force_include"][str(script)] = place.relative_to(PACKAGE.parent).as_posix()
         for source, made in build(PACKAGE, to_build(PACKAGE), Path(self._folder.name)):
             place = compiled.binary(source).relative_to(PACKAGE.parent)
             build_data["force_include"][str(made)] = place.as_posix()
             build_data.update(pure_python=False, infer_tag=True)
+
+
+def bundle(package, folder):
+    """Write the report's JavaScript in `folder`. Return where it belongs, and where it is."""
+    library = runpy.run_path(str(package / LIBRARY))
+    made = folder / library["BUILT"].name
+    made.write_text(library["javascript"](), encoding="utf-8")
+    return library["BUILT"], made
 
 
 def to_build(package):
@@ -70,6 +81,9 @@ def build_in_place(package=PACKAGE):
             # No other process may import a file that is half written.
             whole = shutil.copy(made, source.with_suffix(f".{os.getpid()}.part"))
             whole.replace(compiled.binary(source))
+        if package == PACKAGE:
+            place, script = bundle(package, Path(folder))
+            shutil.copy(script, place.with_suffix(f".{os.getpid()}.part")).replace(place)
     # pip does this for a wheel. Without it, each process that may not write bytecode starts slowly.
     for source in compiled.files(package, ".py"):
         compileall.compile_file(source, quiet=2)

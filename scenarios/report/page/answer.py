@@ -9,12 +9,31 @@ from peergrid.policies.model.units import show_time
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.stored import StoredRun
-from .figure import BLUE, GREY, ORANGE, Figure, axis, busiest, names_axis, rounded, text, unit_for
+from .encodings import (
+    BLUE,
+    GREY,
+    ORANGE,
+    TIP,
+    as_logarithmic,
+    bar_labels,
+    busiest,
+    colours,
+    lines,
+    literal,
+    names_axis,
+    rounded,
+    unit_for,
+    x_axis,
+    y_axis,
+)
+from .figure import Figure, Spec
 
 BARS_SHOWN, POINTS = 20, 120
 # A group's mean wait counts as the same unless it changes by at least both of these. They are
 # finer than the bounds of changes.py, which judge single jobs.
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01
+_TICKS = {0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
+_TICKS |= {3600: "1 h", 6 * 3600: "6 h", 86400: "1 d", 7 * 86400: "7 d"}
 _FIGURES = (
     pl.mean("wait", "alone"),
     pl.col("wait").quantile(0.95).alias("tail"),
@@ -76,7 +95,7 @@ class Waits:
         series = (
             ("recorded", "recorded in the log", ORANGE),
             ("alone", "simulated alone (local)", GREY),
-            ("wait", f"under {text(run.summary['policy'])}", BLUE),
+            ("wait", f"under {run.summary['policy']}", BLUE),
         )
         self._series = [one for one in series if self._jobs[one[0]].count()]
 
@@ -87,7 +106,9 @@ class Waits:
         return [site.name for site in sites]
 
     def by_site(self) -> Figure:
-        figure = Figure("Mean wait by site", "Of the jobs that were submitted at each site.")
+        figure = Figure(
+            "waits", "Mean wait by site", "Of the jobs that were submitted at each site."
+        )
         names, sites = busiest(self._run, BARS_SHOWN), self._run.summary["sites"]
         figure.caption += self._limit()
         means = {
@@ -97,32 +118,37 @@ class Waits:
         }
         if not self._series:
             return figure
-        unit, length = unit_for(max(value or 0 for values in means.values() for value in values))
-        bars = (
-            {
-                "type": "bar",
-                "orientation": "h",
-                "name": label,
-                "y": list(map(text, names)),
-                "x": rounded(value and value / length for value in means[column]),
-                "marker": {"color": colour},
-                "text": list(map(show_time, means[column])),
-                "textposition": "outside",
-                "constraintext": "none",
-                "cliponaxis": False,
-                "hovertemplate": "%{y}: %{text}<br>%{fullData.name}<extra></extra>",
-            }
-            for column, label, colour in self._series
-        )
-        figure.add(
-            "",
-            bars,
-            height=130 + len(names) * (10 + 15 * len(self._series)),
-            xaxis=axis(f"mean wait ({unit})", rangemode="nonnegative"),
-            yaxis=names_axis(autorange="reversed"),
-            showlegend=True,
-        )
+        longest = max(value or 0 for values in means.values() for value in values)
+        unit, length = unit_for(longest)
+        rows = [
+            (name, label, wait / length, show_time(wait))
+            for column, label, _ in self._series
+            for name, wait in zip(names, means[column], strict=True)
+            if wait is not None
+        ]
+        schema = {"site": str, "series": str, "wait": float, "label": str}
+        table = pl.DataFrame(rows, schema, orient="row").with_columns(pl.col("wait").round(6))
+        tip = "datum.site + ': ' + datum.label + '\\n' + datum.series"
+        bars = {
+            "transform": [{"calculate": tip, "as": "tip"}],
+            "mark": "bar",
+            "encoding": {"color": self._colours()} | TIP,
+        }
+        # A wait too short to notice must not fill the chart.
+        scale = {"domain": [0, max(longest, NOTICEABLE_SECONDS) / length], "nice": True}
+        encoding = {
+            "x": x_axis("wait", f"mean wait ({unit})", scale) | {"stack": None},
+            "y": names_axis("site", names),
+            "yOffset": {"field": "series", "scale": {"domain": [s[1] for s in self._series]}},
+        }
+        height = len(names) * (8 + 16 * len(self._series))
+        chart = {"height": height, "encoding": encoding, "layer": [bars, bar_labels("label")]}
+        figure.add("", chart, waits=table)
         return figure
+
+    def _colours(self) -> Spec:
+        _, labels, inks = zip(*self._series, strict=True)
+        return colours("series", labels, inks)
 
     def _limit(self) -> str:
         count = len(self.sites)
@@ -131,7 +157,9 @@ class Waits:
         return f" These are the {BARS_SHOWN} busiest of {count:,} sites."
 
     def distribution(self) -> Figure:
-        figure = Figure("Distribution of waits", "A higher curve means shorter waits.")
+        figure = Figure(
+            "distribution", "Distribution of waits", "A higher curve means shorter waits."
+        )
         figure.caption += self._limit()
         homes = busiest(self._run, BARS_SHOWN) if len(self.sites) > 1 else []
         views = [("all sites", self._jobs), *((h, self._jobs.filter(home=h)) for h in homes)]
@@ -139,25 +167,30 @@ class Waits:
             if (longest := jobs.select(pl.max_horizontal(pl.exclude("home")).max()).item()) is None:
                 continue
             limits = np.geomspace(1 if longest > 100 else 0.01, max(longest, 1) * 1.01, POINTS)
-            curves = (
-                {
-                    "name": label,
-                    "mode": "lines",
-                    "x": rounded(limits),
-                    "y": rounded(100 * waits.searchsorted(limits, "right") / len(waits)),
-                    "line": {"color": colour},
-                    "text": list(map(show_time, limits)),
-                    "hovertemplate": "%{y:.1f}% of jobs waited %{text} or less<br>"
-                    "%{fullData.name}<extra></extra>",
-                }
-                for column, label, colour in self._series
+            curves = pl.concat(
+                pl.DataFrame(
+                    {
+                        "series": label,
+                        "seconds": rounded(limits, 4),
+                        "percent": (100 * waits.searchsorted(limits, "right") / len(waits)).round(
+                            2
+                        ),
+                        "label": list(map(show_time, limits)),
+                    }
+                )
+                for column, label, _ in self._series
                 if len(waits := jobs[column].drop_nulls().sort().to_numpy())
             )
-            ticks = [0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400]
-            marks = ["10 ms", "0.1 s", "1 s", "10 s", "1 min", "10 min", "1 h", "6 h", "1 d", "7 d"]
-            xaxis = axis("wait", type="log", tickvals=ticks, ticktext=marks)
-            yaxis = axis("jobs that waited no longer (%)", range=[0, 101])
-            figure.add(name, curves, xaxis=xaxis, yaxis=yaxis, showlegend=True)
+            ticks = {"values": list(_TICKS), "labelOverlap": "greedy"}
+            marks = f"{literal(list(_TICKS.values()))}[indexof({list(_TICKS)}, datum.value)]"
+            scale = {"type": "log", "nice": False}
+            x = x_axis(
+                "seconds", as_logarithmic("wait"), scale, labelExpr=marks, tickCount=20, **ticks
+            )
+            y = y_axis("percent", "jobs that waited no longer (%)", {"domain": [0, 101]})
+            tip = "format(datum.percent, '.1f') + '% of jobs waited ' + datum.label"
+            tip += " + ' or less\\n' + datum.series"
+            figure.add(name, lines(x, y, self._colours(), tip), curves=curves)
         return figure
 
 

@@ -6,7 +6,8 @@ import polars as pl
 from peergrid.policies.model.units import show_number
 from peergrid.scenarios.results.metrics import COUNTER, SERIES
 from peergrid.scenarios.results.stored import StoredRun
-from .figure import COLOURS, Figure, Trace, axis, rounded, text, unit_for
+from .encodings import COLOURS, colours, lines, literal, number, rounded, unit_for, x_axis, y_axis
+from .figure import Figure
 from .table import ReportColumn, ReportTable
 
 POINTS, VIEWS, FIGURES = 400, 20, 40
@@ -20,7 +21,7 @@ def metric_tables(run: StoredRun) -> list[ReportTable]:
     kinds = dict(run.metrics.select("metric", "kind").unique("metric").rows())
     columns = {
         "Metric": list(numbers),
-        "Value": [show_number(number) for number in numbers.values()],
+        "Value": [show_number(value) for value in numbers.values()],
         "Unit": [run.summary["metric_units"][name] for name in numbers],
         "As": [_NUMBER_IS.get(kinds.get(name, ""), "never occurred") for name in numbers],
     }
@@ -40,7 +41,7 @@ def series_figures(run: StoredRun) -> list[Figure]:
 
 
 def _figure(name: str, unit: str, samples: pl.DataFrame) -> Figure:
-    figure = Figure(f"Series: {name}", "The samples that the protocol recorded.")
+    figure = Figure(f"series.{name}", f"Series: {name}", "The samples that the protocol recorded.")
     times = samples["time"].to_numpy()
     time_unit, length = unit_for(np.ptp(times))
     sites = samples.partition_by("site")
@@ -53,29 +54,27 @@ def _figure(name: str, unit: str, samples: pl.DataFrame) -> Figure:
         views.insert(0, ("all sites", [samples.with_columns(site=pl.lit("all sites"))]))
     elif len(sites) > 1:
         views.insert(0, ("all sites", sites))
-    for view, lines in views:
-        figure.add(
-            view,
-            (_line(rows, length) for rows in lines),
-            280,
-            xaxis=axis(f"time ({time_unit})"),
-            yaxis=axis(text(f"{name} ({unit})" if unit else name)),
-            showlegend=True,
+    tip = (
+        f"datum.site + ': ' + {number('datum.value', 5)} + {literal(f' {unit or name}')}"
+        f" + '\\nat ' + {number('datum.time')} + ' {time_unit}'"
+    )
+    for view, parts in views:
+        chart = lines(
+            x_axis("time", f"time ({time_unit})", {"zero": False, "nice": False, "padding": 6}),
+            y_axis("value", f"{name} ({unit})" if unit else name),
+            colours("site", [rows["site"][0] for rows in parts]),
+            tip,
+            strokeWidth=1.2,
+            point={"size": 12},
         )
+        figure.add(view, chart, samples=pl.concat(_line(rows, length) for rows in parts))
     return figure
 
 
-def _line(rows: pl.DataFrame, length: int) -> Trace:
-    name, time = rows["site"][0], pl.col("time")
+def _line(rows: pl.DataFrame, length: int) -> pl.DataFrame:
+    site, time = rows["site"][0], pl.col("time")
     if len(rows) > POINTS:
         span = ((time - time.min()) / (time.max() - time.min()) * POINTS).fill_nan(0).floor()
         rows = rows.group_by(span=span, maintain_order=True).agg(pl.mean("time", "value"))
-    return {
-        "name": text(name),
-        "mode": "lines+markers",
-        "x": rounded(rows["time"] / length, 7),
-        "y": rounded(rows["value"]),
-        "line": {"width": 1},
-        "marker": {"size": 4},
-        "hovertemplate": "%{fullData.name}: %{y}<br>at %{x}<extra></extra>",
-    }
+    times, values = rounded(rows["time"] / length, 7), rounded(rows["value"])
+    return pl.DataFrame({"site": site, "time": times, "value": values})

@@ -2,7 +2,7 @@
 
 from peergrid.scenarios.results.stored import StoredRun
 from .answer import Waits
-from .figure import busiest
+from .encodings import busiest
 from .table import ReportColumn, ReportTable, ShownAs
 
 ROWS_SHOWN = 100
@@ -29,17 +29,25 @@ def sites_table(run: StoredRun, waits: Waits) -> ReportTable:
             "Waits are means over the jobs that were submitted at the site and ran. "
             "Alone is the same workload simulated under local."
         )
-        change = "Change"
-        if waits.only_shared or waits.only_alone:
-            change = "Change, same jobs"
-            caption.append("The change covers only the jobs that ran both ways.")
+        paired = [waits.paired[name] for name in names]
+        changes = [site.change for site in paired]
+        is_same_jobs = not (waits.only_shared or waits.only_alone)
         columns += [
             ReportColumn("Wait alone", "time", [site.alone for site in means]),
             *stated("Wait shared", "time", "mean_wait"),
-            ReportColumn(change, "change", [waits.paired[name].change for name in names]),
+            *([ReportColumn("Change", "change", changes)] if is_same_jobs else []),
             ReportColumn("95% within, alone", "time", [site.tail_alone for site in means]),
             ReportColumn("95% within, shared", "time", [site.tail for site in means]),
         ]
+        if not is_same_jobs:
+            # The two waits above are of different jobs, so the change is not their difference. It
+            # stands beside the two waits that it does compare.
+            caption.append("The same jobs are those that ran both ways.")
+            columns += [
+                ReportColumn("Same jobs alone", "time", [site.alone for site in paired]),
+                ReportColumn("Same jobs shared", "time", [site.wait for site in paired]),
+                ReportColumn("Change, same jobs", "change", changes),
+            ]
     else:
         columns += stated("Mean wait", "time", "mean_wait")
         columns.append(ReportColumn("95% within", "time", [site.tail for site in means]))

@@ -45,6 +45,12 @@ _WINDOWS: dict[str, tuple[str, ShownAs]] = {
     WINDOW_WAIT: ("wait in its own run", "time"),
     WHOLE_WAIT: ("wait in the whole run", "time"),
 }
+ABOUT_RATIOS = {
+    "nawt": "NAWT, the normalized average wait time, is the mean wait divided by that under the "
+    "policy local. Below 1 is better.",
+    "nart": "NART, the normalized average response time, is the mean response divided by that "
+    "under the policy local.",
+}
 NUMBERS = (*_MEANS, *_WINDOWS, WAIT_CHANGE, *LOSSES)
 
 
@@ -77,7 +83,8 @@ def _means(rivals: Rivals) -> ReportTable:
         if rivals.shows(key)
     ]
     columns = [*_labels(rivals, list(rivals.variants)), *figures]
-    return ReportTable("Variants", f"{about_intervals(rivals)} {COVERAGE}", columns)
+    ratios = [words for key, words in ABOUT_RATIOS.items() if rivals.shows(key)]
+    return ReportTable("Variants", " ".join([about_intervals(rivals), COVERAGE, *ratios]), columns)
 
 
 def _further(about: dict[str, Any], rivals: Rivals) -> Iterator[ReportTable]:

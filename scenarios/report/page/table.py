@@ -1,19 +1,15 @@
 """A report's tables as plain data, from which both the page and a paper's files are made."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median_high
 from typing import Any, Literal
 
-from peergrid.policies.model.units import show_share
+from peergrid.policies.model.units import show_share, show_time
 
 # How a column's values are shown. Times are given in seconds, and shares as fractions. A change is
 # a time with a sign, and a negative change is a gain.
 ShownAs = Literal["text", "count", "number", "share", "time", "change"]
-_TIMES = ("time", "change")
-# Each unit has its name, the median time from which it is used, and its length in seconds.
-_TIME_UNITS = (("d", 6 * 86400, 86400), ("h", 6 * 3600, 3600), ("min", 120, 60), ("s", 0, 1))
 
 
 @dataclass(frozen=True)
@@ -62,30 +58,18 @@ class ReportTable:
 
     def rows(self) -> list[tuple[str, ...]]:
         """The rows, with each cell formatted as text."""
-        times = [t for column in self.columns if column.shown_as in _TIMES for t in column.values]
-        return list(zip(*(_cells(c, _time_unit(times)) for c in self.columns), strict=True))
+        return list(zip(*map(_cells, self.columns), strict=True))
 
 
-def _usual(seconds: Iterable[float | None]) -> float:
-    return median_high([abs(time) for time in seconds if time] or [0])
+def show_change(seconds: float) -> str:
+    """Format a change in a time, with its sign. One of under a millisecond is no change."""
+    if abs(seconds) < 0.001:
+        return show_time(0)
+    return f"{'+' if seconds > 0 else '-'}{show_time(abs(seconds))}"
 
 
-def _time_unit(seconds: Iterable[float | None]) -> tuple[str, int]:
-    """Return the name and the seconds of the unit in which these times read best."""
-    usual = _usual(seconds)
-    return next((name, length) for name, least, length in _TIME_UNITS if usual >= least)
-
-
-def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
-    """Format a column's cells.
-
-    Times take the unit of the whole table, so that columns can be compared, unless this column's
-    times are far larger or smaller than the rest.
-    """
-    unit, length = "", 1
-    if column.shown_as in _TIMES:
-        usual = _usual(column.values) / of_table[1]
-        unit, length = of_table if not usual or 0.02 <= usual < 2000 else _time_unit(column.values)
+def _cells(column: ReportColumn) -> list[str]:
+    """Format a column's cells. Each time has the unit that suits it, as in the terminal."""
 
     def show(value: Any) -> str:
         match column.shown_as:
@@ -95,15 +79,17 @@ def _cells(column: ReportColumn, of_table: tuple[str, int]) -> list[str]:
                 return f"{value:,.0f}"
             case "share":
                 return show_share(value)
-            case "change" if value > 0:
-                return f"+{_digits(value / length)}"
-        return _digits(value / length)
+            case "time":
+                return show_time(value)
+            case "change":
+                return show_change(value)
+        return _digits(value)
 
     def cell(value: Any, interval: tuple[float, float] | None) -> str:
         if value is None:
             return "-"
         ends = f" ({show(interval[0])} to {show(interval[1])})" if interval else ""
-        return f"{show(value)} {unit}{ends}" if unit else show(value) + ends
+        return show(value) + ends
 
     intervals = column.intervals or [None] * len(column.values)
     return [cell(*both) for both in zip(column.values, intervals, strict=True)]

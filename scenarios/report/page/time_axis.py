@@ -1,21 +1,24 @@
 """The time axis of a chart, on which long idle gaps are cut short and faults are marked."""
 
 import math
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
 from peergrid.policies.model.units import show_time
-from .figure import GREY, RED, Trace, axis, text, unit_for
+from .encodings import GREY, RED, TIP, literal, unit_for, x_axis
+from .figure import Spec
 
-FAULTS_MARKED, MOST_CUTS, TICKS = 150, 100, 6
+MOST_CUTS, TICKS = 100, 5
+# Faults that begin within this share of the axis have one mark, so marks stay apart on a phone.
+MARK_ROOM, FAULTS_NAMED = 1 / 22, 6
+STRIP = 20  # The marks of faults have this many pixels to themselves, above the data.
 NEARLY_IDLE = 0.1  # A site is nearly idle while it uses at most this fraction of its peak CPUs.
 # Idle gaps are cut only if the time that remains without them is under LITTLE_LEFT of the whole
 # axis, and each gap is longer than LONG_GAP of that remaining time.
 LONG_GAP, LITTLE_LEFT = 0.05, 0.25
-_BAND = {"type": "rect", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 0}}
+FAULTS_NOTE = "Red triangles mark where faults begin, and red bands how long they last."
 AxisValues = NDArray[np.float64]
 
 
@@ -61,41 +64,71 @@ class TimeAxis:
     def in_unit(self, times: AxisValues) -> list[float]:
         return list(map(float, (times / self._length).round(self._decimals - 2)))
 
-    def drawn(self, faults: pl.DataFrame) -> tuple[Trace, dict[str, Any]]:
-        """Return a trace that marks the longest faults, and a layout for this axis.
+    def chart(
+        self, y: Spec, layers: list[Spec], faults: pl.DataFrame
+    ) -> tuple[Spec, dict[str, pl.DataFrame]]:
+        """Return a chart of these layers over time, and the tables that the axis adds to it.
 
-        The layout shades the faults in red, and the gaps that are cut short in grey.
+        The layers' field `x` is a place on this axis. Gaps that are cut short are shaded in grey,
+        and the times of faults in red. Faults also have marks in a strip of their own, in which
+        nothing can hide them.
         """
-        within = faults.filter(pl.col("end") >= self.begin, pl.col("start") <= self.end)
-        longest = within.sort(pl.col("start") - pl.col("end"), maintain_order=True)
-        longest = longest.head(FAULTS_MARKED)
-        starts, ends = (self.places(longest[side]).tolist() for side in ("start", "end"))
-        marks = {
-            "name": "fault",
-            "mode": "markers",
-            "x": starts,
-            "y": [1] * len(longest),
-            "yaxis": "y2",
-            "text": [self._about(*row) for row in longest["kind", "site", "start", "end"].rows()],
-            "hoverinfo": "text",
-            "cliponaxis": False,
-            "marker": {"symbol": "triangle-down", "color": RED, "size": 9},
-        }
-        shade = _BAND | {"fillcolor": RED, "opacity": 0.15}
-        shapes = [shade | {"x0": x0, "x1": x1} for x0, x1 in zip(starts, ends, strict=True)]
-        cut = _BAND | {"fillcolor": GREY, "opacity": 0.3}
-        shapes += [cut | {"x0": a, "x1": b} for a, b in self._places[1:-1].reshape(-1, 2).tolist()]
-        xaxis = axis(f"time ({self.unit})", range=self._places[[0, -1]].tolist(), zeroline=False)
+        faults = faults.filter(pl.col("end") >= self.begin, pl.col("start") <= self.end)
+        title = f"time ({self.unit})" + "; grey gaps are cut short" * self.is_cut
+        scale = {"domain": self._places[[0, -1]].tolist(), "nice": False, "zero": False}
+        x = x_axis("x", title, scale, **(self._ticks() if self.is_cut else {}))
+        if len(faults):
+            y = y | {"scale": y["scale"] | {"range": [{"expr": "height"}, STRIP]}}
+        under, over, tables = [], [], {}
         if self.is_cut:
-            xaxis |= axis(f"time ({self.unit}); grey gaps are cut short", **self._ticks())
-        yaxis2 = {"overlaying": "y", "range": [0, 1.02], "visible": False, "fixedrange": True}
-        return marks, {"xaxis": xaxis, "yaxis2": yaxis2, "shapes": shapes}
+            tables["gaps"] = pl.DataFrame(
+                self._places[1:-1].reshape(-1, 2), ["x", "x2"], orient="row"
+            )
+            under.append(_bands("gaps", color=GREY, opacity=0.3))
+        if len(faults):
+            tables |= {"outages": self._outages(faults), "faults": self._marks(faults)}
+            under.append(_bands("outages", color=RED, opacity=0.1, y=STRIP, y2={"expr": "height"}))
+            marks = {"type": "point", "shape": "triangle-down", "filled": True, "size": 90, "y": 6}
+            marks |= {"color": RED, "opacity": 1, "clip": False}
+            is_in_view = "inrange(datum.x, domain('x'))"
+            marks |= {
+                "x": {"expr": "clamp(scale('x', datum.x), 0, width)"},
+                "opacity": {"expr": f"{is_in_view} ? 1 : 0"},
+            }
+            over.append(_bands("outages", color=RED, y=STRIP - 7, y2=STRIP - 3))
+            over.append({"data": {"name": "faults"}, "mark": marks, "encoding": TIP})
+        own = {"encoding": {"x": x, "y": y}, "layer": layers}
+        return {"layer": [*under, own, *over]}, tables
+
+    def _outages(self, faults: pl.DataFrame) -> pl.DataFrame:
+        """The stretches of the axis in which there is any fault. They do not overlap."""
+        spans = pl.DataFrame({"x": self.places(faults["start"]), "x2": self.places(faults["end"])})
+        unseen = (self._places[-1] - self._places[0]) / 2000
+        is_new = (pl.col("x") > pl.col("x2").cum_max().shift() + unseen).fill_null(True)
+        stretches = spans.sort("x").group_by(stretch=is_new.cum_sum(), maintain_order=True)
+        return stretches.agg(pl.min("x"), pl.max("x2")).drop("stretch")
+
+    def _marks(self, faults: pl.DataFrame) -> pl.DataFrame:
+        """One mark for each run of faults that begin close together, with its hover label."""
+        faults = faults.sort("start", maintain_order=True).select("kind", "site", "start", "end")
+        places, room = self.places(faults["start"]), MARK_ROOM * np.ptp(self._places)
+        marks, first = [], 0
+        while first < len(faults):
+            count = max(1, int(places.searchsorted(places[first] + room)) - first)
+            lines = [
+                self._about(*row) for row in faults.slice(first, count).head(FAULTS_NAMED).rows()
+            ]
+            if count > FAULTS_NAMED:
+                lines.append(f"and {count - FAULTS_NAMED:,} more faults")
+            marks.append((places[first], "\n".join(lines)))
+            first += count
+        return pl.DataFrame(marks, ["x", "tip"], orient="row")
 
     def _about(self, kind: str, site: str | None, start: float, end: float) -> str:
         when = f"at {start / self._length:,.2f} {self.unit}, for {show_time(end - start)}"
-        return f"{kind}: {text(site or 'all sites')}<br>{when}"
+        return f"{kind}: {site or 'all sites'}, {when}"
 
-    def _ticks(self) -> dict[str, Any]:
+    def _ticks(self) -> Spec:
         """Choose ticks that lie outside the gaps, and are far enough apart to be read."""
         room = (self._places[-1] - self._places[0]) / TICKS
         step = 10.0 ** math.floor(math.log10(room))
@@ -112,7 +145,14 @@ class TimeAxis:
             place = float(self.places(time * self._length))
             if all(abs(place - other) >= room for other in ticks):
                 ticks[place] = f"{time:,.{decimals}f}"
-        return {"tickvals": sorted(ticks), "ticktext": [ticks[place] for place in sorted(ticks)]}
+        places = sorted(ticks)
+        labels = f"{literal([ticks[place] for place in places])}[indexof({places}, datum.value)]"
+        return {"values": places, "labelExpr": labels, "tickCount": len(places) + 1}
+
+
+def _bands(table: str, **look: object) -> Spec:
+    ends = {"x": {"field": "x", "type": "quantitative"}, "x2": {"field": "x2"}}
+    return {"data": {"name": table}, "mark": {"type": "rect", **look}, "encoding": ends}
 
 
 def _long_gaps(begin: float, end: float, stays: pl.DataFrame, arrivals: ArrayLike) -> AxisValues:

@@ -1,24 +1,43 @@
 """The charts of utilization, queues and delivered shares over time."""
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.results.holdings import mean_between
 from peergrid.scenarios.results.stored import StoredRun
-from .figure import COLOURS, Figure, Trace, axis, busiest, rounded, text, unit_for
-from .time_axis import FAULTS_MARKED, TimeAxis
+from .encodings import (
+    BLUE,
+    DASH_LEGEND,
+    DASHES,
+    TIP,
+    busiest,
+    colours,
+    keyed,
+    lines,
+    number,
+    rounded,
+    unit_for,
+    x_axis,
+    y_axis,
+    zoom,
+)
+from .figure import Figure, Spec
+from .time_axis import FAULTS_NOTE, TimeAxis
 
 SPANS, SITES_SHOWN = 400, 20
 AGREEMENTS_SHOWN, ACCOUNTS_SHOWN = 40, 14
+_SHARE_KINDS = ("delivered", "promised")
 
 
 def load_over_time(run: StoredRun, stays: pl.DataFrame) -> tuple[Figure, Figure, Figure]:
     about = _about(run)
-    used = Figure("Utilization", f"{about} Jobs that share nodes in time can take it over 100%.")
-    gpus = Figure("GPU utilization", f"{about} A GPU is in use while a job holds it.")
-    queued = Figure("Queue length", f"{about} A job counts at its home until its last start.")
+    used = Figure(
+        "timeline", "Utilization", f"{about} Jobs that share nodes in time can take it over 100%."
+    )
+    gpus = Figure("gpus", "GPU utilization", f"{about} A GPU is in use while a job holds it.")
+    queued = Figure(
+        "queue", "Queue length", f"{about} A job counts at its home until its last start."
+    )
     if stays.is_empty():
         return used, gpus, queued
     begin, end = run.jobs["submit"].to_numpy().min(), stays["end"].to_numpy().max()
@@ -31,7 +50,7 @@ def load_over_time(run: StoredRun, stays: pl.DataFrame) -> tuple[Figure, Figure,
         is_here = pl.lit(True) if site is None else pl.col("site") == site
         held, queue = stays.filter(is_here), waiting.filter(is_here)
         time = TimeAxis(begin, end, held, pl.concat([queue["start"], queue["end"]]))
-        marks, layout = time.drawn(run.faults.filter(is_here | pl.col("site").is_null()))
+        faults = run.faults.filter(is_here | pl.col("site").is_null())
         machines = list(sites.values()) if site is None else [sites[site]]
         for figure, rows, column, title, words in (
             (used, held, "cpus", "CPUs in use (%)", "% of CPUs in use"),
@@ -40,9 +59,14 @@ def load_over_time(run: StoredRun, stays: pl.DataFrame) -> tuple[Figure, Figure,
         ):
             size = 100 if figure is queued else sum(machine.get(column, 0) for machine in machines)
             if size:
-                line = _line(time, rows.with_columns(amount=column), 100 / size, words)
-                yaxis, name = axis(title, rangemode="nonnegative"), site or "all sites"
-                figure.add(name, [line, marks], 260, yaxis=yaxis, showlegend=False, **layout)
+                means = _means(time, rows.with_columns(amount=column), 100 / size)
+                top = max(1 if figure is queued else 100, means["mean"].to_numpy().max())
+                y = y_axis("mean", title, {"domain": [0, top], "nice": figure is queued})
+                chart, tables = time.chart(y, _area(time, words), faults)
+                note = FAULTS_NOTE if "faults" in tables else ""
+                figure.add(
+                    site or "all sites", chart | {"height": 190}, note, means=means, **tables
+                )
     return used, gpus, queued
 
 
@@ -52,56 +76,70 @@ def _about(run: StoredRun) -> str:
         about += f" The {SITES_SHOWN} busiest of {len(sites):,} sites can be chosen."
     if warm_up := len(run.workload.filter(~IS_MEASURED)):
         about += f" The {warm_up:,} jobs of the warm-up are drawn too."
-    if len(run.faults):
-        about += " Faults are marked in red; point at a mark to see which."
-    if len(run.faults) > FAULTS_MARKED:
-        about += f" A chart marks at most its {FAULTS_MARKED} longest; faults.csv has all."
     return about
 
 
-def _line(time: TimeAxis, holdings: pl.DataFrame, scale: float, words: str) -> Trace:
+def _means(time: TimeAxis, holdings: pl.DataFrame, scale: float) -> pl.DataFrame:
     edges = time.edges(SPANS)
     means = (mean_between(edges, holdings).round(9) * scale).clip(0)
-    line = {
-        "name": "",
-        "mode": "lines",
-        "x": time.places(edges).tolist(),
-        "y": rounded([*means, means[-1]], 4),
-        "fill": "tozeroy",
-        "line": {"width": 1, "shape": "hv"},
+    times = {"time": time.in_unit(edges)} if time.is_cut else {}
+    return pl.DataFrame({"x": time.places(edges), "mean": rounded([*means, means[-1]], 4)} | times)
+
+
+def _area(time: TimeAxis, words: str) -> list[Spec]:
+    """The layers of a filled line, and of unseen columns that give each span a hover label."""
+    area = {"type": "area", "interpolate": "step-after", "color": BLUE, "fillOpacity": 0.3}
+    edge = {"type": "line", "interpolate": "step-after", "color": BLUE, "strokeWidth": 1}
+    when = number("datum.time" if time.is_cut else "datum.x")
+    tip = f"{number('datum.mean')} + '{words}\\nat ' + {when} + ' {time.unit}'"
+    columns = {
+        "transform": [
+            {"filter": "hover"},
+            {"window": [{"op": "lead", "field": "x", "as": "x2"}]},
+            {"filter": "isValid(datum.x2)"},
+            {"calculate": tip, "as": "tip"},
+        ],
+        "mark": {"type": "rect", "fillOpacity": 0},
+        "encoding": {"x2": {"field": "x2"}, "y": {"value": 0}, "y2": {"value": "height"}} | TIP,
     }
-    when = "customdata" if time.is_cut else "x"
-    label = f"%{{y}}{words}<br>at %{{{when}:,.6~r}} {time.unit}<extra></extra>"
-    times = {"customdata": time.in_unit(edges)} if time.is_cut else {}
-    return line | times | {"hovertemplate": label}
+    return [{"mark": area}, {"mark": edge, "params": zoom("x")}, columns]
 
 
 def shares_over_time(run: StoredRun) -> Figure:
-    figure = Figure("Shares", "Solid lines are what was delivered, and dotted ones the promise.")
+    figure = Figure(
+        "shares", "Shares", "Solid lines are what was delivered, and dotted ones the promise."
+    )
     agreements = list(run.shares.partition_by("site", "resource", as_dict=True).items())
     if len(agreements) > AGREEMENTS_SHOWN:
         figure.caption += f" These are the first {AGREEMENTS_SHOWN}; shares.csv has all."
     for (site, resource), rows in agreements[:AGREEMENTS_SHOWN]:
         unit, length = unit_for(rows.select(pl.max("end") - pl.min("start")).item())
-        xaxis, yaxis = axis(f"time ({unit})"), axis("share of the site (%)", rangemode="tozero")
-        figure.add(
-            f"{site}: {resource}", _share_lines(rows, unit, length), xaxis=xaxis, yaxis=yaxis
+        table = _share_lines(rows, length)
+        tip = "datum.account + ': ' + datum.percent + '% ' + datum.kind"
+        chart = lines(
+            x_axis("time", f"time ({unit})", {"zero": False, "nice": False}),
+            y_axis("percent", "share of the site (%)"),
+            colours("account", table["account"].unique(maintain_order=True).to_list()),
+            f"{tip} + '\\nat ' + {number('datum.time')} + ' {unit}'",
+            interpolate="step-after",
         )
+        dashes = keyed("kind", _SHARE_KINDS, [DASHES[0], DASHES[2]], **DASH_LEGEND)
+        chart["layer"][0]["encoding"] = {"strokeDash": dashes}
+        figure.add(f"{site}: {resource}", chart, shares=table)
     return figure
 
 
-def _share_lines(shares: pl.DataFrame, unit: str, length: int) -> Iterator[Trace]:
-    for number, rows in enumerate(shares.partition_by("account")[:ACCOUNTS_SHOWN]):
-        name = text(rows["account"][0] or "").replace("*", "the rest")
-        for column, dash in (("delivered", "solid"), ("promised", "dot")):
-            yield {
-                "name": name,
-                "legendgroup": str(number),
-                "showlegend": column == "delivered",
-                "hovertemplate": f"%{{fullData.name}}: %{{y}}% {column}<br>"
-                f"at %{{x}} {unit}<extra></extra>",
-                "mode": "lines",
-                "x": rounded([*rows["start"] / length, rows["end"][-1] / length], 7),
-                "y": rounded([*rows[column] * 100, rows[column][-1] * 100], 3),
-                "line": {"shape": "hv", "dash": dash, "color": COLOURS[number % len(COLOURS)]},
-            }
+def _share_lines(shares: pl.DataFrame, length: int) -> pl.DataFrame:
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "account": (rows["account"][0] or "").replace("*", "the rest"),
+                "kind": kind,
+                "time": rounded([*rows["start"] / length, rows["end"][-1] / length], 7),
+                "percent": rounded([*rows[kind] * 100, rows[kind][-1] * 100], 3),
+            },
+            schema_overrides={"percent": pl.Float64},
+        )
+        for rows in shares.partition_by("account")[:ACCOUNTS_SHOWN]
+        for kind in _SHARE_KINDS
+    )

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import polars as pl
+
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.trust import CLOSE, FAR_OFF, UNKNOWN
-from .figure import GREY, ORANGE, Figure, axis, rounded, unit_for
+from .encodings import GREY, ORANGE, colours, lines, unit_for, x_axis, y_axis
+from .figure import Figure
 from .table import ReportColumn, ReportTable
 
 SITES_SHOWN, GROUPS_SHOWN = 20, 20
@@ -36,25 +40,34 @@ def fit_tables(run: StoredRun) -> list[ReportTable]:
 
 
 def fit_by_week(run: StoredRun) -> Figure:
-    figure = Figure("Mean wait by week, recorded and simulated", "By when jobs joined the queue.")
+    figure = Figure(
+        "fit", "Mean wait by week, recorded and simulated", "By when jobs joined the queue."
+    )
     for name, fit in _fits(run).items():
         if len(weeks := fit["by_week"]) < 2:
             continue
         unit, length = unit_for(max(w[f"{side}_wait"] for w in weeks for side, _, _ in _SIDES))
-        lines = (
-            {
-                "name": label,
-                "mode": "lines+markers",
-                "x": [week["week"] for week in weeks],
-                "y": rounded(week[f"{side}_wait"] / length for week in weeks),
-                "line": {"color": colour},
-                "hovertemplate": f"week %{{x}}: %{{y:.3~g}} {unit}<extra>{label}</extra>",
-            }
-            for side, label, colour in _SIDES
+        rows = [
+            (label, week["week"], round(wait / length, 6), show_time(wait))
+            for side, label, _ in _SIDES
+            for week in weeks
+            for wait in [week[f"{side}_wait"]]
+        ]
+        _, labels, inks = zip(*_SIDES, strict=True)
+        chart = lines(
+            x_axis(
+                "week",
+                "week of the run",
+                {"zero": False, "nice": False, "padding": 8},
+                tickMinStep=1,
+            ),
+            y_axis("wait", f"mean wait ({unit})"),
+            colours("series", labels, inks),
+            "'week ' + datum.week + ': ' + datum.label + '\\n' + datum.series",
+            point={"size": 24},
         )
-        xaxis = axis("week of the run", **({"dtick": 1} if len(weeks) < 10 else {}))
-        yaxis = axis(f"mean wait ({unit})", rangemode="tozero")
-        figure.add(name, lines, xaxis=xaxis, yaxis=yaxis, showlegend=True)
+        table = pl.DataFrame(rows, ["series", "week", "wait", "label"], orient="row")
+        figure.add(name, chart, weeks=table)
     return figure
 
 

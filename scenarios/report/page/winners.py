@@ -8,11 +8,14 @@ from peergrid.scenarios.results.changes import (
     changes_table,
 )
 from peergrid.scenarios.results.stored import StoredRun
-from .figure import BLUE, RED, Figure, axis, names_axis, rounded, text, unit_for
-from .table import ReportColumn, ReportTable
+from .answer import Means
+from .encodings import BLUE, GREY, RED, TIP, bar_labels, colours, names_axis, unit_for, x_axis
+from .figure import Figure, FigureView, view_of
+from .table import ReportColumn, ReportTable, show_change
 
 # Of each kind of group, such as users, this many winners and this many losers are shown.
 EXTREMES = 10
+_VERDICTS = {"gains": "shorter waits", "loses": "longer waits", "same": "about the same"}
 _KINDS = ("site", "size", "partition", "account", "user")
 
 
@@ -33,24 +36,42 @@ class Winners:
         self._groups = {by: own for by in _KINDS if len(own := labelled.filter(by=by)) > 1}
 
     def figure(self) -> Figure:
-        figure = Figure("Change in mean wait with sharing", "Below zero is a gain.")
-        for by, groups in self._groups.items():
-            shown = _extremes(groups, by)
-            unit, length = unit_for(shown["change"].abs().to_numpy().max())
-            bars = {
-                "type": "bar",
-                "orientation": "h",
-                "y": list(map(text, shown["label"])),
-                "x": rounded(shown["change"] / length),
-                "marker": {"color": [RED if change > 0 else BLUE for change in shown["change"]]},
-                "hovertemplate": f"%{{y}}: %{{x:+.3~g}} {unit}<extra></extra>",
-            }
-            xaxis, yaxis = axis(f"change in mean wait ({unit})"), names_axis(autorange="reversed")
-            figure.add(f"by {by}", [bars], 120 + 24 * len(shown), xaxis=xaxis, yaxis=yaxis)
-        return figure
+        views = [_view(by, _extremes(groups, by)) for by, groups in self._groups.items()]
+        return Figure("changes", "Change in mean wait with sharing", "Below zero is a gain.", views)
 
     def tables(self) -> list[ReportTable]:
         return [_table(by, groups) for by, groups in self._groups.items()]
+
+
+def _view(by: str, groups: pl.DataFrame) -> FigureView:
+    # The axis spans at least a change that matters, so that a trifle is never a long bar.
+    least = max(NOTICEABLE_SECONDS, NOTICEABLE_SHARE * groups["wait_alone"].to_numpy().max())
+    low, high = min(0, *groups["change"]), max(0, *groups["change"])
+    if max(-low, high) < least:
+        low, high = -least, least
+    unit, length = unit_for(max(-low, high))
+    rows = [
+        (name, round(change / length, 6), show_change(change), _VERDICTS[verdict])
+        for name, change, wait, alone in groups["label", "change", "wait", "wait_alone"].rows()
+        for verdict in [Means(name, wait, alone).verdict]
+    ]
+    table = pl.DataFrame(rows, ["group", "change", "label", "verdict"], orient="row")
+    bars = {
+        "transform": [{"calculate": "datum.group + ': ' + datum.label", "as": "tip"}],
+        "mark": {"type": "bar", "height": {"band": 0.7}},
+        "encoding": {"color": colours("verdict", list(_VERDICTS.values()), (BLUE, RED, GREY))}
+        | TIP,
+    }
+    # The range leaves room for the labels at the ends of the bars.
+    room = {"range": [58 if low < 0 else 0, {"expr": "width - 52"}]}
+    scale = {"domain": [low / length, high / length], "nice": False} | room
+    encoding = {
+        "x": x_axis("change", f"change in mean wait ({unit})", scale) | {"stack": None},
+        "y": names_axis("group", table["group"].to_list(), letters=(16, 40)),
+    }
+    layers = [bars, bar_labels("label", is_left="datum.change < 0")]
+    chart = {"height": 24 * len(table), "encoding": encoding, "layer": layers}
+    return view_of(f"by {by}", chart, changes=table)
 
 
 def _extremes(groups: pl.DataFrame, by: str) -> pl.DataFrame:

@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from plotly.offline import get_plotlyjs
 
 from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError, RunError
@@ -18,6 +17,7 @@ from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust
 from .energy import energy_tables
 from .figure import Figure
+from .library import javascript
 from .metrics import metric_tables, series_figures
 from .sites import sites_table
 from .stays import read_stays
@@ -56,7 +56,7 @@ def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Pat
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"time": units.show_time, "share": units.show_share, "count": "{:,.0f}".format}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = pages.get_template(content.template).render(content.values, plotly=get_plotlyjs())
+    page = pages.get_template(content.template).render(content.values, library=javascript())
     path, draft = folder / REPORT_FILE, folder / f".{REPORT_FILE}.draft"
     try:
         draft.write_text(page, encoding="utf-8", errors="replace")

@@ -35,7 +35,7 @@ def about_paper(
         "Result": [content.values["title"]],
         "Trust": [trust.get("headline"), *trust.get("causes", ()), *cautions],
         "Made with": versions,
-        "Drawn with": [f"{name} {version(name)}" for name in ("peergrid", "matplotlib")],
+        "Drawn with": [f"{name} {version(name)}" for name in ("peergrid", "vl-convert-python")],
         "Inputs (SHA-256)": inputs or ["no files" if is_recorded else "not recorded"],
         "To repeat it, in the result's folder": [repeat],
         "Notes": [*content.values["notes"], *notices],

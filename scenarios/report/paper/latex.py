@@ -4,8 +4,9 @@ import re
 import unicodedata
 from textwrap import wrap
 
+from peergrid.scenarios.report.page.shortening import short
 from peergrid.scenarios.report.page.table import ReportTable
-from .labels import one_line, short
+from .labels import one_line
 
 ROWS_A_PAGE, HEADING_WIDTH = 35, 10
 _SPELT = {

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.report.page.figure import Trace
+from peergrid.scenarios.report.page.shortening import short
 from peergrid.scenarios.report.page.writing import ReportContent
 from .about import about_paper
 from .drawing import render
-from .labels import one_line, short
+from .labels import one_line
 from .latex import as_latex
 from .names import file_stems
 from .placing import place
@@ -32,17 +32,12 @@ def write_paper(
         if len(figure.views) > MOST_VIEWS
     ]
     views = [(figure, view) for figure in content.figures for view in figure.views[:MOST_VIEWS]]
-    titles = [
-        f"{figure.title}: {view['name']}" if view["name"] else figure.title
-        for figure, view in views
-    ]
+    titles = [f"{one.title}: {view.name}" if view.name else one.title for one, view in views]
     stems = file_stems([f"figure {title}" for title in titles])
     files: dict[str, bytes] = {}
     with_boxes = []
-    for stem, title, (figure, view) in zip(stems, titles, views, strict=True):
-        if any(map(_needs_the_caption, view["data"])):
-            view = {"note": figure.caption} | view
-        drawing = render(short(one_line(title), 140), view)
+    for stem, title, (_, view) in zip(stems, titles, views, strict=True):
+        drawing = render(view.spec, short(one_line(title), 140), one_line(view.note))
         files |= {f"{stem}.{format_}": data for format_, data in drawing.by_format.items()}
         if drawing.lacks_glyphs:
             with_boxes.append(f"{stem}.pdf")
@@ -55,9 +50,3 @@ def write_paper(
     if left := place(files, about_paper(content, summaries, notices), folder):
         notices.append(f"{folder} still has files of an earlier export: {some(left)}")
     return notices
-
-
-def _needs_the_caption(trace: Trace) -> bool:
-    """Whether the trace has error bars, or is a named line that the legend leaves out."""
-    is_left_out = trace.get("showlegend") is False and bool(trace.get("name"))
-    return is_left_out or "error_x" in trace or "error_y" in trace

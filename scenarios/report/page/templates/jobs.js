@@ -1,35 +1,11 @@
-// The jobs of a Gantt chart: their labels, and the search for one.
+// The search for a job in the Gantt chart.
+const JOBS_NAMED = 8;
 
-const escaped = (words) => words.replace(/[&<>]/g, (letter) => `&#${letter.charCodeAt(0)};`);
-
-function aboutJob([name, wait, length, held]) {
-  return [name, `${wait ? `waited ${wait}` : "has no result, and so no wait"}, ran ${length}`, held];
-}
-
-// Gives each box its label, and points at the boxes of the job in this place of the view's jobs.
-function labelJobs({ data, layout, jobs }, found) {
-  const labels = jobs.map((job) =>
-    aboutJob(job).map(escaped).join("<br>").replace(" (", "<br>("),
-  );
-  const arrow = { text: "", ax: 22, ay: -22, arrowhead: 2, arrowwidth: 2, arrowcolor: "black" };
-  for (const trace of data.filter((trace) => trace.customdata)) {
-    trace.hovertext = trace.customdata.map((job) => labels[job]);
-    trace.customdata.forEach((job, box) => {
-      if (job !== found) return;
-      const [x0, y0] = [trace.base[box], trace.y[box]];
-      const [x1, y1] = [x0 + trace.x[box], y0 + trace.width[box]];
-      layout.shapes.push({ type: "rect", x0, x1, y0, y1, line: { color: "black", width: 2 } });
-      const ax = x0 > (layout.xaxis.range[0] + layout.xaxis.range[1]) / 2 ? -22 : 22;
-      layout.annotations ??= [{ ...arrow, ax, x: (x0 + x1) / 2, y: (y0 + y1) / 2 }];
-    });
-  }
-}
-
-// Each stay of the job with this HOME/JOB, or else of the jobs with this id, where it starts.
+// Returns each stay of the job with this HOME/JOB, or else of every job with this id.
 function findJob(views, query) {
   const where = (isWanted) =>
-    views.flatMap(({ jobs, carried }, view) =>
-      jobs.flatMap(([name], job) => (isWanted(name) ? [{ view, job, isOwn: job >= carried }] : [])),
+    views.flatMap(({ data: { jobs } }, view) =>
+      jobs.name.flatMap((name, job) => (isWanted(name) ? [{ view, job, name, isCarried: jobs.carried[job] }] : [])),
     );
   const wanted = query.toLowerCase();
   const ways = [
@@ -37,11 +13,27 @@ function findJob(views, query) {
     (name) => name.toLowerCase() === wanted || name.toLowerCase().endsWith(`/${wanted}`),
   ];
   const all = ways.map(where).find((places) => places.length) ?? [];
-  return all.some((place) => place.isOwn) ? all.filter((place) => place.isOwn) : all;
+  // A long stay is in several spans. It is shown where it starts, if the page has that span.
+  const started = new Set(all.filter((place) => !place.isCarried).map((place) => place.name));
+  const isNeeded = (place) => !place.isCarried || (!started.has(place.name) && started.add(place.name));
+  return all.filter(isNeeded);
+}
+
+// Says which other jobs have the id. `absent` has those that the page does not hold.
+function aboutNamesakes(places, absent, query) {
+  const names = [...new Set(places.map((place) => place.name))];
+  const hasId = ({ ids }) => ids.some((id) => id.toLowerCase() === query.toLowerCase());
+  const { count = 0, homes = [] } = absent.find(hasId) ?? {};
+  if (names.length + count < 2) return "";
+  const listed = (some, all) => some.join(", ") + (all > some.length ? ` and ${all - some.length} more` : "");
+  const here = `${names.length + count} sites have a job ${query}. This page has ${listed(names.slice(0, JOBS_NAMED), names.length)}`;
+  if (!count) return `${here}.`;
+  const others = homes.map((home) => `${home}/${query}`);
+  return `${here}, but not ${listed(others, count)}. For those, use peergrid explain.`;
 }
 
 // Enter goes on to the next stay that matches.
-function offerSearch(figure, views, show) {
+function offerSearch(figure, views, { absent }, show) {
   const [field, answer] = [figure.querySelector("input"), figure.querySelector("output")];
   let turn = 0;
   const search = () => {
@@ -50,9 +42,11 @@ function offerSearch(figure, views, show) {
     const place = places[turn % places.length];
     show(place);
     if (place) {
-      const [name, ...more] = aboutJob(views[place.view].jobs[place.job]);
+      const { times, held } = views[place.view].data.jobs;
       const next = `This is ${(turn % places.length) + 1} of ${places.length}: press Enter for the next.`;
-      answer.textContent = `${name} ${more.join(" on ")}. ${places.length > 1 ? next : ""}`;
+      const about = `${place.name} ${times[place.job]} on ${held[place.job]}.`;
+      const sentences = [about, aboutNamesakes(places, absent, query), places.length > 1 && next];
+      answer.textContent = sentences.filter(Boolean).join(" ");
     } else if (query) {
       answer.textContent =
         `Job ${query} is not in this page. For any job, also one that never ran, ` +

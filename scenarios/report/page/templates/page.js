@@ -1,23 +1,37 @@
+// The tables of a view come by columns, and Vega takes rows.
+function rowsOf(columns) {
+  const names = Object.keys(columns);
+  const row = (_, at) => Object.fromEntries(names.map((name) => [name, columns[name][at]]));
+  return (columns[names[0]] ?? []).map(row);
+}
+
+function specOf({ chart, data }, values) {
+  const tables = Object.entries(data).map(([name, columns]) => [name, rowsOf(columns)]);
+  const params = chart.params.map((one) => (one.name in values ? { ...one, value: values[one.name] } : one));
+  return { ...chart, params, width: values.pageWidth, datasets: Object.fromEntries(tables) };
+}
+
+// With `ast`, Vega interprets expressions, which the page's security policy forbids it to compile.
+const EMBEDDING = { renderer: "svg", actions: false, ast: true, defaultStyle: false };
+
 function prepare(figure) {
   const part = (selector) => figure.querySelector(selector);
-  const views = JSON.parse(part("script").textContent);
+  const { views, search } = JSON.parse(part("script").textContent);
   const [plot, choice] = [part(".plot"), part("select")];
-  let found; // the place of a job that was searched for
-  let wasNarrow;
-  const draw = () => {
-    const view = structuredClone(views[choice.selectedIndex]);
-    wasNarrow = plot.clientWidth < NARROW;
-    fit(view, plot.clientWidth);
-    if (view.jobs) labelJobs(view, found?.job);
-    part(".note").textContent = view.note ?? "";
-    plot.style.minHeight = plot.style.height = `${view.layout.height}px`;
-    return Plotly.newPlot(plot, view.data, view.layout, {
-      responsive: true,
-      displayModeBar: wasNarrow ? false : "hover",
-      modeBarButtons: [["zoom2d", "pan2d", "resetScale2d"]],
-      displaylogo: false,
-    });
+  let found; // This is the place of a job that was searched for.
+  let pageWidth;
+  const redraw = async () => {
+    const view = views[choice.selectedIndex];
+    pageWidth = plot.clientWidth;
+    part(".note").textContent = view.note;
+    part(".hint").hidden = !JSON.stringify(view.chart).includes('"bind":"scales"');
+    plot.style.minHeight = `${plot.clientHeight}px`; // The page must not jump while it is empty.
+    figure.chart?.finalize();
+    figure.chart = await vegaEmbed(plot, specOf(view, { pageWidth, found: found?.job ?? -1 }), EMBEDDING);
+    plot.style.minHeight = "";
   };
+  // Each drawing waits for the one before it, even if that failed.
+  const draw = () => (figure.drawing = Promise.allSettled([figure.drawing]).then(redraw));
   const show = (place) => {
     found = place;
     if (place) choice.selectedIndex = place.view;
@@ -25,19 +39,23 @@ function prepare(figure) {
     draw();
   };
   choice.onchange = () => show();
-  if (part("input")) offerSearch(figure, views, show);
-  addEventListener("resize", () => wasNarrow !== plot.clientWidth < NARROW && draw());
+  if (search) offerSearch(figure, views, search, show);
+  addEventListener("resize", () => {
+    if (pageWidth !== plot.clientWidth) (pageWidth = plot.clientWidth), draw();
+  });
   part("button").onclick = () => {
     const names = [part("h2").textContent, views[choice.selectedIndex].name];
-    saveAsSvg(plot, names.filter(Boolean).join(": "));
+    saveAsSvg(figure.chart.view, names.filter(Boolean).join(": "));
   };
   return draw;
 }
 
-// One at a time, so that the page answers while the later ones are drawn.
+// The charts are drawn one at a time, so that the page answers while the later ones are drawn.
 (async () => {
   for (const figure of document.querySelectorAll("figure")) {
-    await prepare(figure)();
+    await prepare(figure)().catch((error) => {
+      figure.querySelector("output").textContent = `This chart could not be drawn: ${error}`;
+    });
     await new Promise((resolve) => setTimeout(resolve));
   }
   document.body.dataset.drawn = "all";

@@ -1,11 +1,10 @@
 const SVG = "http://www.w3.org/2000/svg";
-const [LEAST_WIDTH, TITLE_HEIGHT] = [800, 36]; // pixels
+const TITLE_HEIGHT = 36; // This is in pixels.
 
 // Saves the chart as it is shown, under a title, since the page's heading is no part of it.
-async function saveAsSvg(plot, title) {
-  const [width, height] = [Math.max(plot.clientWidth, LEAST_WIDTH), plot.layout.height];
-  const drawn = await Plotly.toImage(plot, { format: "svg", width, height, imageDataOnly: true });
-  const svg = new DOMParser().parseFromString(drawn, "image/svg+xml").documentElement;
+async function saveAsSvg(view, title) {
+  const svg = new DOMParser().parseFromString(await view.toSVG(), "image/svg+xml").documentElement;
+  const [width, height] = ["width", "height"].map((side) => Number(svg.getAttribute(side)));
   const add = (tag, attributes, words = "") => {
     const element = document.createElementNS(SVG, tag);
     for (const name in attributes) element.setAttribute(name, attributes[name]);
@@ -14,8 +13,8 @@ async function saveAsSvg(plot, title) {
   };
   svg.setAttribute("height", height + TITLE_HEIGHT);
   svg.setAttribute("viewBox", `0 ${-TITLE_HEIGHT} ${width} ${height + TITLE_HEIGHT}`);
-  const font = { "font-family": plot.layout.font.family, "font-size": 17, "font-weight": "bold" };
-  add("text", { x: 12, y: -10, ...font }, title);
+  const font = { "font-family": "Arial, Helvetica, sans-serif", "font-size": 15 };
+  add("text", { x: 6, y: -10, ...font }, title);
   add("rect", { y: -TITLE_HEIGHT, width, height: TITLE_HEIGHT, fill: "white" });
   add("title", {}, title);
   const link = document.createElement("a");
