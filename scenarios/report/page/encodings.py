@@ -17,7 +17,7 @@ from .shortening import shortened
 
 # The first six are Okabe and Ito's, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#3d444d")
-BLUE, ORANGE, GREY, RED, DARK = COLOURS[0], COLOURS[1], "#8c959f", COLOURS[5], COLOURS[6]
+BLUE, ORANGE, GREY, RED, DARK = COLOURS[0], COLOURS[1], "#8c959f", COLOURS[5], "#59636e"
 _MORE_COLOURS = ("#999933", "#882255", "#44aa99", "#332288", "#8c510a", "#aa4499", "#8c959f")
 DASHES = ([1, 0], [6, 4], [2, 3], [9, 3, 2, 3])
 DASH_LEGEND = {"symbolType": "stroke", "symbolStrokeColor": DARK, "symbolSize": 500}
@@ -96,9 +96,10 @@ def colours(field: str, names: Sequence[str], inks: Sequence[str] = (), **legend
 
 def keyed(field: str, names: Sequence[str], looks: Sequence[Any], **legend: Any) -> Spec:
     """Give each name one of the looks, with a legend that has as many columns as fit the page."""
-    entry = 40 + LETTER_WIDTH * min(max(map(len, names), default=0), 44)
-    room = f"pageWidth - 20 - {LETTER_WIDTH * len(legend.get('title') or '')}"
-    columns = {"expr": f"clamp(floor(({room}) / {entry}), 1, {len(names)})"}
+    entries = [34 + LETTER_WIDTH * min(len(name), 44) for name in names] or [1]
+    room = f"pageWidth - 20 - min(150, {LETTER_WIDTH * len(legend.get('title') or '')})"
+    some = f"max(1, floor(({room}) / {max(entries)}))"
+    columns = {"expr": f"{room} > {sum(entries)} ? {len(entries)} : {some}"}
     usual = {"title": None, "titleOrient": "left", "titleLimit": 150, "columns": columns}
     return {
         "field": field,

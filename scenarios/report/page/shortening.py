@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 
 
 def short(name: str, most: int) -> str:
@@ -21,7 +21,8 @@ def shortened(names: Sequence[str], most: int) -> list[str]:
         alike[short(name, most)].append(name)
     labels = {}
     for label, group in alike.items():
-        shared = len(commonprefix(group))
+        columns = zip(*group, strict=False)
+        shared = len(list(takewhile(lambda letters: len(set(letters)) == 1, columns)))
         for name in group:
             is_clear = len(group) == 1 or len(name) <= most
             labels[name] = label if is_clear else _around(name, shared, most)

@@ -56,9 +56,7 @@ def variants_view(rivals: Rivals, column: str, name: str) -> FigureView:
     chart, rows = _curves(rivals, measure, key) if key else _dots(rivals, measure)
     notes = [ABOUT_RATIOS.get(column, "")]
     if rows["low"].count():
-        notes.append(
-            f"Each dot is a mean over the {rivals.repeat}s, and its bar is the 95% interval."
-        )
+        notes.append(f"A dot is a mean over the {rivals.repeat}s, and its bar is the 95% interval.")
     return view_of(name, chart, " ".join(notes).strip(), variants=rows.drop_nulls("mean"))
 
 

@@ -1,6 +1,7 @@
 """The time axis of a chart, on which long idle gaps are cut short and faults are marked."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -8,17 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from peergrid.policies.model.units import show_time
 from .encodings import GREY, RED, TIP, literal, unit_for, x_axis
-from .figure import Spec
+from .figure import NARROW, Spec
 
 MOST_CUTS, TICKS = 100, 5
-# Faults that begin within this share of the axis have one mark, so marks stay apart on a phone.
-MARK_ROOM, FAULTS_NAMED = 1 / 22, 6
+FAULTS_NAMED = 6
+# Faults that begin close together share a mark, so that marks never overlap. This gives, for pages
+# from each width in pixels, the most marks that fit.
+MARKS_ACROSS = {0: 22, NARROW: 40, 1000: 75}
 STRIP = 20  # The marks of faults have this many pixels to themselves, above the data.
 NEARLY_IDLE = 0.1  # A site is nearly idle while it uses at most this fraction of its peak CPUs.
 # Idle gaps are cut only if the time that remains without them is under LITTLE_LEFT of the whole
 # axis, and each gap is longer than LONG_GAP of that remaining time.
 LONG_GAP, LITTLE_LEFT = 0.05, 0.25
-FAULTS_NOTE = "Red triangles mark where faults begin, and red bands how long they last."
+FAULTS_NOTE = "Red bands are faults. A triangle marks where one begins, or several in a row."
 AxisValues = NDArray[np.float64]
 
 
@@ -88,15 +91,7 @@ class TimeAxis:
         if len(faults):
             tables |= {"outages": self._outages(faults), "faults": self._marks(faults)}
             under.append(_bands("outages", color=RED, opacity=0.1, y=STRIP, y2={"expr": "height"}))
-            marks = {"type": "point", "shape": "triangle-down", "filled": True, "size": 90, "y": 6}
-            marks |= {"color": RED, "opacity": 1, "clip": False}
-            is_in_view = "inrange(datum.x, domain('x'))"
-            marks |= {
-                "x": {"expr": "clamp(scale('x', datum.x), 0, width)"},
-                "opacity": {"expr": f"{is_in_view} ? 1 : 0"},
-            }
-            over.append(_bands("outages", color=RED, y=STRIP - 7, y2=STRIP - 3))
-            over.append({"data": {"name": "faults"}, "mark": marks, "encoding": TIP})
+            over = [_bands("outages", color=RED, y=STRIP - 7, y2=STRIP - 3), _fault_marks()]
         own = {"encoding": {"x": x, "y": y}, "layer": layers}
         return {"layer": [*under, own, *over]}, tables
 
@@ -109,20 +104,20 @@ class TimeAxis:
         return stretches.agg(pl.min("x"), pl.max("x2")).drop("stretch")
 
     def _marks(self, faults: pl.DataFrame) -> pl.DataFrame:
-        """One mark for each run of faults that begin close together, with its hover label."""
+        """The marks of faults with their hover labels, for each range of the page's width."""
         faults = faults.sort("start", maintain_order=True).select("kind", "site", "start", "end")
-        places, room = self.places(faults["start"]), MARK_ROOM * np.ptp(self._places)
-        marks, first = [], 0
-        while first < len(faults):
-            count = max(1, int(places.searchsorted(places[first] + room)) - first)
-            lines = [
-                self._about(*row) for row in faults.slice(first, count).head(FAULTS_NAMED).rows()
-            ]
-            if count > FAULTS_NAMED:
-                lines.append(f"and {count - FAULTS_NAMED:,} more faults")
-            marks.append((places[first], "\n".join(lines)))
-            first += count
-        return pl.DataFrame(marks, ["x", "tip"], orient="row")
+        places, marks = self.places(faults["start"]), []
+        for widths in pairwise([*MARKS_ACROSS, 10**6]):
+            room, first = np.ptp(self._places) / MARKS_ACROSS[widths[0]], 0
+            while first < len(faults):
+                count = max(1, int(places.searchsorted(places[first] + room)) - first)
+                named = faults.slice(first, min(count, FAULTS_NAMED)).rows()
+                lines = [self._about(*fault) for fault in named]
+                if count > FAULTS_NAMED:
+                    lines.append(f"and {count - FAULTS_NAMED:,} more")
+                marks.append((places[first], "\n".join(lines), *widths))
+                first += count
+        return pl.DataFrame(marks, ["x", "tip", "from_width", "to_width"], orient="row")
 
     def _about(self, kind: str, site: str | None, start: float, end: float) -> str:
         when = f"at {start / self._length:,.2f} {self.unit}, for {show_time(end - start)}"
@@ -148,6 +143,22 @@ class TimeAxis:
         places = sorted(ticks)
         labels = f"{literal([ticks[place] for place in places])}[indexof({places}, datum.value)]"
         return {"values": places, "labelExpr": labels, "tickCount": len(places) + 1}
+
+
+def _fault_marks() -> Spec:
+    """The layer of triangles. They are not clipped, so one at the axis's very end stays whole."""
+    mark = {"type": "point", "shape": "triangle-down", "filled": True, "size": 90, "color": RED}
+    zoomed = {
+        "x": {"expr": "clamp(scale('x', datum.x), 0, width)"},
+        "opacity": {"expr": "inrange(datum.x, domain('x')) ? 1 : 0"},
+    }
+    return {
+        "name": "fault",
+        "data": {"name": "faults"},
+        "transform": [{"filter": "datum.from_width <= pageWidth && pageWidth < datum.to_width"}],
+        "mark": mark | zoomed | {"y": 6, "clip": False},
+        "encoding": TIP,
+    }
 
 
 def _bands(table: str, **look: object) -> Spec:

@@ -37,7 +37,8 @@ class Winners:
 
     def figure(self) -> Figure:
         views = [_view(by, _extremes(groups, by)) for by, groups in self._groups.items()]
-        return Figure("changes", "Change in mean wait with sharing", "Below zero is a gain.", views)
+        caption = "Of the jobs that ran both ways. Below zero is a gain."
+        return Figure("changes", "Change in mean wait with sharing", caption, views)
 
     def tables(self) -> list[ReportTable]:
         return [_table(by, groups) for by, groups in self._groups.items()]

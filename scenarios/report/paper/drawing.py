@@ -14,9 +14,7 @@ _POINTS_A_PIXEL = 72 / 96
 _SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # vl-convert brings the font Liberation Sans, which has Latin, Greek, Cyrillic and common signs.
-_NOT_IN_FONT = re.compile(
-    r"[^\x00-\u052f\u1e00-\u1fff\u2010-\u2026\u20ac\u2190-\u2195\u2212\u2264\u2265]"
-)
+_NOT_IN_FONT = re.compile(r"[^\x00-\u052f\u1e00-\u1fff\u2010-\u2026\u2212€←→≤≥]")
 
 
 @dataclass(frozen=True)

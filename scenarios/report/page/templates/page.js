@@ -24,7 +24,6 @@ function prepare(figure) {
     const view = views[choice.selectedIndex];
     pageWidth = plot.clientWidth;
     part(".note").textContent = view.note;
-    part(".hint").hidden = !JSON.stringify(view.chart).includes('"bind":"scales"');
     plot.style.minHeight = `${plot.clientHeight}px`; // The page must not jump while it is empty.
     figure.chart?.finalize();
     figure.chart = await vegaEmbed(plot, specOf(view, { pageWidth, found: found?.job ?? -1 }), EMBEDDING);
