@@ -1,4 +1,4 @@
-"""Writes the manual's references of scenario keys, commands and the Python interface.
+"""Writes the manual's references of scenario keys, commands, records and the Python interface.
 
 `make docs` runs this file, and tests/test_docs.py fails while a page is out of date. What a page
 says comes from the code: the docstrings in scenarios/spec/, the commands' help texts, and the
@@ -21,6 +21,8 @@ import peergrid
 import peergrid.gym
 import peergrid.testing
 from peergrid.cli.main import app
+from peergrid.peers import records
+from peergrid.scenarios.results.history import KIND_NAMES
 from peergrid.scenarios.spec.schema import attribute_docstrings, json_schema
 
 REFERENCE = Path(__file__).parent / "reference"
@@ -339,11 +341,40 @@ def docstring(thing):
     return with_links(inspect.cleandoc(thing.__doc__ or ""))
 
 
+# Records.
+
+
+def records_page():
+    def row(kind, name):
+        record = records.TYPES[kind]
+        fields = {column: f"`{field}`" for field, column in record.columns.items()}
+        meaning = docstring(record).partition("\n\n")[0]
+        return [f"`{name}`", str(kind), meaning, fields.get("other", ""), fields.get("value", "")]
+
+    def codes(field, enum):
+        return [f"`{field}`", ", ".join(f"{code.value} {code.name.lower()}" for code in enum)]
+
+    enums = {"state": records.State, "ending": records.Ending, "cause": records.Cause}
+    return page(
+        "# Records",
+        "These are the kinds of record in [history.parquet](results.md#historyparquet). The last "
+        "two columns say what its columns `other` and `value` hold. A `runner`, `bidder` or `site` "
+        "is a peer's number, and times are microseconds.",
+        table(
+            ["`kind_name`", "`kind`", "Meaning", "`other`", "`value`"],
+            [row(kind, name) for kind, name in KIND_NAMES.items()],
+        ),
+        "These fields hold codes:",
+        table(["Field", "Codes"], [codes(field, enum) for field, enum in enums.items()]),
+    )
+
+
 def pages():
     return {
         REFERENCE / "scenario-keys.md": keys_page(),
         REFERENCE / "commands.md": commands_page(),
         REFERENCE / "python.md": python_page(),
+        REFERENCE / "records.md": records_page(),
     }
 
 

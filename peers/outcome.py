@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-# An engine calls this with packed rows. The rows of each peer come in order.
+# An engine calls this with packed rows. The rows of each peer come in order. If the run is traced,
+# it calls a second one with each batch of the trace.
 Keep = Callable[[bytes], None]
 # An engine calls this with the number of jobs that have an outcome so far.
 Progress = Callable[[int], None]
@@ -23,10 +24,15 @@ class Traffic(msgspec.Struct, frozen=True):
     sent: dict[str, int] = msgspec.field(default_factory=dict)
     # If the grid sets a `service_time`, this counts how many messages each peer has served.
     served: dict[int, int] = msgspec.field(default_factory=dict)
+    # This has the bytes of the messages of a user's protocol that were sent, by their kind.
+    own_bytes: dict[str, int] = msgspec.field(default_factory=dict)
 
     def __add__(self, other: "Traffic") -> "Traffic":
-        sent, served = Counter(self.sent), Counter(self.served)
-        return Traffic(dict(sent + Counter(other.sent)), dict(served + Counter(other.served)))
+        return Traffic(
+            dict(Counter(self.sent) + Counter(other.sent)),
+            dict(Counter(self.served) + Counter(other.served)),
+            dict(Counter(self.own_bytes) + Counter(other.own_bytes)),
+        )
 
 
 @dataclass

@@ -66,6 +66,7 @@ class Plan:
     # This is true if some job has terms that affect its scheduling, such as a dependency.
     has_terms: bool = False
     validates: bool = False  # Each peer checks its own state after every event.
+    traces: bool = False  # Hosts note each message, and what becomes of it.
 
     def for_host(self, host: int) -> "Plan":
         """The same plan with only one host's jobs, which is less to send to its process."""

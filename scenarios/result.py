@@ -16,6 +16,7 @@ import polars as pl
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.messages import Messages
 from peergrid.scenarios.results.tables import (
     ROWS_AT_ONCE,
     Tables,
@@ -65,6 +66,7 @@ class Result:
         self._shares = shares
         self._metrics = metrics
         self._baseline: pl.DataFrame | None = None
+        self._messages: Messages | None = None
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
@@ -91,6 +93,11 @@ class Result:
         """A protocol's own counts and samples, as in `metrics.csv`, or None if it declares none."""
         return None if self._metrics is None else in_seconds(self._metrics)
 
+    @cached_property
+    def messages(self) -> pl.DataFrame | None:
+        """A row for each message and receiver, as in `messages.parquet`, or None with no trace."""
+        return None if self._messages is None else self._messages.table()
+
     def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
         """Write the result's files in `folder`, which is made if it does not exist.
 
@@ -113,6 +120,8 @@ class Result:
                 _write_csv(lambda: [faults], draft / "faults.csv")
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
             self._history.write(draft / history_file.FILE)
+            if self._messages is not None:
+                self._messages.write(draft / files.MESSAGES_FILE)
             (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
             self._write_comparison(draft)
         if report:

@@ -36,6 +36,7 @@ from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.faults import faults_table
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.messages import MessageLog
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
@@ -74,10 +75,16 @@ class Options:
     actors: str | int = "auto"
     time_scale: float | None = None
     address: str | None = None
+    trace: bool = False
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:
             raise InputError(f"--engine: {unknown('engine', self.engine, ENGINES)}")
+        if self.trace and self.engine == "realtime":
+            raise InputError(
+                "--trace does not work on realtime, where an actor that dies takes with it all "
+                "that is not in its journal: use --engine ray, whose kills are real too, or inline"
+            )
         object.__setattr__(self, "actors", parse_actors(self.actors))
 
 
@@ -91,6 +98,7 @@ def run(
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
+    trace: bool = False,
 ) -> Result:
     """Run a scenario, as `peergrid run` does, and return its `Result`.
 
@@ -109,13 +117,15 @@ def run(
     - `out` is the folder for the result's files. Without it, no files are written.
     - `report` matters only with `out`. Unless it is false, the same jobs are also run under `local`
       for comparison, and `report.html` is written.
+    - `trace` records every message in `result.messages`. It changes no other result, and does not
+      work on `"realtime"`.
 
     Notices about the run are not printed, but are listed in `result.summary["notices"]`.
 
     Raises `InputError` for bad input, before anything runs, and `RunError` if the run or its audit
     fails. A result that fails its audit is still saved in `out`.
     """
-    options = Options(engine, actors, time_scale, address)
+    options = Options(engine, actors, time_scale, address, trace)
     if out is not None:
         check_writable(Path(out), RUN_FILES)
     setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
@@ -181,11 +191,18 @@ def simulate(setup: Setup, options: Options, progress: Progress = lambda done: N
     """Run the plan on the engine, and return its audited result, as yet without a verdict."""
     began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
+    plan, log = (
+        replace(setup.plan, traces=options.trace),
+        MessageLog(setup) if options.trace else None,
+    )
     try:
-        outcome = _run_engine(setup.plan, options, recorder, progress)
+        outcome = _run_engine(plan, options, recorder, progress, log)
     except PolicyError as error:
         raise policy_failure(setup, error) from error
-    return result_of_run(setup, recorder, outcome, options.engine, began)
+    messages = log.finish(outcome.end) if log else None
+    result = result_of_run(setup, recorder, outcome, options.engine, began)
+    result._messages = messages
+    return result
 
 
 def result_of_run(
@@ -306,9 +323,11 @@ def on_ray(address: str | None) -> Iterator[None]:
         raise RunError(str(error)) from error
 
 
-def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) -> Outcome:
+def _run_engine(
+    plan: Plan, options: Options, keep: Keep, progress: Progress, trace: Keep | None
+) -> Outcome:
     if options.engine == "inline":
-        return run_inline(plan, keep, progress)
+        return run_inline(plan, keep, progress, trace)
     with on_ray(options.address):
         if options.engine == "realtime":
             from peergrid.peers.ray.realtime.driver import run_in_real_time
@@ -316,7 +335,7 @@ def _run_engine(plan: Plan, options: Options, keep: Keep, progress: Progress) ->
             return run_in_real_time(plan, keep, progress)
         from peergrid.peers.ray.driver import run_on_ray
 
-        return run_on_ray(plan, keep, progress)
+        return run_on_ray(plan, keep, progress, trace)
 
 
 def _overdue_notices(history: History) -> list[str]:

@@ -297,6 +297,7 @@ class LiveState(Struct):
     mode: str = "up"  # The other modes are "draining" and "leaving".
     slots: int | None = None
     sent: dict[str, int] = msgspec.field(default_factory=dict)
+    own_bytes: dict[str, int] = msgspec.field(default_factory=dict)  # of users' messages, by kind
     identity: str = ""
     least_serial: int = 0  # New jobs get serial numbers above this one.
     # This is when the user last accepted the loss of some of the site's records.

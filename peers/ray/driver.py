@@ -85,12 +85,12 @@ class RayHosts:
         wait([host.serving for host in self.hosts if host.serving], STOP_SECONDS)
 
 
-def run_on_ray(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
+def run_on_ray(plan: Plan, keep: Keep, progress: Progress, trace: Keep | None = None) -> Outcome:
     remote = RayHosts(plan, keep)
     try:
         for host in remote.hosts:
             host.start()
-        outcome = drive(plan, remote, keep, progress)
+        outcome = drive(plan, remote, keep, progress, trace)
     finally:
         remote.close()
     return replace(

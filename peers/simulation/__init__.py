@@ -14,6 +14,8 @@ Begin with `windows.py`, and then read `host.py` and `runtime.py`.
     journal.py         the port that saves records
     counters.py        what a host reports to its driver
     faulty_runtime.py  a runtime that can be killed, paused, drained or resized
+    trace.py           what a host notes about each message, if the run is traced
+    traced_runtime.py  a runtime that notes why its peer did not get a message
     node_loss.py       a site that loses its node, and goes on from a copy of its journal
     skew.py            a peer whose clock is wrong
     stepped.py         a host that a script runs bit by bit

@@ -17,7 +17,7 @@ cdef class PackedRows:
 
 cdef class Counters:
     cdef readonly PackedRows history
-    cdef readonly object messages, served
+    cdef readonly object messages, own_bytes, served
     cdef public long long rows_per_report, open, outcomes, malformed
     cdef public object last_close
     cdef public bint killed

@@ -27,6 +27,7 @@ class StepReport(Struct, array_like=True):
     last_close: int
     active_until: int  # No work is known to go on here past this time.
     killed: bool
+    trace: bytes = b""  # what `Trace.take` gave, if the run is traced
 
 
 class PackedRows:
@@ -72,6 +73,7 @@ class Counters:
         self.outcomes = 0  # jobs that have one
         self.last_close = 0  # when `open` last went down
         self.messages: defaultdict[type[Message] | str, int] = defaultdict(int)
+        self.own_bytes: defaultdict[str, int] = defaultdict(int)  # of users' messages, by kind
         self.served: defaultdict[int, int] = defaultdict(int)
         self.malformed = 0
         self.killed = False  # True if a peer was killed in this step
@@ -97,4 +99,5 @@ class Counters:
         sent = Counter[str]()
         for kind, count in self.messages.items():
             sent[kind if isinstance(kind, str) else str(kind.__struct_config__.tag)] += count
-        return Traffic(dict(sent + Counter(malformed=self.malformed)), dict(self.served))
+        sent += Counter(malformed=self.malformed)
+        return Traffic(dict(sent), dict(self.served), dict(+Counter(self.own_bytes)))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from peergrid.peers import codec
-from peergrid.peers.event_queue import MESSAGE, EventQueue
+from peergrid.peers.event_queue import EventQueue
 from peergrid.peers.faults import Connectivity
 from peergrid.peers.plan import Plan
 from .counters import Counters, StepReport
@@ -16,10 +16,13 @@ from .faulty_runtime import FaultyRuntime
 from .isolated import IsolatedHost
 from .journal import Disk, MemoryJournal
 from .runtime import SimulatedRuntime
+from .traced_runtime import TracedRuntime
 from .transport import SimulatedTransport
 
 # A step is short, so that progress shows and Ctrl-C is heard.
 EVENTS_PER_STEP = 50_000
+# A trace stays in memory until the step ends, and one event may send a message to every peer.
+TRACED_MESSAGES_PER_STEP = 200_000
 
 
 class Host:
@@ -43,6 +46,8 @@ class Host:
             plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
+        if plan.traces:
+            self.events_per_step = 10 + TRACED_MESSAGES_PER_STEP // (10 + len(plan.grid.names))
         latency = plan.grid.topology.least_latency
         # Once all of this host's jobs have ended, the whole run may be over. Only the driver can
         # tell, so the host ends its step.
@@ -54,6 +59,8 @@ class Host:
         for peer in plan.groups[index]:
             is_at_risk = disk is not None or plan.validates or peer in hit
             kind = runtime or (FaultyRuntime if is_at_risk else SimulatedRuntime)
+            if plan.traces and (is_at_risk or plan.grid.settings.service_time):
+                kind = TracedRuntime
             journal = MemoryJournal(peer, self.counters, is_at_risk, disk)
             self.runtimes.append(kind(plan, peer, journal, self.transport))
 
@@ -82,20 +89,18 @@ class Host:
             while outgoing:
                 host, envelopes = outgoing.popitem()
                 sent.append((host, min(envelopes)[0], codec.encode(envelopes)))
-            return counters.report(events.next_time, events.active_until, sent, history)
+            report = counters.report(events.next_time, events.active_until, sent, history)
+            if trace := self.transport.trace:
+                report.trace = trace.take()
+            return report
         finally:
             if was_collecting:
                 gc.enable()
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         """Schedules a message from another host, or counts it as malformed."""
-        if envelope:
-            arrival, sender, number, receiver, message = envelope
-            deliver = self.transport.receivers.get(receiver)
-            if deliver and 0 <= sender < self._peers:
-                self.events.add(arrival, MESSAGE, sender, number, deliver, message)
-                return
-        self.counters.malformed += 1
+        if not (envelope and 0 <= envelope[1] < self._peers and self.transport.schedule(*envelope)):
+            self.counters.malformed += 1
 
 
 def start_host(plan: Plan, index: int) -> Host | IsolatedHost:

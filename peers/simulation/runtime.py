@@ -52,6 +52,10 @@ class Inbox:
         self._waiting[message.urgency if is_swamped else 0].append((sender, message, key))
         return self._free_at
 
+    def replaced_by(self, sender: int, message: Message) -> Message | None:
+        """Returns the waiting message that this one would replace, if there is one."""
+        return self._latest.get((type(message), sender, message.subject()))
+
     def serve(self) -> tuple[int, Message]:
         """Removes the most urgent message, and returns it with its sender."""
         urgency = max(self._waiting)

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 
 from peergrid.peers.codec import Envelope
 from peergrid.peers.event_queue import MESSAGE, Action, EventQueue
-from peergrid.peers.faults import Cuts, Fault
+from peergrid.peers.faults import Fault
 from peergrid.peers.plan import Plan
 from peergrid.peers.runtime import Runtime
 from peergrid.policies.model.chance import fraction
 from peergrid.policies.protocols.message import Message
+from peergrid.policies.protocols.own.messages import UserMessage
 from .counters import Counters
+from .trace import Fate, Trace
 
 # A broadcast is its receivers, its message, and how long that took to arrive.
 Broadcast = tuple[list[int], Message, int]
@@ -26,9 +28,12 @@ class SimulatedTransport:
     def __init__(self, plan: Plan, events: EventQueue, counters: Counters) -> None:
         self.counters = counters
         self.receivers: dict[int, Action] = {}  # how to deliver to each peer of this host
+        self.trace = Trace() if plan.traces else None
+        # These peers note in the trace what becomes of each message, and so are given its number.
+        self.traced_receivers: dict[int, Action] = {}
         self.outgoing: dict[int, list[Envelope]] = {}  # by the host that they go to
         self.events = events
-        self.broadcasts = Broadcasts(events, counters, self.receivers)
+        self.broadcasts = Broadcasts(events, counters, self.receivers, self.trace)
         self._seed = plan.grid.seed
         self._topology = plan.grid.topology
         self._network = plan.grid.network
@@ -39,14 +44,20 @@ class SimulatedTransport:
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         """Sends a message. Successive receivers that get it at one time share an event."""
-        self.counters.messages[message.own_kind or type(message)] += len(to)
-        if self._connectivity:
-            self._send_each(self._connectivity.at(now), now, sender, number, to, message)
+        if isinstance(message, UserMessage):
+            self.counters.messages[message.own_kind] += len(to)
+            self.counters.own_bytes[message.own_kind] += len(to) * len(message.content)
+        else:
+            self.counters.messages[type(message)] += len(to)
+        if self._connectivity or self.traced_receivers:
+            self._send_each(now, sender, number, to, message)
             return
         delays, last = self._topology.delays[sender], -1
         together: list[int] = []
         for receiver in to:
             arrival, sequence = now + delays[receiver], number()
+            if self.trace is not None:
+                self.trace.sent(now, sender, sequence, receiver, arrival, message)
             if (receive := self.receivers.get(receiver)) is None:
                 self._post(arrival, sender, sequence, receiver, message)
             elif len(to) == 1:
@@ -60,33 +71,47 @@ class SimulatedTransport:
                     arrival, MESSAGE, sender, sequence, self.broadcasts.deliver, broadcast
                 )
 
+    def schedule(
+        self, arrival: int, sender: int, number: int, receiver: int, message: Message
+    ) -> bool:
+        """Schedules a message's arrival. Returns False if the receiver is not on this host."""
+        if receive := self.traced_receivers.get(receiver):
+            self.events.add(arrival, MESSAGE, sender, number, receive, (number, message))
+        elif receive := self.receivers.get(receiver):
+            self.events.add(arrival, MESSAGE, sender, number, receive, message)
+        return receive is not None
+
     def count_malformed(self) -> None:
         self.counters.malformed += 1
 
     def _send_each(
-        self,
-        cuts: Cuts,
-        now: int,
-        sender: int,
-        number: Callable[[], int],
-        to: Sequence[int],
-        message: Message,
+        self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         """Sends to each receiver separately, since faults may treat each differently."""
-        delays = self._topology.delays[sender]
+        cuts = self._connectivity.at(now) if self._connectivity else None
+        delays, trace = self._topology.delays[sender], self.trace
         for receiver in to:
             # The network peer stands for the links themselves, so no fault comes in between.
-            if not cuts.faults or self._network in (sender, receiver):
-                self._post(now + delays[receiver], sender, number(), receiver, message)
-            elif (delay := cuts.delay(sender, receiver)) is not None:
-                for late in self._extra_delays(cuts.faults, sender, number(), receiver):
-                    self._post(now + delay + late, sender, number(), receiver, message)
+            if cuts is None or not cuts.faults or self._network in (sender, receiver):
+                delay, copies = delays[receiver], [0]
+            elif (delay := cuts.delay(sender, receiver)) is None:
+                copies = []
+            else:
+                copies = self._extra_delays(cuts.faults, sender, number(), receiver)
+            for index, late in enumerate(copies):
+                arrival, sequence = now + delay + late, number()
+                if trace is not None:
+                    fate = Fate.DUPLICATED if index else Fate.DELIVERED
+                    trace.sent(now, sender, sequence, receiver, arrival, message, fate)
+                self._post(arrival, sender, sequence, receiver, message)
+            if trace is not None and not copies:
+                fate = Fate.CUT_OFF if delay is None else Fate.LOST
+                trace.sent(now, sender, -1, receiver, now, message, fate)
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message
     ) -> None:
-        if receive := self.receivers.get(receiver):
-            self.events.add(arrival, MESSAGE, sender, number, receive, message)
+        if self.schedule(arrival, sender, number, receiver, message):
             return
         envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
         envelopes.append((arrival, sender, number, receiver, message))
@@ -123,16 +148,21 @@ class Broadcasts:
     the asker acts only when it has the last answer. So where nothing can fail, the answers skip the
     outbox, and return in one event, at the place in the order that the last of them would have had.
 
-    Each answer is still made, numbered and counted as a message. A test checks that the result is
-    the same as when every peer is on a host of its own.
+    Each answer is still made, numbered, counted and traced as a message. A test checks that the
+    result is the same as when every peer is on a host of its own.
     """
 
     def __init__(
-        self, events: EventQueue, counters: Counters, receivers: dict[int, Action]
+        self,
+        events: EventQueue,
+        counters: Counters,
+        receivers: dict[int, Action],
+        trace: Trace | None,
     ) -> None:
         # These are all the host's runtimes if nothing can fail, and otherwise none.
         self.runtimes: dict[int, Runtime] = {}
         self._events, self._counts, self._receivers = events, counters.messages, receivers
+        self._trace = trace
 
     def deliver(self, now: int, sender: int, broadcast: Broadcast) -> None:
         (receivers, message, delay), kind = broadcast, type(broadcast[1])
@@ -144,7 +174,10 @@ class Broadcasts:
                 peer.now = runtime.out.now = now
                 answer = answer_to(message)
                 counts[type(answer)] += 1
-                answers.append((receiver, runtime.number(), answer))
+                number = runtime.number()
+                answers.append((receiver, number, answer))
+                if self._trace is not None:
+                    self._trace.sent(now, receiver, number, sender, now + delay, answer)
             else:
                 self._receivers[receiver](now, sender, message)
         if answers:

@@ -37,12 +37,16 @@ class Hosts(Protocol):
     def traffic(self) -> list[Traffic]: ...
 
 
-def drive(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Outcome:
+def drive(
+    plan: Plan, hosts: Hosts, keep: Keep, progress: Progress, trace: Keep | None = None
+) -> Outcome:
     """Runs a plan to its end."""
-    return next(filter(None, rounds(plan, hosts, keep, progress)))
+    return next(filter(None, rounds(plan, hosts, keep, progress, trace)))
 
 
-def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator[Outcome | None]:
+def rounds(
+    plan: Plan, hosts: Hosts, keep: Keep, progress: Progress, trace: Keep | None = None
+) -> Iterator[Outcome | None]:
     """Yields None after each round of steps, and at last the outcome.
 
     The run ends when no host has a job or an allocation open, or when it has stalled.
@@ -86,6 +90,8 @@ def rounds(plan: Plan, hosts: Hosts, keep: Keep, progress: Progress) -> Iterator
                 open_hosts += 1 if is_open[host] else -1
             if report.history:
                 keep(report.history)
+            if trace and report.trace:
+                trace(report.trace)
             if report.outcomes != outcomes[host]:
                 done += report.outcomes - outcomes[host]
                 outcomes[host] = report.outcomes
@@ -116,8 +122,10 @@ class LocalHosts:
         return [host.counters.traffic() for host in self.hosts]
 
 
-def run_inline(plan: Plan, keep: Keep, progress: Progress = lambda done: None) -> Outcome:
-    outcome = drive(plan, LocalHosts(plan), keep, progress)
+def run_inline(
+    plan: Plan, keep: Keep, progress: Progress = lambda done: None, trace: Keep | None = None
+) -> Outcome:
+    outcome = drive(plan, LocalHosts(plan), keep, progress, trace)
     # Peers are full of cycles, so they would stay in memory while the results are built.
     if len(plan.grid.names) >= PEERS_WORTH_COLLECTING:
         gc.collect()

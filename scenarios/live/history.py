@@ -85,7 +85,10 @@ class LiveHistory:
         recorder(records.with_columns(pl.col("job").replace(rows)).to_numpy(order="c").tobytes())
         outcome = Outcome(
             end,
-            sum((Traffic(state.sent) for state in states.values()), Traffic()),
+            sum(
+                (Traffic(state.sent, own_bytes=state.own_bytes) for state in states.values()),
+                Traffic(),
+            ),
             [
                 Actor([s], str(sites.config.members[s].host), [states[s].pid or 0])
                 for s in answering

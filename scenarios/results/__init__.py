@@ -6,6 +6,7 @@ the history and the set-up, and none from a peer's state.
 - The history: recorder.py collects it, history.py holds and stores it, and stranding.py closes the
   jobs that lasting faults left open. caps.py and holds.py add facts about limits and held jobs to
   the history.
+- The trace: messages.py collects it and makes its table, with message_fields.py for each message.
 - The audit: audit.py, with its compiled loop in audit_loop.py.
 - The tables: tables.py, with allocations.py for each job's time on nodes and reasons.py for why a
   job did not complete. shares.py, metrics.py and changes.py each make one more CSV file.

@@ -20,6 +20,7 @@ from peergrid.scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
 WORKLOAD_FILE, BASELINE_FILE, REPORT_FILE = "workload.parquet", "baseline.parquet", "report.html"
+MESSAGES_FILE = "messages.parquet"
 # The last file of each list below marks a folder as a result, so it is put in place last.
 RUN_FILES = (
     "jobs.csv",
@@ -29,6 +30,7 @@ RUN_FILES = (
     "changes.csv",
     "faults.csv",
     "history.parquet",
+    MESSAGES_FILE,
     WORKLOAD_FILE,
     BASELINE_FILE,
     SCENARIO_FILE,

@@ -38,6 +38,7 @@ from peergrid.policies.model.shares.agreement import (
 )
 from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import NEVER
+from peergrid.policies.protocols.message import snake_case
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.fields import MAX_JOBS
 from peergrid.scenarios.spec.hardware import MAX_NODES
@@ -49,6 +50,7 @@ JOBS_PER_CHUNK = 300_000
 ATTEMPT = ["job", "attempt"]
 SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
+KIND_NAMES = {kind: snake_case(record.__name__) for kind, record in sorted(r.TYPES.items())}
 
 _PEER_FIELDS = ("runner", "bidder", "site")
 _MAX_INT32 = 2**31 - 1  # The result tables keep attempts and slots in 32 bits.
@@ -285,6 +287,7 @@ class History:
         """Write history.parquet.
 
         A job's name and other facts go in the rows of its `Accepted` and `Concluded` records.
+        `kind_name` is for people. `read` goes by `kind`, which older files have too.
         """
         is_named = pl.col("kind").is_in([r.Accepted.kind, r.Concluded.kind])
         job = pl.when(is_named).then("job")
@@ -295,6 +298,13 @@ class History:
             for column, by_id in of_jobs.items()
             if by_id is not None
         }
+        names = pl.Series(
+            [KIND_NAMES.get(kind) for kind in range(max(KIND_NAMES) + 1)],
+            dtype=pl.Enum(KIND_NAMES.values()),
+        )
+        further["kind_name"] = pl.col("kind").map_batches(
+            names.gather, names.dtype, is_elementwise=True
+        )
         self.records.with_columns(**further).sink_parquet(
             path,
             compression="lz4",

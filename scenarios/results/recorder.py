@@ -62,8 +62,7 @@ class Recorder:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
         stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
-        homes = pl.Series(setup.grid.names).gather(setup.jobs["home"])
-        history = History(header, stored, homes + "/" + setup.jobs["name"], accounts)
+        history = History(header, stored, job_names(setup), accounts)
         caps, claims = claims_of(setup, history)
         if caps:
             history = replace(history, header=replace(header, caps=caps), claims=claims)
@@ -95,6 +94,11 @@ class Recorder:
     def _chunk(self, extents: list[Extent]) -> pl.LazyFrame:
         later = [self._spool.scan(tuple(extents), SCHEMA)] if extents else []
         return pl.concat([*self._in_memory, *later] or [pl.LazyFrame(schema=SCHEMA)])
+
+
+def job_names(setup: Setup) -> pl.Series:
+    """Return the name of each job, as HOME/JOB."""
+    return pl.Series(setup.grid.names).gather(setup.jobs["home"]) + "/" + setup.jobs["name"]
 
 
 def _header(grid: Grid, jobs: int, end: int) -> Header:
@@ -158,6 +162,6 @@ class Spool:
 
 def _no_room(error: OSError, where: str = "") -> RunError:
     return RunError(
-        f"cannot keep this long run's history{where}: {error.strerror}. "
+        f"cannot keep this run's history{where}: {error.strerror}. "
         "Make room, or set TMPDIR to a folder on another disk"
     )

@@ -71,6 +71,7 @@ def summarize(
     wasted = float(tables.of_measured_jobs(tables.waste())["wasted"].sum())
     unmeasured = len(tables.jobs) - len(jobs)
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
+    own_bytes = dict(sorted(traffic.own_bytes.items()))
     energy = energy_of(setup, history, tables)
     sites = _sites(setup, jobs, ran, work, None if is_pooled else used)
     for name, more in (*_earnings(setup, tables), *energy.of_sites.items()):
@@ -96,6 +97,7 @@ def summarize(
             **_cost_and_deadlines(jobs),
             **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
+            **({"own_message_bytes": own_bytes} if own_bytes else {}),
             **_busiest(setup, traffic, tables.jobs),
             "sites": sites,
         }

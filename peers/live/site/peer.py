@@ -24,6 +24,7 @@ from peergrid.peers.site.site import Site
 from peergrid.policies.model.job import Job
 from peergrid.policies.model.timebase import MILLISECOND, NEVER, SECOND
 from peergrid.policies.protocols.message import Message
+from peergrid.policies.protocols.own.messages import UserMessage
 from peergrid.policies.scheduler.delegated import BatchStatus, DelegatedScheduler
 from peergrid.policies.scheduler.need import Need, need_of
 from peergrid.policies.scheduler.scheduler import Scheduler
@@ -220,6 +221,9 @@ class LivePeer:
         self, now: int, sender: int, number: Callable[[], int], to: Sequence[int], message: Message
     ) -> None:
         self._count(message.own_kind or str(message.__struct_config__.tag), len(to))
+        if isinstance(message, UserMessage):
+            sizes, kind = self.state.own_bytes, message.own_kind
+            sizes[kind] = sizes.get(kind, 0) + len(to) * len(message.content)
         for receiver in to:
             if receiver == self.layout.grid.network:
                 self.transfer(message)

@@ -93,6 +93,8 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
         if key != "format" and (value is None or isinstance(value, int | float))
     }
     figures["messages"] = sum(summary["messages"].values())
+    if own_bytes := summary.get("own_message_bytes"):
+        figures["own_message_bytes"] = sum(own_bytes.values())
     figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
     return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
 

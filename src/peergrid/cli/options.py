@@ -86,6 +86,14 @@ SettingsOption = Annotated[
         help="Change a scenario key, as in grid.policy=local. Repeat the option for more keys.",
     ),
 ]
+Trace = Annotated[
+    bool,
+    Option(
+        "--trace",
+        help="Record every message in messages.parquet, for peergrid explain. It changes no "
+        "other result.",
+    ),
+]
 NoReport = Annotated[
     bool,
     Option(

@@ -20,6 +20,7 @@ def run(
     seed: options.Seed = None,
     settings: options.SettingsOption = None,
     no_report: options.NoReport = False,
+    trace: options.Trace = False,
     out: options.Out = None,
 ) -> None:
     """Simulate a scenario or some job logs, and write the results.
@@ -31,7 +32,7 @@ def run(
     from peergrid.scenarios.spec.loading import load, parse_settings
     from peergrid.scenarios.spec.own import label
 
-    how = running.Options(engine, actors, time_scale, address)
+    how = running.Options(engine, actors, time_scale, address, trace)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)

@@ -26,7 +26,8 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def assert_same_as_inline(result, scenario, tmp_path):
-    inline = peergrid.run(scenario, engine="inline")
+    inline = peergrid.run(scenario, engine="inline", trace=result.messages is not None)
+    assert result.messages is None or result.messages.equals(inline.messages)
     assert saved_tables(result, tmp_path / "ray") == saved_tables(inline, tmp_path / "inline")
     assert result.summary["messages"] == inline.summary["messages"]
     assert result.summary["migrated_job_share"] > 0
@@ -46,7 +47,7 @@ def actor_processes():
 )
 def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actors, count):
     grid = scenario(SITES, {"grid.policy": policy, "workload.data_per_cpu_second": "10kB"})
-    result = peergrid.run(grid, actors=actors)
+    result = peergrid.run(grid, actors=actors, trace=actors != 1)
     assert_same_as_inline(result, grid, tmp_path)
     pids = {pid for actor in result.summary["run"]["actors"] for pid in actor["pids"]}
     assert len(pids - {os.getpid()}) == count
@@ -55,8 +56,9 @@ def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actor
 def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, cluster):
     sites = SITES | {"c": {"nodes": 16, "node_labels": {"zone": "b"}}}
     grid = scenario(sites, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})
-    result = peergrid.run(grid)
+    result = peergrid.run(grid, trace=True)
     assert_same_as_inline(result, grid, tmp_path)
+    assert "receiver_down" in result.messages["fate"]
     about = result.summary["run"]
     assert [len(set(actor["pids"])) for actor in about["actors"]] == [1, 1, 2]
     assert (about["real_kills"], about["simulated_kills"]) == (1, 0)

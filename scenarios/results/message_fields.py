@@ -1,0 +1,158 @@
+"""Makes a message readable: its kind, its size, its fields as JSON, and the jobs that it concerns.
+
+Inside a built-in message, jobs and sites are numbers, and times are microseconds. The name of a
+field says which it holds, so a new message needs a line here only if it has a new name for one of
+those. A user's message already has sites' names and seconds.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from enum import Enum
+from math import isfinite
+from typing import Any
+
+from msgspec import Struct, ValidationError, json, msgpack
+
+from peergrid.peers.grid import Grid
+from peergrid.policies.model import job as model
+from peergrid.policies.model.timebase import NEVER, SECOND
+from peergrid.policies.protocols.message import Message
+from peergrid.policies.protocols.own.messages import UserMessage, handlers_of
+from peergrid.policies.protocols.own.views import Job
+
+_JOBS = ("job", "part", "unready")
+_SITES = ("site", "sites", "home", "partners")
+_ATTEMPTS = ("held", "current", "void")
+_TIMES = (
+    *("asked", "sent", "until", "expires", "as_of", "times", "ran"),
+    *("wait", "max_wait", "added_wait", "response", "inward", "kept"),
+)
+# These fields of a site's status hold its hardware and its packed plan, which nobody could read.
+_LEFT_OUT = ("machine", "nodes")
+# In a user's message, a whole number under one of these names is taken for a `Job.id`.
+_OWN_JOB_IDS = ("job", "jobs", "job_id", "job_ids")
+_JOB_VIEW = {field.name for field in dataclasses.fields(Job)}
+_SCALARS = (int, str, bool, bytes, type(None))
+
+_pack, _as_json = msgpack.Encoder().encode, json.Encoder().encode
+Convert = Callable[[Any], Any]
+
+
+class Describer:
+    """Describes the messages of one run."""
+
+    def __init__(self, grid: Grid, job_names: Sequence[str]) -> None:
+        self._peers, self._job_names = grid.names, job_names
+        # The id of each job that a message names is added to this. The caller empties it.
+        self.jobs: list[int] = []
+        code = grid.own("policy", grid.settings.policy)
+        roles = [code.target, *getattr(code.target, "services", {}).values()] if code else []
+        self._own = {
+            name: msgpack.Decoder(kind)
+            for role in roles
+            for name, (kind, _) in handlers_of(role).items()
+        }
+        self._converters: dict[type, Convert] = {}
+        self._by_name: dict[str, Convert] = {
+            **dict.fromkeys(_JOBS, self._job),
+            **dict.fromkeys(_SITES, self._site),
+            **dict.fromkeys(_TIMES, _seconds),
+            **dict.fromkeys(_ATTEMPTS, self._attempts),
+            "jobs": lambda pairs: [(self._job(job), number) for job, number in pairs],
+        }
+
+    def describe(self, message: Message) -> tuple[str, int, bytes]:
+        """Return the message's kind, its size in bytes, and its fields as JSON."""
+        if isinstance(message, UserMessage):
+            fields = self._own_value(self._unpack(message))
+            return message.own_kind, len(message.content), _as_json(fields)
+        kind = str(message.__struct_config__.tag)
+        return kind, len(_pack(message)), _as_json(self._value(message))
+
+    def _value(self, value: object) -> object:
+        kind = type(value)
+        if kind in _SCALARS:
+            return value
+        if (convert := self._converters.get(kind)) is None:
+            convert = self._converters[kind] = self._converter(kind)
+        return convert(value)
+
+    def _converter(self, kind: type) -> Convert:
+        if kind is model.Job:
+            return self._job
+        if issubclass(kind, Struct):
+            names = [name for name in kind.__struct_fields__ if name not in _LEFT_OUT]
+            fields = [(name, self._by_name.get(name, self._value)) for name in names]
+            return lambda struct: {name: convert(getattr(struct, name)) for name, convert in fields}
+        if issubclass(kind, Enum):
+            return lambda member: member.name.lower()
+        if kind is tuple:
+            return lambda items: [self._value(item) for item in items]
+        return _number if kind is float else lambda value: value
+
+    def _job(self, job: model.Job | int | tuple[int, ...] | None) -> object:
+        if isinstance(job, tuple):
+            return [self._job(one) for one in job]
+        id_ = job.id if isinstance(job, model.Job) else job
+        if id_ is None or not 0 <= id_ < len(self._job_names):
+            return id_
+        self.jobs.append(id_)
+        return self._job_names[id_]
+
+    def _attempts(self, keys: Sequence[tuple[int, int]]) -> object:
+        self.jobs += [job for job, _ in keys]
+        return [(self._job_names[job], attempt) for job, attempt in keys]
+
+    def _site(self, site: int | tuple[int, ...] | None) -> object:
+        if isinstance(site, tuple):
+            return [self._site(one) for one in site]
+        return self._peers[site] if site is not None and 0 <= site < len(self._peers) else None
+
+    def _unpack(self, message: UserMessage) -> object:
+        """Unpack a user's message as its class says, if a handler names the class.
+
+        Only the class tells a set from a list, and a set's order differs between processes.
+        """
+        with suppress(KeyError, ValidationError):
+            return self._own[message.own_kind].decode(message.content)
+        return msgpack.decode(message.content)
+
+    def _own_value(self, value: Any, name: object = None) -> object:
+        """Turn a part of a user's message into what JSON can hold. `name` is that of its field."""
+        kind = type(value)
+        if kind in _SCALARS:
+            if kind is int and name in _OWN_JOB_IDS:
+                self._job(value)
+            return value
+        if kind is float:
+            return _number(value)
+        if kind is Job:
+            return self._job(value.id)
+        if isinstance(value, dict):
+            if value.keys() == _JOB_VIEW:  # A job in a field of the type `Any` comes as a dict.
+                return self._job(value["id"])
+            return {self._key(key): self._own_value(part, key) for key, part in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._own_value(item, name) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted((self._own_value(item, name) for item in value), key=_as_json)
+        if dataclasses.is_dataclass(kind):
+            names = [field.name for field in dataclasses.fields(kind)]
+            return {name: self._own_value(getattr(value, name), name) for name in names}
+        return value.name if isinstance(value, Enum) else str(value)
+
+    def _key(self, key: object) -> str:
+        shown = self._own_value(key)
+        return shown if isinstance(shown, str) else _as_json(shown).decode()
+
+
+def _seconds(time: int | tuple[int, ...] | None) -> object:
+    if isinstance(time, tuple):
+        return [_seconds(one) for one in time]
+    return None if time is None or time >= NEVER else time / SECOND
+
+
+def _number(number: float) -> float | str:
+    """JSON has no infinity and no NaN, so those are written as text."""
+    return number if isfinite(number) else str(number)
