@@ -195,7 +195,7 @@ class Messages:
             )
         times = {"sent": "time", "arrived": "arrived", "handled": "handled"}
         return copies.with_columns(
-            **{name: pl.col(column) / SECOND for name, column in times.items()},
+            **{name: (pl.col(column) / SECOND).round(6) for name, column in times.items()},
             sender=self._peers.gather(copies["sender"]),
             receiver=self._peers.gather(copies["receiver"]),
             fate=_FATES.gather(copies["fate"]),

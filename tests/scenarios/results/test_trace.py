@@ -16,10 +16,10 @@ from peergrid.topology.split import split
 BUSY = {"nodes": 1, "jobs": [(20 * n, 300, 1) for n in range(12)]}
 SITES = {"a": BUSY, "b": {"nodes": 2}, "c": {"nodes": 2, "jobs": [(5, 100, 1)]}}
 FAULTS = [
-    {"kind": "loss", "rate": 0.2, "duplicates": 0.3, "delay": 3, "at": 0, "for": 500},
-    {"kind": "kill", "site": "b", "at": 90, "for": 60},
-    {"kind": "pause", "site": "c", "at": 30, "for": 50},
-    {"kind": "partition", "site": "c", "at": 170, "for": 40},
+    {"kind": "loss", "rate": 0.2, "duplicates": 0.3, "delay": 3, "at": 0, "duration": 500},
+    {"kind": "kill", "site": "b", "at": 90, "duration": 60},
+    {"kind": "pause", "site": "c", "at": 30, "duration": 50},
+    {"kind": "partition", "site": "c", "at": 170, "duration": 40},
 ]
 
 
@@ -75,20 +75,24 @@ def traced(scenario, **options):
 
 def own(scenario, protocol, faults=(), **grid):
     sites = {"a": {"nodes": 1, "jobs": [(0, 120, 1)]}, "b": {"nodes": 1}}
-    changes = {"grid.policy": protocol, "topology.latency": 1, "fault": list(faults)}
+    changes = {
+        "grid.policy": f"{__file__}:{protocol.__name__}",
+        "network.latency": 1,
+        "fault": list(faults),
+    }
     return traced(scenario(sites, changes | {f"grid.{key}": v for key, v in grid.items()}))
 
 
 def test_each_fault_gives_its_fate(scenario):
     faults = [
-        {"kind": "loss", "rate": 1, "at": 15, "for": 10},
-        {"kind": "partition", "site": "b", "at": 25, "for": 10},
-        {"kind": "kill", "site": "b", "at": 40.5, "for": 5},
-        {"kind": "loss", "rate": 0, "duplicates": 1, "at": 46, "for": 9},
-        {"kind": "pause", "site": "b", "at": 55, "for": 10},
-        {"kind": "pause", "site": "b", "at": 66, "for": 10},
-        {"kind": "kill", "site": "b", "at": 73, "for": 5},
-        {"kind": "pause", "site": "b", "at": 105, "for": 1000},
+        {"kind": "loss", "rate": 1, "at": 15, "duration": 10},
+        {"kind": "partition", "site": "b", "at": 25, "duration": 10},
+        {"kind": "kill", "site": "b", "at": 40.5, "duration": 5},
+        {"kind": "loss", "rate": 0, "duplicates": 1, "at": 46, "duration": 9},
+        {"kind": "pause", "site": "b", "at": 55, "duration": 10},
+        {"kind": "pause", "site": "b", "at": 66, "duration": 10},
+        {"kind": "kill", "site": "b", "at": 73, "duration": 5},
+        {"kind": "pause", "site": "b", "at": 105, "duration": 1000},
     ]
     pings = own(scenario, Pinger, faults).messages.filter(kind="ping")
     assert pings["sent", "arrived", "handled", "fate"].rows() == [
@@ -107,10 +111,10 @@ def test_each_fault_gives_its_fate(scenario):
 
 
 def test_a_message_is_handled_when_its_receiver_says_so(scenario):
-    faults = [FAULTS[0], {"kind": "pause", "site": "b", "at": 25, "for": 40}]
+    faults = [FAULTS[0], {"kind": "pause", "site": "b", "at": 25, "duration": 40}]
     result = own(scenario, Pinger, faults, service_time=4)
     pings = result.messages.filter(kind="ping").drop_nulls("handled")
-    heard = result.metrics.group_by("value").agg(pl.min("time"))
+    heard = result.metrics.group_by("value").agg(pl.min("time").round(6))
     numbers = [json.loads(fields)["number"] for fields in pings["fields"]]
     assert dict(zip(numbers, pings["handled"], strict=True)) == dict(heard.rows())
     assert len(numbers) > 5
