@@ -12,6 +12,7 @@ from peergrid.scenarios.results.stored import StoredRun
 from .encodings import (
     BLUE,
     GREY,
+    LABEL_ROOM,
     ORANGE,
     TIP,
     as_logarithmic,
@@ -135,7 +136,10 @@ class Waits:
             "encoding": {"color": self._colours()} | TIP,
         }
         # A wait too short to notice must not fill the chart.
-        scale = {"domain": [0, max(longest, NOTICEABLE_SECONDS) / length], "nice": True}
+        scale = {
+            "domain": [0, max(longest, NOTICEABLE_SECONDS) / length],
+            "nice": False,
+        } | LABEL_ROOM
         encoding = {
             "x": x_axis("wait", f"mean wait ({unit})", scale) | {"stack": None},
             "y": names_axis("site", names),

@@ -1,7 +1,7 @@
 """The parts from which the charts' specifications are put together: axes, legends and marks.
 
-Users' text is only ever a value in the data, a title, or a `literal` in an expression. It is never
-the name of a field, in which Vega-Lite would give dots and brackets a meaning.
+Users' text is only ever a value in the data or in a scale, or a `literal` in an expression. It is
+never the name of a field, in which Vega-Lite would give dots and brackets a meaning.
 """
 
 import json
@@ -25,21 +25,29 @@ LETTER_WIDTH = 6.5  # A label's letters are seldom wider than this many pixels o
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
-def literal(value: Any) -> str:
-    """Write a value, such as a user's text, for use in an expression."""
-    return json.dumps(value)
+def literal(text: str | Sequence[str]) -> str:
+    """Write a text, or a list of them, for use in an expression."""
+    if not isinstance(text, str):
+        return f"[{','.join(map(literal, text))}]"
+    # Vega's parser takes a string that is just "if" or "constructor" for a keyword.
+    return f"slice({json.dumps(' ' + text)},1)"
+
+
+def title_lines(title: str, letters: int) -> Spec:
+    """A title, which may hold users' text, in lines of at most so many letters."""
+    return {"signal": literal(wrap(title, letters))}
 
 
 def x_axis(field: str, title: str, scale: Spec | None = None, **axis: Any) -> Spec:
     usual = {"tickCount": {"expr": "narrow ? 4 : pageWidth / 100"}}
-    return _numbers(field, wrap(title, 48), scale, usual | axis)
+    return _numbers(field, title_lines(title, 48), scale, usual | axis)
 
 
 def y_axis(field: str, title: str, scale: Spec | None = None, **axis: Any) -> Spec:
-    return _numbers(field, wrap(title, 36), scale, {"tickCount": 5} | axis)
+    return _numbers(field, title_lines(title, 36), scale, {"tickCount": 5} | axis)
 
 
-def _numbers(field: str, title: list[str], scale: Spec | None, axis: Spec) -> Spec:
+def _numbers(field: str, title: Spec, scale: Spec | None, axis: Spec) -> Spec:
     return {
         "field": field,
         "type": "quantitative",
@@ -123,6 +131,10 @@ def zoom(*sides: str) -> list[Spec]:
     return [{"name": "zoom", "select": select, "bind": "scales"}]
 
 
+# With this range, the edges of a chart do not cut off its highest and lowest dots.
+ROOMY = {"range": [{"expr": "height - 5"}, 5]}
+# This range leaves room at the right for a label after the longest bar.
+LABEL_ROOM = {"range": [0, {"expr": "width - 56"}]}
 TIP = {"tooltip": {"field": "tip"}}  # This encoding shows the field `tip` under the pointer.
 
 
@@ -137,6 +149,7 @@ def hover_points(tip: str) -> Spec:
 
 def lines(x: Spec, y: Spec, colour: Spec, tip: str, **line: Any) -> Spec:
     """A chart with a line for each colour. `tip` is the expression of a point's hover label."""
+    y = y | {"scale": y["scale"] | ROOMY}
     drawn = {"mark": {"type": "line", "strokeWidth": 1.8} | line, "params": zoom("x", "y")}
     return {"encoding": {"x": x, "y": y, "color": colour}, "layer": [drawn, hover_points(tip)]}
 

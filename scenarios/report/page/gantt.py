@@ -142,7 +142,7 @@ def _view(run: StoredRun, span: GanttSpan, labels: dict[int, list[str]]) -> Figu
     jobs = pl.DataFrame(rows, ["name", "times", "held"], orient="row").with_row_index("job")
     jobs = jobs.with_columns(carried=(pl.col("job") < span.carried).cast(pl.Int8))
     cpus = max(run.summary["sites"].get(span.site, {}).get("cpus", 0), *boxes["top"])
-    y = y_axis("bottom", "CPU", {"domain": [0, cpus], "nice": False}, tickMinStep=1)
+    y = y_axis("bottom", "CPU", {"domain": [0, cpus], "nice": False}, tickCount=min(cpus, 5))
     chart, tables = time.chart(y, _layers(), span.faults)
     chart |= {"height": 340, "params": [{"name": "found", "value": -1}]}
     unit, length = unit_for(span.end - span.begin)

@@ -3,7 +3,7 @@
 import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
-from .encodings import BLUE, TIP, bar_labels, names_axis, x_axis
+from .encodings import BLUE, LABEL_ROOM, TIP, bar_labels, names_axis, x_axis
 from .figure import INK, Figure
 from .site_map import PLACED, site_map
 
@@ -92,7 +92,7 @@ def messages(run: StoredRun) -> Figure:
         "encoding": TIP,
     }
     encoding = {
-        "x": x_axis("messages", "messages sent", tickMinStep=1) | {"stack": None},
+        "x": x_axis("messages", "messages sent", LABEL_ROOM, tickMinStep=1) | {"stack": None},
         "y": names_axis("kind", kinds["kind"].to_list()),
     }
     chart = {"height": 22 * len(rows), "encoding": encoding, "layer": [bars, bar_labels("label")]}

@@ -34,7 +34,9 @@ def shortened(names: Sequence[str], most: int) -> list[str]:
 
 
 def _around(name: str, place: int, most: int) -> str:
-    """Keep the name's first letters, and those from just before this place."""
+    """Keep the name's two ends, and the letters from just before this place."""
     head = most // 4
-    rest, room = name[max(head, place - 2) :], most - head - 1
-    return f"{name[:head]}…{rest if len(rest) <= room else rest[: room - 1] + '…'}"
+    rest, room = name[max(head, place - 1) :], most - head - 1
+    if len(rest) > room:
+        rest = f"{rest[: room - head - 1]}…{rest[-head:]}"
+    return f"{name[:head]}…{rest}"

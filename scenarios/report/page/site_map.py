@@ -43,7 +43,7 @@ class SiteMap:
         spare = f"max(0, width - {max(_SCREENS['wide'][0], 1.7 * wide)}) / 2"
         across = {"domain": [0, 1], "range": [{"expr": spare}, {"expr": f"width - {spare}"}]}
         place = {"type": "quantitative", "axis": None}
-        opacity = min(0.8, max(0.15, 60 / (len(self.links) + 1)))
+        opacity = min(0.8, max(0.2, 80 / (len(self.links) + 1)))
         links = {
             "data": {"name": "links"},
             "transform": _for_screen("x", "y", "x2", "y2"),

@@ -18,6 +18,8 @@ from .encodings import (
     COLOURS,
     DASH_LEGEND,
     DASHES,
+    LABEL_ROOM,
+    ROOMY,
     TIP,
     as_logarithmic,
     colours,
@@ -154,8 +156,7 @@ def _curves(rivals: Rivals, measure: _Measure, key: str) -> tuple[Spec, pl.DataF
     else:
         ticks = {"values": sorted(set(rows["x"])), "labelOverlap": "greedy", "tickCount": 50}
         x = x_axis("x", title, {"zero": is_share, "nice": False, "padding": 12}, **ticks)
-    room = {"range": [{"expr": "height"}, 6]}  # The highest dot must not be cut off.
-    y = y_axis("mean", measure.title, measure.scale | room, **measure.ticks)
+    y = y_axis("mean", measure.title, measure.scale | ROOMY, **measure.ticks)
     colour: Spec = {"value": BLUE}
     if by_colour:
         colour = colours("colour", _distinct(rows["colour"]), title=", ".join(by_colour))
@@ -185,8 +186,7 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
         row=pl.Series([value or "all" for value in _values(rivals, by_row)]),
         colour=pl.Series(_values(rivals, by_colour)),
     )
-    # The range leaves room for the labels, which stand beyond the intervals.
-    scale = measure.scale | {"range": [0, {"expr": "width - 56"}]}
+    scale = measure.scale | LABEL_ROOM
     x, names = x_axis("mean", measure.title, scale, **measure.ticks), _distinct(rows["row"])
     y = names_axis("row", names, grid=True, tickBand="extent")
     y["scale"] |= {"type": "band", "paddingInner": 0, "paddingOuter": 0}

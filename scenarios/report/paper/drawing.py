@@ -2,11 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from textwrap import wrap
 from xml.sax.saxutils import escape
 
 import vl_convert
 
+from peergrid.scenarios.report.page.encodings import title_lines
 from peergrid.scenarios.report.page.figure import Spec, with_params
 from peergrid.scenarios.report.page.library import VEGA_LITE
 
@@ -29,7 +29,9 @@ def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     """Draw a specification, with a title and a note above it if they are given."""
     spec = with_params(spec, hover=False)
     if title:
-        spec["title"] = {"text": wrap(title, 75), "subtitle": wrap(note, 115) or ""}
+        spec["title"] = {"text": title_lines(title, 78)}
+    if title and note:
+        spec["title"]["subtitle"] = title_lines(note, 110)
     svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
     svg = _NOT_XML.sub("?", svg.replace(">", f"><title>{escape(title)}</title>", bool(title)))
     # The converter takes a pixel for a point, so the PDF would be a third larger than the SVG.
