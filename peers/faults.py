@@ -1,9 +1,9 @@
 """The faults of a simulation, and the paths that they leave open for messages and data.
 
 A partition cuts some peers off from the others. Traffic cannot cross it, whether it separates the
-sender from the receiver or cuts off a site on the path between them. Traffic whose usual path is
-cut takes the quickest path that is left. Routers are on neither side of a partition. Services are
-not in the graph, so traffic reaches them directly.
+sender from the receiver or cuts off a site on the path between them. A `cut` takes single links out
+of the graph. Traffic whose usual path is closed takes the quickest path that is left. Routers are
+on neither side of a partition. Services are not in the graph, so traffic reaches them directly.
 
 Every answer here depends only on the faults and the time, so all the processes of a simulation
 agree without talking.
@@ -12,13 +12,14 @@ agree without talking.
 from bisect import insort
 from collections.abc import Iterable
 from heapq import heappop, heappush
+from itertools import pairwise
 
 from msgspec import Struct
 
 from peergrid.policies.model.timebase import NEVER
-from peergrid.topology.routes import Path, Topology
+from peergrid.topology.routes import Edge, Path, Topology, edge_between
 
-MESSAGE_FAULTS = ("partition", "loss")
+MESSAGE_FAULTS = ("partition", "loss", "cut")
 # These faults hit a site's Ray node, and so also hit the copies of other sites' journals that the
 # node keeps.
 NODE_KILL, NODE_PARTITION, DISK = "kill of node", "partition of node", "disk"
@@ -57,6 +58,7 @@ class Fault(Struct, frozen=True):
     is_torn: bool = False  # A disk loses only the last write of each journal.
     offset: int = 0  # how far ahead a wall clock is set
     drift: float = 0.0  # how much too fast a clock runs, as a fraction
+    links: tuple[Edge, ...] = ()  # A fault of the kind `cut` has these in place of peers.
 
 
 class Cuts:
@@ -73,16 +75,19 @@ class Cuts:
                     self._sides[peer] = self._side(peer) | {place}
         # A site whose node is cut off goes on from another node, but it relays nothing.
         self._closed = {fault.peers[0] for fault in faults if fault.kind == NODE_PARTITION}
+        self.links = {link for fault in faults for link in fault.links}
         self._paths: dict[tuple[int, int], Path | None] = {}
 
     def path(self, source: int, target: int) -> Path | None:
         """The path that a message takes: USUAL, a detour, or None if it cannot arrive."""
-        if not (self._sides or self._closed):
+        if not (self._sides or self._closed or self.links):
             return USUAL
         if not self._may_pass(self._side(source), self._side(target)):
             return None
         topology = self._topology
-        if topology.graph is None or max(source, target) >= topology.sites:
+        if max(source, target) >= topology.sites:
+            return USUAL
+        if topology.graph is None and edge_between(source, target) not in self.links:
             return USUAL
         if (source, target) not in self._paths:
             is_open = self._is_open(topology.path(source, target))
@@ -101,7 +106,8 @@ class Cuts:
             is_hit = not fault.peers or source in fault.peers or target in fault.peers
             if fault.kind == "loss" and fault.rate >= 1 and is_hit:
                 return None
-        if self._topology.share_a_lan(source, target):
+        is_cut = edge_between(source, target) in self.links
+        if self._topology.share_a_lan(source, target) and not is_cut:
             return USUAL if self._may_pass(self._side(source), self._side(target)) else None
         return self.path(source, target)
 
@@ -121,6 +127,8 @@ class Cuts:
     def _is_open(self, path: Path) -> bool:
         if not self._closed.isdisjoint(path[1:-1]):
             return False
+        if self.links and any(edge_between(*ends) in self.links for ends in pairwise(path)):
+            return False
         side = self._side(path[0])
         for node in path[1:]:
             if (entered := self._enter(side, node)) is None:
@@ -134,6 +142,8 @@ class Cuts:
         Traffic keeps its side while it passes a router, so a router may be visited once for each
         side.
         """
+        if self._topology.graph is None:
+            return self._fewest_hops(source, target)
         frontier: list[tuple[int, Path, Side]] = [(0, (source,), self._side(source))]
         seen: set[tuple[int, Side]] = set()
         while frontier:
@@ -145,8 +155,30 @@ class Cuts:
             seen.add((path[-1], side))
             for node, latency in self._topology.edges_of(path[-1]):
                 entered = self._enter(side, node)
-                if entered is not None and (node, entered) not in seen:
+                is_cut = edge_between(path[-1], node) in self.links
+                if entered is not None and (node, entered) not in seen and not is_cut:
                     heappush(frontier, (delay + latency, (*path, node), entered))
+        return None
+
+    def _fewest_hops(self, source: int, target: int) -> Path | None:
+        """Finds the quickest open path in the complete graph, where all links are equally quick.
+
+        The search looks only at sites that it has not reached, as there are too many links to try.
+        """
+
+        def leads(here: int, there: int) -> bool:
+            is_cut = edge_between(here, there) in self.links
+            return not is_cut and self._may_pass(self._side(here), self._side(there))
+
+        unreached = set(range(self._topology.sites)) - self._closed - {source, target}
+        paths: list[Path] = [(source,)]
+        for path in paths:  # The list grows as the search goes on.
+            for site in sorted(unreached):
+                if leads(path[-1], site):
+                    if leads(site, target):
+                        return (*path, site, target)
+                    unreached.remove(site)
+                    paths.append((*path, site))
         return None
 
 

@@ -164,10 +164,11 @@ class Grid:
         makes its messages take a detour.
         """
         topology = self.topology
-        if topology.graph is None or not asked:
+        cuts = self.connectivity.at(now) if self.connectivity else None
+        if not asked or (topology.graph is None and not (cuts and cuts.links)):
             return self.settings.timeout(topology.latency)
         delay = max(map(topology.delays[asker].__getitem__, asked))
-        if self.connectivity and (cuts := self.connectivity.at(now)).faults:
+        if cuts and cuts.faults:
             for peer in asked:
                 delay = max(delay, cuts.delay(asker, peer) or 0, cuts.delay(peer, asker) or 0)
         return self.settings.timeout(delay)

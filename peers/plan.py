@@ -76,7 +76,7 @@ class Plan:
     def peers_hit(self, fault: Fault) -> Sequence[int]:
         """Returns the peers whose runtimes must act on a fault.
 
-        There are none for a partition or a loss of messages, since the transport applies those.
+        There are none for a fault of the network, since the transport applies those.
         """
         if fault.kind == "leave":
             return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]

@@ -20,10 +20,15 @@ Link = tuple[int, ...]
 # A route lists each link with its bandwidth, in bytes per second.
 Route = tuple[tuple[Link, float], ...]
 Path = tuple[int, ...]  # the sites and routers that traffic visits, with both its ends
+Edge = tuple[int, int]  # two sites or routers that are joined directly, with the lower one first
 Memoed = TypeVar("Memoed")
 # Up to this many sites, partners are a real list. That is quicker, but a list for each of many
 # sites would fill the memory.
 _LISTED_UP_TO = 200
+
+
+def edge_between(a: int, b: int) -> Edge:
+    return (a, b) if a < b else (b, a)
 
 
 class Others(Sequence[int]):
@@ -103,6 +108,10 @@ class Topology:
                         frontier.append(neighbour)
         return sorted(node for node in seen if node < self.sites and node != site)
 
+    def neighbours(self, node: int) -> Sequence[int]:
+        """The sites and routers that an edge joins to this one."""
+        return Others(self.sites, node) if self.graph is None else sorted(self.graph[node])
+
     def island(self, site: int) -> int:
         """A number that two sites share if and only if a path joins them."""
         return 0 if self.graph is None else self._islands[site]
@@ -135,7 +144,8 @@ class Topology:
         return self.delay_along(self._path(source, target))
 
     def delay_along(self, path: Sequence[int]) -> int:
-        assert self.graph is not None
+        if self.graph is None:
+            return (len(path) - 1) * self.latency
         return sum(self.graph[a][b].get("latency", self.latency) for a, b in pairwise(path))
 
     def edges_of(self, node: int) -> Iterator[tuple[int, int]]:

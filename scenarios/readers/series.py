@@ -250,7 +250,7 @@ def _read_times(source: SeriesFile, found: _Cells, where: tzinfo) -> tuple[list[
             cause = dates.why_not_a_date(texts[unread[0]], day_first, advice)
             raise InputError(f"{path}, line {found.lines[unread[0]]}: {cause}")
         return _in_zone(seconds, is_local, where), True
-    if _are_spreadsheet_days(path, texts, found.time_heading):
+    if are_spreadsheet_days(path, texts, found.time_heading):
         seconds = dates.of_spreadsheet(dates.numbers(texts))
         return _in_zone(seconds, seconds.is_not_null(), where), True
     parse = cells.with_local_digits(lambda t: _seconds(t, found.time_heading), found.delimiter)
@@ -277,7 +277,7 @@ def _seconds(text: str, heading: str) -> float:
     return value
 
 
-def _are_spreadsheet_days(path: Path, texts: pl.Series, heading: str) -> bool:
+def are_spreadsheet_days(path: Path, texts: pl.Series, heading: str) -> bool:
     """Tells whether the times are a spreadsheet's dates. Numbers that leave doubt are refused."""
     numbers = dates.numbers(texts)
     if numbers.has_nulls() or not dates.may_count_days(numbers):

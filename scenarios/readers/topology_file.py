@@ -40,6 +40,7 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
         raise InputError(f"{path}: has {len(raw)} nodes, too few for {len(sites)} sites")
     numbers = _number_nodes(raw, sites, path, notices)
     graph: nx.Graph[int] = nx.empty_graph(len(raw))
+    _name_routers(graph, raw, numbers, sites)
     for a, b, edge in raw.edges(data=True):
         if a == b:
             continue
@@ -115,6 +116,18 @@ def _number_nodes(
             "so those sites take its first free nodes"
         )
     return numbers
+
+
+def _name_routers(
+    graph: "nx.Graph[int]", raw: "nx.Graph[Any]", numbers: Mapping[Any, int], sites: Sequence[str]
+) -> None:
+    """Gives each router a `name`: its label, followed by its id if the label is already taken."""
+    taken = set(sites)
+    for node, data in raw.nodes(data=True):
+        if numbers[node] >= len(sites):
+            name = str(_lower(data).get("label") or _lower(data).get("name") or node).strip()
+            name = graph.nodes[numbers[node]]["name"] = f"{name} {node}" if name in taken else name
+            taken.add(name)
 
 
 def _lower(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from peergrid.peers.plan import Plan
 from peergrid.peers.records import Ending
 from peergrid.policies.model.chance import fraction
 from peergrid.policies.model.timebase import NEVER
+from peergrid.topology.routes import Edge
 
 UNPLANNED = "unplanned"  # This is the kind of a death that no fault ordered.
 
@@ -31,6 +32,7 @@ class Strike(NamedTuple):
 
     fault: Fault
     peer: int | None
+    link: Edge | None = None  # A cut has a row for each of its links, and no peer.
 
 
 class _Timeline:
@@ -80,13 +82,13 @@ class Blame:
         self._nothing = _Timeline([], strikes)
         # A search goes forward in time, so each of the times that `for_silence` asks about has its
         # own view of the network.
-        faults = {id(fault): fault for fault, _ in strikes}.values()
+        faults = {id(fault): fault for fault, *_ in strikes}.values()
         self._networks = [Connectivity(plan.grid.topology, faults) for _ in range(2)]
         self._separator = lru_cache(4096)(self._find_separator)
 
     def _effects(self, strike: Strike) -> Iterator[Hashable]:
         """Yield the key of each timeline to which a strike belongs."""
-        fault, peer = strike
+        fault, peer, _ = strike
         kind = fault.kind
         yield kind, peer
         if kind in ("nodes", *NODE_FAULTS) or (kind == "kill" and not fault.keep_jobs):
@@ -196,6 +198,9 @@ class Blame:
             return None
         last = bisect_left(range(1, len(cuts.faults)), True, key=are_parted_by)
         rows = self._rows_of_fault[id(cuts.faults[last])]
+        if links := cuts.faults[last].links:
+            usual = set(self._plan.grid.topology.path(runner, home))
+            return rows[max(range(len(links)), key=lambda n: len(usual.intersection(links[n])))]
         at_ends = (
             row for peer in (runner, home) for row in rows if self._strikes[row].peer == peer
         )

@@ -16,6 +16,7 @@ from peergrid.peers.faults import Fault
 from peergrid.peers.records import LOSSES, Cause, Ending, State
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.columns import IS_MEASURED
+from peergrid.scenarios.setup.links import end_name
 from peergrid.scenarios.setup.setup import Setup
 from .blame import UNPLANNED, Blame, Strike
 from .history import ATTEMPT, History, join_attempts
@@ -60,9 +61,18 @@ def faults_table(setup: Setup, history: History, tables: Tables) -> pl.DataFrame
             round(wasted[row], 6),
             all_again[row] - fault.start if row in jobs and all_again[row] != NEVER else None,
         )
-        for row, (fault, peer) in enumerate(strikes)
+        for row, (fault, peer, _) in enumerate(strikes)
     ]
-    return pl.DataFrame(rows, _SCHEMA, orient="row")
+    table = pl.DataFrame(rows, _SCHEMA, orient="row")
+    if not any(strike.link for strike in strikes):
+        return table
+    one, other = (
+        pl.Series(
+            [link and end_name(setup.plan.grid, link[end]) for *_, link in strikes], dtype=pl.String
+        )
+        for end in (0, 1)
+    )
+    return table.with_columns(site=table["site"].fill_null(one), other_end=other)
 
 
 def recovery_figures(faults: pl.DataFrame) -> dict[str, Any]:
@@ -76,10 +86,11 @@ def recovery_figures(faults: pl.DataFrame) -> dict[str, Any]:
 
 def _strikes(setup: Setup, history: History) -> list[Strike]:
     strikes = [
-        Strike(fault, peer)
+        Strike(fault, peer, link)
         for fault in setup.plan.faults
         if fault.start <= history.header.end
         for peer in fault.peers or [None]
+        for link in fault.links or [None]
     ]
     restarts = history.select(r.Restarted, peer="peer", time="time", is_unplanned="is_unplanned")
     for peer, time in restarts.filter(is_unplanned=1).select("peer", "time").rows():

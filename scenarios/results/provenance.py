@@ -141,6 +141,7 @@ def input_files(scenario: Scenario) -> dict[Path, str]:
         "topology": [scenario.topology.file] if scenario.topology.file else [],
         "agreement": [site.agreement for site in sites if site.agreement],
         "series": [own.file for site in sites for own in site.series_files.values()],
+        "faults": [fault.trace_file for fault in scenario.fault if fault.trace_file],
         "code": list(_code(scenario)),
         "watch": scenario.watch or [],
     }

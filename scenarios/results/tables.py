@@ -43,7 +43,18 @@ RAN = pl.col("state").is_in(list(RESULTS.values()))
 _TIMES = (
     "submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time", "recovery",
 )  # fmt: skip
-_USERS_TEXT = ("job", "home", "site", "user", "vo", "account", "partition", "node_list", "metric")
+_USERS_TEXT = (
+    "job",
+    "home",
+    "site",
+    "other_end",
+    "user",
+    "vo",
+    "account",
+    "partition",
+    "node_list",
+    "metric",
+)
 # This also matches text that looks like an escaped formula, so that escaping can be undone.
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"
 # Searching for this first takes a quarter of the time, and most columns have no match.

@@ -120,11 +120,17 @@ def _rounds(setup: Setup) -> float:
 def _named_kill_targets(setup: Setup) -> list[int]:
     """Return the peers that a `kill` fault names.
 
-    Each of these peers gets an actor of its own, so that the fault can kill a real process.
+    Each of these peers gets an actor of its own, so that the fault can kill a real process. So do
+    the sites of a scripted `share`, unless they are too many.
     """
     named = {name for f in setup.scenario.fault if f.kind == "kill" for name in f.targets}
     killed = {peer for fault in setup.plan.faults if fault.kind == "kill" for peer in fault.peers}
     names = setup.plan.grid.names
+    has_share = any(f.kind == "kill" and f.share for f in setup.scenario.fault)
+    is_random = any(f.kind == "kill" and (f.mtbf or f.trace) for f in setup.scenario.fault)
+    room = min(BUDGET_SECONDS / SECONDS_PER_ACTOR, actors_that_fit(bytes_per_actor(setup)) // 2)
+    if has_share and len(killed) <= room and not is_random:
+        return sorted(killed)
     return sorted(p for p in killed if {names[p], names[p].rpartition("-")[0]} & named)
 
 

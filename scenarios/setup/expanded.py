@@ -102,6 +102,9 @@ class SiteNames:
         for number, site in enumerate(sites):
             self.numbers.setdefault(site.table.name, []).append(number)
         self.numbers |= {site.name: [number] for number, site in enumerate(sites)}
+        # For each site whose log has dates, this is the date of the scenario's time zero.
+        dates = enumerate(site.zero_date for site in sites)
+        self.zero_dates = {number: date for number, date in dates if date is not None}
 
     def find(self, name: str, key: str) -> list[int]:
         if name not in self.numbers:

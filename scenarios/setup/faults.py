@@ -1,4 +1,4 @@
-"""Lists the faults of a run: those that are scripted, and those drawn from `mtbf` and `mttr`.
+"""Lists the faults of a run: those that are scripted, recorded, or drawn from `mtbf` and `mttr`.
 
 Every draw is seeded by names and not by peer numbers, so every policy meets the same faults.
 """
@@ -6,6 +6,7 @@ Every draw is seeded by names and not by peer numbers, so every policy meets the
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from random import Random
 
 import polars as pl
@@ -20,11 +21,15 @@ from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.fault import FaultSpec
 from peergrid.scenarios.spec.schema import Scenario
+from peergrid.topology.routes import Edge
 from .clusters import nodes_named
 from .expanded import SiteNames
+from .fault_traces import PlacedTrace
+from .links import end_name, links_at, links_between
 
 MAX_FAULTS = 1_000_000
-_SITE_ONLY_KINDS = ("nodes", "jobs", "disk", "cancel", "drain", "leave", "join")
+_Groups = Sequence[tuple[int, ...]]
+_SITE_ONLY_KINDS = ("nodes", "jobs", "disk", "cut", "cancel", "drain", "leave", "join")
 _NODE_KINDS = {"kill": NODE_KILL, "partition": NODE_PARTITION}
 _SERVICE_NAME = re.compile(
     "|".join(
@@ -39,27 +44,104 @@ def build_faults(
 ) -> list[Fault]:
     """Return every fault of the run, in order of its start."""
     faults: list[Fault] = []
-    busy = _busy_span(grid, jobs) if any(spec.mtbf for spec in scenario.fault) else (0, 0)
+    needs_span = any(spec.mtbf or spec.trace for spec in scenario.fault) and len(jobs)
+    busy = _busy_span(grid, jobs) if needs_span else (0, 0)
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
-        for peers in _targets(spec, key, grid, names, notices):
-            if (spec.kind in _SITE_ONLY_KINDS or spec.node) and peers[0] >= len(grid.sites):
-                what = "a node" if spec.node else f"a {spec.kind} fault"
-                raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
-            # The times of a group that was drawn must not change as the group grows.
-            is_drawn_group = spec.share_of_sites is not None and _strikes_as_one(spec)
-            whose = () if spec.together or is_drawn_group else peers
-            random = Random(digest(scenario.seed, key, *(grid.names[peer] for peer in whose)))
-            for start, end in _spans(spec, random, busy):
-                try:
-                    faults.append(_fault(spec, start, end, peers, grid))
-                except ValueError as error:
-                    raise InputError(f"{scenario.source}: {key}.{error}") from None
-                if len(faults) > MAX_FAULTS:
-                    raise InputError(
-                        f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: raise mtbf"
-                    )
+        groups = _targets(spec, key, grid, names, notices)
+        if _is_for_sites(spec) and any(peers[0] >= len(grid.sites) for peers in groups):
+            what = "a node" if spec.node else f"a {spec.kind} fault"
+            raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
+        try:
+            if spec.trace:
+                found = _recorded(spec, key, scenario, grid, names, groups, busy, notices)
+            elif spec.kind == "cut":
+                found = _cuts(spec, key, grid, _links(spec, key, grid, names), busy)
+            else:
+                found = _of_peers(spec, key, grid, groups, busy)
+            faults += islice(found, MAX_FAULTS + 1 - len(faults))
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(f"{scenario.source}: {key}.{error}") from None
+        if len(faults) > MAX_FAULTS:
+            fix = "shorten the trace" if spec.trace else "raise mtbf"
+            raise InputError(f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: {fix}")
     return list(_with_nodes_drawn(sorted(faults, key=lambda fault: fault.start), grid))
+
+
+def _of_peers(
+    spec: FaultSpec, key: str, grid: Grid, groups: _Groups, busy: tuple[int, int]
+) -> Iterator[Fault]:
+    # The times of a group that was drawn must not change as the group grows.
+    has_one_clock = spec.together or (spec.share is not None and _strikes_as_one(spec))
+    for peers in groups:
+        whose = () if has_one_clock else peers
+        random = Random(digest(grid.seed, key, *(grid.names[peer] for peer in whose)))
+        yield from (_fault(spec, *span, peers, grid) for span in _spans(spec, random, busy))
+
+
+def _cuts(
+    spec: FaultSpec, key: str, grid: Grid, links: Sequence[Edge], busy: tuple[int, int]
+) -> Iterator[Fault]:
+    is_independent = spec.mtbf and not spec.together
+    for group in [(link,) for link in links] if is_independent else [tuple(links)]:
+        whose = group[0] if is_independent else ()
+        random = Random(digest(grid.seed, key, *(end_name(grid, end) for end in whose)))
+        if group:
+            yield from (Fault("cut", *span, links=group) for span in _spans(spec, random, busy))
+
+
+def _links(spec: FaultSpec, key: str, grid: Grid, names: SiteNames) -> list[Edge]:
+    """Return the links that a cut strikes: those it names, those of its sites, or else all."""
+    if spec.links:
+        links = links_between(spec.links, grid, names, "links")
+    else:
+        named = sorted({site for name in spec.targets for site in names.find(name, key)})
+        links = links_at(named or range(len(grid.topology.graph or grid.sites)), grid, "links")
+    if spec.share is None:
+        return links
+    links.sort(key=lambda link: digest(grid.seed, key, *(end_name(grid, end) for end in link)))
+    return sorted(links[: _count(spec.share, len(links))])
+
+
+def _recorded(
+    spec: FaultSpec,
+    key: str,
+    scenario: Scenario,
+    grid: Grid,
+    names: SiteNames,
+    groups: _Groups,
+    busy: tuple[int, int],
+    notices: list[str],
+) -> Iterator[Fault]:
+    """Yield the faults of a trace. The fault's other keys may limit it to some sites or links."""
+    trace = PlacedTrace(spec, key, grid, names, scenario.workload.timezone)
+    peers = [peer for group in groups for peer in group]
+    if not spec.says_where:
+        everyone = range(len(grid.sites if _is_for_sites(spec) else grid.names))
+        peers = [peer for peer in everyone if peer != grid.network]
+    outages = trace.outages(peers)
+    if spec.kind == "cut" and spec.says_where:
+        chosen = set(_links(spec, key, grid, names))
+        outages = [outage for outage in outages if outage.link in chosen]
+    notices += trace.notices
+    if spec.share != 0 and not any(one.start < busy[1] and one.end > busy[0] for one in outages):
+        notices.append(
+            f"{key}: no failure in its trace falls within the run: trace_start can move the trace"
+        )
+    for start, end, peer, node, count, link in outages:
+        if link:
+            yield Fault("cut", start, end, links=(link,))
+            continue
+        fault = _fault(spec, start, end, (peer,), grid)
+        has_size = spec.nodes or spec.node_names or spec.share is not None
+        if spec.kind == "nodes" and (node is not None or count or not has_size):
+            machine = grid.sites[peer].machine
+            nodes = range(machine.nodes) if node is None else [node]
+            named = tuple(nodes) if machine.named_nodes and not count else ()
+            fault = structs.replace(fault, nodes=min(count or NEVER, len(nodes)), named=named)
+        yield fault
 
 
 def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
@@ -82,7 +164,7 @@ def _with_nodes_drawn(faults: Sequence[Fault], grid: Grid) -> Iterator[Fault]:
 
 def _targets(
     spec: FaultSpec, key: str, grid: Grid, names: SiteNames, notices: list[str]
-) -> Sequence[tuple[int, ...]]:
+) -> _Groups:
     """Return the groups of peers that the fault strikes. The peers of a group fail together."""
     share, sites = spec.share_of_sites, range(len(grid.sites))
     if not spec.targets and share is None:
@@ -104,6 +186,10 @@ def _targets(
     if _strikes_as_one(spec):
         return [tuple(peers)] if peers else []
     return [(peer,) for peer in peers]
+
+
+def _is_for_sites(spec: FaultSpec) -> bool:
+    return spec.kind in _SITE_ONLY_KINDS or bool(spec.node)
 
 
 def _strikes_as_one(spec: FaultSpec) -> bool:

@@ -73,7 +73,7 @@ def _site_spec(
     hardware = site.hardware
     nodes = node_names(hardware) if hardware else ()
     cluster = build_cluster(number, table, hardware, whole_nodes, names) if hardware else None
-    faults = (fault for fault in scenario.fault if fault.node_names)
+    faults = (fault for fault in scenario.fault if fault.singles_out_nodes)
     if cluster and (any(faults) or any(one["node_names"] for one in keys["reservations"])):
         cluster = structs.replace(cluster, singles_out_nodes=True)
     if cluster and "gpu_share" in stated:

@@ -53,6 +53,9 @@ def _iso(text: str) -> str:
     return text
 
 
+Date = Annotated[str, BeforeValidator(_as_text), AfterValidator(_iso)]
+
+
 class SeriesFile(Table):
     """A file with a time and a value in each row. See docs/simulate/energy.md."""
 
@@ -70,7 +73,7 @@ class SeriesFile(Table):
     day_first: bool | None = None
     """Whether `01/02/2024` is in February. This key is needed only if no date in the file shows
     whether the day or the month comes first."""
-    start: Annotated[str, BeforeValidator(_as_text), AfterValidator(_iso)] | None = None
+    start: Date | None = None
     """The date in the file that stands for the scenario's time zero, such as
     `"2024-01-31 17:00"`."""
     repeat: Period | None = None

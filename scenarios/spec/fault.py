@@ -1,15 +1,30 @@
 """The keys of a `[[fault]]` table, and the rules for which of them go with each kind of fault."""
 
+import re
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Discriminator, Tag, field_validator, model_validator
 
-from .fields import Drift, Duration, Fraction, Name, Period, Several, SignedDuration, Table, one_of
+from .energy import Date
+from .fields import (
+    Drift,
+    Duration,
+    File,
+    Fraction,
+    Name,
+    Period,
+    Several,
+    SignedDuration,
+    Table,
+    one_of,
+)
 
 _KEYS_OF_KIND = {
     "kill": {"keep_jobs", "after_save", "node"},
     "pause": set(),
     "partition": {"one_way", "node"},
+    "cut": {"links"},
     "loss": {"rate", "duplicates", "delay"},
     "nodes": {"nodes", "node_names"},
     "jobs": {"rate", "mode"},
@@ -22,6 +37,37 @@ _KEYS_OF_KIND = {
 }
 KINDS = tuple(_KEYS_OF_KIND)
 _MODES = {"jobs": ("crash", "hang"), "disk": ("lost", "torn")}
+_DateOrDuration = Annotated[
+    Annotated[Duration, Tag("<duration>")] | Annotated[Date, Tag("<date>")],
+    Discriminator(
+        lambda value: "<date>" if re.match(r"\d+[-/.]\d+[-/.]", str(value)) else "<duration>"
+    ),
+]
+
+
+class FailureRow(Table):
+    """One recorded failure, for a `trace` that is written in the scenario itself."""
+
+    site: Name | None = None
+    """The site that failed, or whose node failed."""
+    node: Name | None = None
+    """The node that failed."""
+    start: Duration
+    """When the failure began."""
+    end: Duration | None = None
+    """When it ended. By default, it never did."""
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.end is not None and self.end < self.start:
+            raise ValueError("the failure ends before it starts")
+        return self
+
+
+_FileOrRows = Annotated[
+    Annotated[File, Tag("<file>")] | Annotated[list[FailureRow], Tag("<rows>")],
+    Discriminator(lambda value: "<rows>" if isinstance(value, list) else "<file>"),
+]
 
 
 class FaultSpec(Table):
@@ -41,7 +87,7 @@ class FaultSpec(Table):
     share: Fraction | None = None
     """The share of the sites that the fault strikes, such as `"30%"`. They are drawn by the seed,
     from among `sites` if those are named. For `nodes`, it is instead the share of each site's
-    nodes that go down."""
+    nodes that go down. For `cut`, it is the share of the links."""
     at: Duration = 0
     """When the fault begins. With an `mtbf`, no random fault begins before this time."""
     duration: Period | None = None
@@ -53,9 +99,20 @@ class FaultSpec(Table):
     """The mean time that a repair takes. The times are exponential. For repairs of a fixed length,
     give `duration` instead."""
     until: Period | None = None
-    """When faults with an `mtbf` stop. By default, that is well after all work should be done."""
+    """When faults with an `mtbf` or a `trace` stop. With an `mtbf`, that is by default well after
+    all work should be done."""
     together: bool | None = None
     """With an `mtbf`: the sites all go down and come back at the same times."""
+    trace: _FileOrRows | None = None
+    """A file of recorded failures: a table of site or node, start and end. A short trace
+    may instead be a list of such rows."""
+    trace_start: _DateOrDuration | None = None
+    """The date in the `trace` that stands for the scenario's time zero, or how far into the trace
+    that time is, such as `"30d"`."""
+    trace_nodes: Several | None = None
+    """How many nodes the machine of the `trace` had, including those that never failed."""
+    links: list[list[Name]] | None = None
+    """For `cut`: the links that are cut, each as its two ends, such as `[["a", "b"]]`."""
     keep_jobs: bool | None = None
     """For `kill`: only the site's scheduler dies, so its jobs and transfers go on."""
     after_save: bool | None = None
@@ -94,7 +151,30 @@ class FaultSpec(Table):
 
     @property
     def share_of_sites(self) -> float | None:
-        return None if self.kind == "nodes" else self.share
+        return None if self.kind in ("nodes", "cut") else self.share
+
+    @property
+    def says_where(self) -> bool:
+        has_share = self.share is not None and self.kind != "nodes"
+        return bool(self.targets or self.links or has_share)
+
+    @property
+    def trace_file(self) -> Path | None:
+        return self.trace if isinstance(self.trace, Path) else None
+
+    @property
+    def singles_out_nodes(self) -> bool:
+        return bool(self.node_names or (self.trace and self.kind == "nodes"))
+
+    @field_validator("links", mode="before")
+    @classmethod
+    def _are_pairs(cls, links: object) -> object:
+        pairs = links if isinstance(links, list | tuple) and links else [None]
+        if links is not None and not all(
+            isinstance(p, list | tuple) and len(p) == 2 for p in pairs
+        ):
+            raise ValueError('give each link as its two ends, like [["a", "b"], ["b", "c"]]')
+        return links
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -105,19 +185,23 @@ class FaultSpec(Table):
             raise ValueError("give site or sites, not both")
         if self.sites == []:
             raise ValueError("sites is empty: name at least one")
-        if self.mtbf is None and (self.mttr or self.until):
+        if self.mtbf is None and (self.mttr or (self.until and not self.trace)):
             raise ValueError("mttr and until go with mtbf; a scripted fault has at and duration")
         if self.mtbf and not (self.mttr or self.duration):
             raise ValueError("mtbf needs mttr, or a duration for repairs of fixed length")
-        says_where = self.targets or self.share_of_sites is not None
-        if not says_where and not self.mtbf and self.kind not in ("loss", "jobs"):
+        if self.links and self.targets:
+            raise ValueError("give links or sites, not both")
+        if not (self.says_where or self.mtbf or self.trace or self.kind in ("loss", "jobs")):
+            if self.kind == "cut":
+                raise ValueError('a scripted cut needs links = [["a", "b"]], or a share of them')
             share = "" if self.kind == "nodes" else ', or a share of the sites, such as "30%"'
             raise ValueError(
                 f'a scripted {self.kind} fault needs site = "..." or sites = [...]{share}'
             )
         if self.kind in ("cancel", "join") and (self.duration or self.mtbf):
             raise ValueError(f"a {self.kind} happens once, at a time: remove duration and mtbf")
-        if self.kind == "nodes" and (self.nodes, self.share, self.node_names).count(None) != 2:
+        sizes = 3 - (self.nodes, self.share, self.node_names).count(None)
+        if self.kind == "nodes" and (sizes > 1 or not (sizes or self.trace)):
             raise ValueError(
                 'a nodes fault needs either nodes = 8 or share = "25%" or node_names = "g[1-2]"'
             )
@@ -132,4 +216,16 @@ class FaultSpec(Table):
         for key in ("keep_jobs", "after_save", "one_way"):
             if self.node and getattr(self, key):
                 raise ValueError(f"{key} does not apply to a whole node: remove it, or node")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_a_trace(self) -> Self:
+        if self.trace == []:
+            raise ValueError("trace is empty: name a file, or list some failures")
+        if not self.trace and (self.trace_start is not None or self.trace_nodes):
+            raise ValueError('trace_start and trace_nodes go with trace = "FILE"')
+        if self.trace and self.mtbf:
+            raise ValueError("give a trace or an mtbf, not both")
+        if self.trace and self.kind in ("cancel", "join"):
+            raise ValueError(f"a {self.kind} happens once, at a time: remove trace")
         return self

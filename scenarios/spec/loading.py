@@ -151,6 +151,10 @@ def _read_scenario(path: Path) -> Document:
     check_bounds(document, str(path))
     if "watch" in document:
         document["watch"] = _anchored(document["watch"], path.parent)
+    faults = document.get("fault")
+    for fault in faults if isinstance(faults, list) else ():
+        if isinstance(fault, dict) and "trace" in fault:
+            fault["trace"] = _anchored(fault["trace"], path.parent)
     sites = document.get("site")
     tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
     for site in sites if isinstance(sites, list) else ():

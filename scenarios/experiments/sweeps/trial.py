@@ -108,6 +108,7 @@ class TrialPaths:
         files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
         files += [site.agreement for site in scenario.site if site.agreement]
         files += [own.file for site in scenario.site for own in site.series_files.values()]
+        files += [fault.trace_file for fault in scenario.fault if fault.trace_file]
         files += scenario.watch or ()
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
         contents += [code.digest for code in own_code(scenario).values()]
