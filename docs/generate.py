@@ -149,8 +149,8 @@ def kind_of(value, headings):
     """Says in words what a JSON Schema allows."""
     if "$ref" in value:
         return link_to(headings[tables_in(value)[0]], "table")
-    if "anyOf" in value:
-        return " or ".join(kind_of(form, headings) for form in value["anyOf"])
+    if forms := value.get("anyOf") or value.get("oneOf"):
+        return " or ".join(kind_of(form, headings) for form in forms)
     if "enum" in value or "const" in value:
         return ", ".join(f"`{name}`" for name in value.get("enum") or [value["const"]])
     if "title" in value:

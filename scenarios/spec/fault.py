@@ -17,6 +17,7 @@ from .fields import (
     Several,
     SignedDuration,
     Table,
+    number_or_text,
     one_of,
 )
 
@@ -42,6 +43,7 @@ _DateOrDuration = Annotated[
     Discriminator(
         lambda value: "<date>" if re.match(r"\d+[-/.]\d+[-/.]", str(value)) else "<duration>"
     ),
+    number_or_text("date or duration", "2024-01-31 17:00", "30d"),
 ]
 
 
