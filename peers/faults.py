@@ -24,7 +24,11 @@ MESSAGE_FAULTS = ("partition", "loss", "cut")
 # node keeps.
 NODE_KILL, NODE_PARTITION, DISK = "kill of node", "partition of node", "disk"
 NODE_FAULTS = (NODE_KILL, NODE_PARTITION, DISK)
-_NETWORK_FAULTS = (*MESSAGE_FAULTS, NODE_PARTITION)
+# Under `grid.failover`, the faults that silence a site also make its node unreachable. They are
+# long if the site's outage outlasts the key's delay. In a silence, the site's jobs run on.
+LONG_KILL, LONG_SILENCE, BRIEF_OUTAGE = "long kill", "long silence", "brief outage"
+TAKEOVER = "takeover"  # The first of its two peers runs on the node of the second.
+_NETWORK_FAULTS = (*MESSAGE_FAULTS, NODE_PARTITION, TAKEOVER)
 
 USUAL: Path = ()  # This stands for the path that traffic takes when nothing is cut.
 # A peer's side is the set of partitions that it is inside. Each is named by its index among the
@@ -77,9 +81,25 @@ class Cuts:
         self._closed = {fault.peers[0] for fault in faults if fault.kind == NODE_PARTITION}
         self.links = {link for fault in faults for link in fault.links}
         self._paths: dict[tuple[int, int], Path | None] = {}
+        # A site that has been taken over sends and receives from where its host is.
+        takeovers = (fault.peers for fault in faults if fault.kind == TAKEOVER)
+        self._hosts = {s: h for s, h in takeovers if topology.island(s) == topology.island(h)}
 
     def path(self, source: int, target: int) -> Path | None:
         """The path that a message takes: USUAL, a detour, or None if it cannot arrive."""
+        if source not in self._hosts and target not in self._hosts:
+            return self._path_between(source, target)
+        topology, ends = self._topology, self._places(source, target)
+        path = USUAL if ends[0] == ends[1] else self._path_between(*ends)
+        is_in_graph = topology.graph is not None and max(ends) < topology.sites
+        if path == USUAL and is_in_graph and ends[0] != ends[1]:
+            return topology.path(*ends)
+        return path
+
+    def _places(self, source: int, target: int) -> tuple[int, int]:
+        return self._hosts.get(source, source), self._hosts.get(target, target)
+
+    def _path_between(self, source: int, target: int) -> Path | None:
         if not (self._sides or self._closed or self.links):
             return USUAL
         if not self._may_pass(self._side(source), self._side(target)):
@@ -106,9 +126,9 @@ class Cuts:
             is_hit = not fault.peers or source in fault.peers or target in fault.peers
             if fault.kind == "loss" and fault.rate >= 1 and is_hit:
                 return None
-        is_cut = edge_between(source, target) in self.links
-        if self._topology.share_a_lan(source, target) and not is_cut:
-            return USUAL if self._may_pass(self._side(source), self._side(target)) else None
+        here, there = self._places(source, target)
+        if self._topology.share_a_lan(here, there) and edge_between(here, there) not in self.links:
+            return USUAL if self._may_pass(self._side(here), self._side(there)) else None
         return self.path(source, target)
 
     def _side(self, peer: int) -> Side:

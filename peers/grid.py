@@ -82,6 +82,7 @@ class Grid:
     # A simulated host sets this if faults may cut the network.
     connectivity: Connectivity | None = None
     is_live: bool = False
+    displaced: int | None = None  # This site has been taken over, and runs on another's node.
 
     @cached_property
     def names(self) -> list[str]:
@@ -181,22 +182,35 @@ class Grid:
         """
         if not absent:
             return self
-
-        def partners(site: int) -> list[int]:
-            seen, frontier = {site}, [site]
-            while frontier:
-                found = set(self.topology.partners(frontier.pop())) - seen
-                seen |= found
-                frontier += found & absent
-            return sorted(seen - absent - {site})
-
-        chosen = {site: partners(site) for site in range(len(self.sites))}
+        chosen = {site: self._partners_past(site, absent) for site in range(len(self.sites))}
         services = {
             peer: replace(spec, members=[m for m in spec.members if m not in absent])
             for peer, spec in self.services.items()
         }
         topology = replace(self.topology, chosen_partners=chosen, left=frozenset(absent))
         return replace(self, topology=topology, services=services)
+
+    def for_displaced(self, site: int, host: int, down: Set[int]) -> "Grid":
+        """This grid as a site sees it that has been taken over, and so must hand all its jobs on.
+
+        Its own partners may all be down. So it also has its host, its host's partners, and the
+        nearest sites beyond those that are down.
+        """
+        topology = self.topology
+        partners = {*topology.partners(site), *self._partners_past(site, down)}
+        if topology.island(host) == topology.island(site):
+            partners |= {host, *topology.partners(host)} - topology.left - {site}
+        chosen = {**topology.chosen_partners, site: sorted(partners)}
+        return replace(self, topology=replace(topology, chosen_partners=chosen), displaced=site)
+
+    def _partners_past(self, site: int, absent: Set[int]) -> list[int]:
+        """The sites that a site reaches as its partners, or through absent sites."""
+        seen, frontier = {site}, [site]
+        while frontier and len(seen) < len(self.sites):
+            found = set(self.topology.partners(frontier.pop())) - seen
+            seen |= found
+            frontier += found & absent
+        return sorted(seen - absent - {site})
 
     @cached_property
     def peer_names(self) -> PeerNames:

@@ -20,6 +20,11 @@ SPARE_NODES = 2  # A simulated site can replace lost copies of its journal on th
 _ZEROS = repeat(0)  # This stands for every column that is left out.
 
 
+def nodes_per_journal(sites: int, replicas: int) -> int:
+    """On how many nodes a simulated site may keep its journal."""
+    return min(sites, 1 + replicas + SPARE_NODES) if replicas else 1
+
+
 @dataclass(frozen=True)
 class Submissions:
     """One site's jobs, in order of submission.
@@ -52,6 +57,24 @@ class Submissions:
 
 
 @dataclass(frozen=True)
+class Failover:
+    """What `grid.failover` makes of a run's faults."""
+
+    nodes: Sequence[Sequence[int]]  # the nodes that may keep each site's journal, its own first
+    outages: Mapping[int, Sequence[Fault]]  # what keeps each site's node away
+    # These kills and pauses are part of a long outage, and strike only as that outage.
+    absorbed: frozenset[Fault]
+    takeovers: Sequence[Fault]
+
+    def down_at(self, time: int) -> set[int]:
+        return {
+            site
+            for site, faults in self.outages.items()
+            if any(fault.start <= time < fault.end for fault in faults)
+        }
+
+
+@dataclass(frozen=True)
 class Plan:
     """Everything that an engine needs for one run."""
 
@@ -67,6 +90,7 @@ class Plan:
     has_terms: bool = False
     validates: bool = False  # Each peer checks its own state after every event.
     traces: bool = False  # Hosts note each message, and what becomes of it.
+    failover: Failover | None = None
 
     def for_host(self, host: int) -> "Plan":
         """The same plan with only one host's jobs, which is less to send to its process."""
@@ -80,19 +104,38 @@ class Plan:
         """
         if fault.kind == "leave":
             return [peer for peer in range(len(self.grid.names)) if peer != self.grid.network]
+        if fault.kind in NODE_FAULTS and self.failover:
+            return [site for site, of in enumerate(self.failover.nodes) if fault.peers[0] in of]
         if fault.kind in NODE_FAULTS:
             sites = len(self.grid.sites)
-            return [(fault.peers[0] - step) % sites for step in range(self.nodes_per_journal)]
+            return [(fault.peers[0] - step) % sites for step in range(self._nodes_per_journal)]
         return () if fault.kind in MESSAGE_FAULTS else fault.peers
 
-    @property
-    def nodes_per_journal(self) -> int:
-        """How many nodes a simulated site may keep its journal on.
+    def nodes_of(self, site: int) -> Sequence[int]:
+        """The nodes on which a simulated site may keep its journal, with its own node first.
 
-        Each site has a node of its own, and keeps copies on the nodes of the next few sites.
+        Without failover, the others are the nodes of the next few sites.
         """
-        replicas = self.grid.settings.replicas
-        return min(len(self.grid.sites), 1 + replicas + SPARE_NODES) if replicas else 1
+        if self.failover:
+            return self.failover.nodes[site]
+        return [(site + step) % len(self.grid.sites) for step in range(self._nodes_per_journal)]
+
+    def faults_of_nodes(self, peer: int) -> list[Fault]:
+        """The faults that hit a peer's own node, or the nodes that keep copies of its journal."""
+        if peer >= len(self.grid.sites):
+            return []
+        nodes = self.nodes_of(peer)
+        if self.failover:
+            return [fault for node in nodes for fault in self.failover.outages.get(node, ())]
+        return [f for f in self.faults if f.kind in NODE_FAULTS and f.peers[0] in nodes]
+
+    @property
+    def takeovers(self) -> Sequence[Fault]:
+        return self.failover.takeovers if self.failover else ()
+
+    @property
+    def _nodes_per_journal(self) -> int:
+        return nodes_per_journal(len(self.grid.sites), self.grid.settings.replicas)
 
     @property
     def is_isolated(self) -> bool:
@@ -100,7 +143,7 @@ class Plan:
         grid = self.grid
         if grid.protocol.shares_jobs and len(grid.names) != 1:
             return False
-        if self.faults or self.has_terms or self.validates:
+        if self.faults or self.has_terms or self.validates or grid.services:
             return False
         if grid.settings.of(MapperSettings).mapping != "none":
             return False

@@ -53,6 +53,8 @@ class Ending(IntEnum):
     ERRED = 10  # Its command ran to the end, and exited with an error.
     CANCELLED = 11
     RUNNING = 12  # It is not over yet. This appears only in a view of an unfinished run.
+    # The site was taken over or stopped, and its successor could not see how the attempt ended.
+    UNSEEN = 13
 
 
 class Cause(IntEnum):
@@ -69,13 +71,24 @@ class Cause(IntEnum):
     # be replaced has the real cause.
     WITH_OTHER_PARTS = 8
     ERRED = 9  # Its command failed, and the job has a retry left.
+    TAKEN_OVER = 10  # Its runner's successor gave it up unseen.
+
+
+class Halt(IntEnum):
+    """Why a site stopped under `grid.failover`, although no fault killed it."""
+
+    SILENT = 1  # It is cut off or paused.
+    NO_QUORUM = 2  # Too few copies of its journal are in reach.
+    HOST_LOST = 3  # The site that had taken it over is out of reach too.
+    MOVING_BACK = 4
 
 
 LOSSES = (Cause.STOPPED, Cause.SILENT)  # These count towards max_replans.
+REPLANS = (*LOSSES, Cause.TAKEN_OVER)
 BOUNCES = (Cause.REFUSED, Cause.UNANSWERED)  # No site had taken the attempt.
 # Only an attempt that was replaced for one of these causes counts in the number of attempts that
 # users see.
-TAKEN_UP = (*LOSSES, Cause.PREEMPTED, Cause.ERRED)
+TAKEN_UP = (*REPLANS, Cause.PREEMPTED, Cause.ERRED)
 
 
 class State(IntEnum):
@@ -376,6 +389,22 @@ class Restarted(Record, frozen=True, tag=31):
     """A new incarnation of the peer has begun."""
 
     is_unplanned: bool
+
+
+class Halted(Record, frozen=True, tag=45):
+    """The `Killed` that follows was no kill: the site had to stop."""
+
+    why: Halt
+
+
+class TakenOver(Record, frozen=True, tag=46):
+    """The site goes on from a copy of its journal at another site. It runs no jobs there."""
+
+    host: Other
+
+
+class Returned(Record, frozen=True, tag=47):
+    """A site that was taken over is back on its own node."""
 
 
 class Paused(Record, frozen=True, tag=32):

@@ -367,13 +367,16 @@ def _about_run(
         {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}
         for actor in outcome.actors
     ]
+    kills = len(history.select(r.Killed)) - len(history.select(r.Halted))
+    moves = {"takeovers": r.TakenOver, "returns": r.Returned} if setup.plan.failover else {}
     return {
         "engine": engine,
         "wall_seconds": round(time.perf_counter() - began[0], 3),
         "cpu_seconds": round(time.process_time() - began[1], 3),
         "actor_calls": outcome.actor_calls,
         "real_kills": outcome.real_kills,
-        "simulated_kills": max(0, len(history.select(r.Killed)) - outcome.real_kills),
+        "simulated_kills": max(0, kills - outcome.real_kills),
+        **{name: len(history.select(record)) for name, record in moves.items()},
         "unplanned_deaths": outcome.unplanned_deaths,
         **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
         **provenance(setup, engine, time.perf_counter() - began[0]),

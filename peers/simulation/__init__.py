@@ -17,6 +17,7 @@ Begin with `windows.py`, and then read `host.py` and `runtime.py`.
     trace.py           what a host notes about each message, if the run is traced
     traced_runtime.py  a runtime that notes why its peer did not get a message
     node_loss.py       a site that loses its node, and goes on from a copy of its journal
+    journal_copies.py  those copies, and the node on which such a site may run
     skew.py            a peer whose clock is wrong
     stepped.py         a host that a script runs bit by bit
     isolated.py        a faster host for sites that never talk or fail

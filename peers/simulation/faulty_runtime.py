@@ -50,12 +50,13 @@ class FaultyRuntime(SimulatedRuntime):
         self._unsubmitted: list[Job] = []
         self._backlog: list[tuple[int, object]] = []  # the events that reached the peer in a pause
         self._faults = [fault for fault in plan.faults if peer in plan.peers_hit(fault)]
+        if plan.failover:
+            self._faults = [fault for fault in self._faults if fault not in plan.failover.absorbed]
         of_clock = [fault for fault in self._faults if fault.kind == "clock"]
-        of_nodes = [fault for fault in self._faults if fault.kind in NODE_FAULTS]
         self._skew = SkewedClock(of_clock) if of_clock else None
         self._relocation: Relocation | None = None
-        if of_nodes:
-            self._relocation = Relocation(self, journal, of_nodes, self._lose_node, self.end_outage)
+        if plan.faults_of_nodes(peer):
+            self._relocation = Relocation(self, journal, self._lose_node, self.end_outage)
 
     # Faults strike and heal.
 
@@ -213,9 +214,17 @@ class FaultyRuntime(SimulatedRuntime):
         self.act()
         self._go_down(now, self._armed.pop(0).keep_jobs, is_mid_step=True)
 
-    def _lose_node(self, now: int, keep_jobs: bool) -> None:
-        """Takes the peer down. Even if its jobs run on, nothing can reach their files."""
-        self._go_down(now, keep_jobs)
+    def _lose_node(self, now: int, keep_jobs: bool, halt: r.Halt | None) -> None:
+        """Takes the peer down. Even if its jobs run on, nothing can reach their files.
+
+        A peer that only halts has not been killed, so its real process is left alone.
+        """
+        if halt:
+            self.outages += 1
+            self.note(now, r.Halted(halt))
+            self._end_incarnation(now, keep_jobs)
+        else:
+            self._go_down(now, keep_jobs)
         if keep_jobs:
             self._tell_network(now, is_down=True)
 
@@ -225,13 +234,16 @@ class FaultyRuntime(SimulatedRuntime):
 
     def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
         """Ends this incarnation of the peer, and its jobs too unless they are to be kept."""
-        self.note(now, r.Killed(int(is_mid_step), keep_jobs))
         if self.peer:
             self.counters.killed = True
             if len(self._peers_of_host) == 1:
                 # The step ends here, so that the engine can really kill a process that has only
                 # this peer.
                 self.events.stop_at(now + 1)
+        self._end_incarnation(now, keep_jobs, is_mid_step)
+
+    def _end_incarnation(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
+        self.note(now, r.Killed(int(is_mid_step), keep_jobs))
         self.drop_peer()
         if not keep_jobs:
             self.backend.lose(now, self.backend.runs.values())
@@ -260,6 +272,8 @@ class FaultyRuntime(SimulatedRuntime):
         if self.outages:
             return
         grid = self.plan.grid.without(set(+self._absent) - {self.id})
+        if (failover := self.plan.failover) and self._relocation and self._relocation.is_displaced:
+            grid = grid.for_displaced(self.id, self._relocation.node, failover.down_at(now))
         nodes = self._offered() if self._nodes_down or self._is_draining else None
         has_died, self.died_unplanned = self.died_unplanned, False
         self.incarnation += 1

@@ -42,7 +42,8 @@ class Host:
         If `disk` is None, a peer keeps a journal only if a fault can hit it or the plan validates
         peers.
         """
-        if (connectivity := Connectivity(plan.grid.topology, plan.faults)).faults:
+        connectivity = Connectivity(plan.grid.topology, [*plan.faults, *plan.takeovers])
+        if connectivity.faults:
             plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
@@ -55,6 +56,9 @@ class Host:
         self.transport = self.transport_type(plan, events, self.counters)
         self._peers = len(plan.grid.names)
         hit = {peer for fault in plan.faults for peer in plan.peers_hit(fault)}
+        if failover := plan.failover:
+            down = failover.outages.keys()
+            hit |= {site for site, nodes in enumerate(failover.nodes) if not down.isdisjoint(nodes)}
         self.runtimes: list[SimulatedRuntime] = []
         for peer in plan.groups[index]:
             is_at_risk = disk is not None or plan.validates or peer in hit

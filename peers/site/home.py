@@ -225,6 +225,8 @@ class Home:
             self._take_back(owned, _GIVEN_BACK[ending])
         elif ending is Ending.PREEMPTED and (owned.job.terms or PLAIN).max_replans != 0:
             self._take_back(owned, Cause.PREEMPTED, avoid=False)
+        elif ending is Ending.UNSEEN and (owned.job.terms or PLAIN).max_replans != 0:
+            self._take_back(owned, Cause.TAKEN_OVER, avoid=False)
         elif self._is_granted(owned):
             self._take_back(owned, Cause.STOPPED, avoid=False)
         else:

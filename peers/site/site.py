@@ -171,6 +171,10 @@ class Site(Peer):
 
     # Protocols call the methods below, which `SiteView` explains.
 
+    @property
+    def is_displaced(self) -> bool:
+        return self.grid.displaced == self.id
+
     def quote(self, job: Job) -> Quote | None:
         scheduler = self.scheduler
         if (entry := scheduler.offer(job, self.now)) is None:

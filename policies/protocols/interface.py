@@ -172,6 +172,10 @@ class SiteView(PeerView, typing.Protocol):
     @property
     def scheduler(self) -> Forecaster: ...
 
+    @property
+    def is_displaced(self) -> bool:
+        """Whether the site has been taken over. It then runs no jobs, and must hand its own on."""
+
     def quote(self, job: Job) -> Quote | None:
         """This site's bid, or None if the job does not fit.
 

@@ -34,6 +34,7 @@ class Settings(Struct, frozen=True):
     lease: int = 40 * MINUTE
     max_replans: int = 4
     replicas: int = 2
+    failover: int | None = None
     move_cost: int = MINUTE
     coallocate: bool = False
     # The values of the keys that belong to one protocol or layer. They are read through `of`.

@@ -141,6 +141,8 @@ def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: l
     check_series_uses(scenario, grid, of_jobs=())
     now = grid_time(config.epoch)
     notices += [*missing_meter_notices(grid), *coverage_notices(grid, now, now)]
+    if grid.settings.failover is not None:
+        notices.append("grid.failover is only simulated: a live site moves once its node is lost")
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.peers import records as r
-from peergrid.peers.records import FIELDS, Cause, Ending, State
+from peergrid.peers.records import FIELDS, Cause, Ending, Halt, State
 from peergrid.policies.model.job import MONEY
 from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.timebase import FULL_RATE, NEVER, SECOND
@@ -34,6 +34,7 @@ _ENDINGS = {
     Ending.ERRED: "its command failed",
     Ending.CANCELLED: "stopped it, as it is cancelled",
     Ending.RUNNING: "it has not ended yet",
+    Ending.UNSEEN: "nobody saw it end",
 }
 _CAUSES = {
     Cause.REFUSED: "{} refused it",
@@ -45,8 +46,16 @@ _CAUSES = {
     Cause.ERRED: "it exited with an error at {}, and had a retry left",
     Cause.STOPPED: "{} reported it lost",
     Cause.SILENT: "{} has not renewed its lease, so it has stopped",
+    Cause.TAKEN_OVER: "it began before the outage of {}, and is now sure to have stopped",
 }
-_SITE_EVENTS = [event.kind for event in (r.Killed, r.Restarted, r.Paused, r.Resumed, r.Resized)]
+_HALTS = {
+    Halt.SILENT: "[is cut off or paused, and can save nothing]",
+    Halt.NO_QUORUM: "[stopped, as too few copies of its journal are in reach]",
+    Halt.HOST_LOST: "[stopped, as the site that took it over is out of reach]",
+    Halt.MOVING_BACK: "[stopped, in order to move back]",
+}
+_OUTAGES = (r.Killed, r.Restarted, r.Halted, r.TakenOver, r.Returned)
+_SITE_EVENTS = [event.kind for event in (*_OUTAGES, r.Paused, r.Resumed, r.Resized)]
 
 
 def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
@@ -112,10 +121,17 @@ def _records_about(history: History, job: int) -> pl.DataFrame:
     records = history.records.filter(is_told).collect().with_row_index()
     own = records.filter(pl.col("job") == job)
     spans = own.group_by("peer").agg(first=pl.min("time"), last=pl.max("time"))
+    # A halt is followed by a `Killed` that would only mislead.
+    follows_halt = pl.col("kind").shift(fill_value=0).over("peer") == r.Halted.kind
+    # A job that is submitted to a site that has been taken over is told of that takeover.
+    is_move = pl.col("kind").is_in([r.TakenOver.kind, r.Returned.kind])
+    last_move = pl.col("index").filter(is_move & (pl.col("time") < pl.col("first"))).max()
+    is_in_force = (pl.col("index") == last_move.over("peer")) & (pl.col("kind") == r.TakenOver.kind)
     faults = (
         records.filter(pl.col("kind").is_in(_SITE_EVENTS))
+        .filter(~follows_halt)
         .join(spans, on="peer")
-        .filter(pl.col("time").is_between("first", "last"))
+        .filter(pl.col("time").is_between("first", "last") | is_in_force)
     )
     return pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
 
@@ -217,6 +233,12 @@ def _line(record: r.Record, peer: str, names: list[str]) -> str | None:
             return "[its scheduler was killed]" if keeps_jobs else "[was killed]"
         case r.Restarted(is_unplanned=is_unplanned):
             return "[restarted after an unplanned death]" if is_unplanned else "[restarted]"
+        case r.Halted(why=why):
+            return _HALTS[why]
+        case r.TakenOver(host=host):
+            return f"[was taken over by {names[host]}, from a copy of its journal]"
+        case r.Returned():
+            return "[is back, and has its journal again]"
         case r.Paused() | r.Resumed():
             return f"[{type(record).__name__.lower()}]"
         case r.Resized(slots=slots):

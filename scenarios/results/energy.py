@@ -29,7 +29,7 @@ ENERGY_FIGURES = {  # This gives the name and the unit of each figure, by its ke
     "job_carbon_kg": ("jobs' carbon", "kg"),
 }
 _CHANGES = {"group": pl.Int64, "time": pl.Int64, "used": pl.Float64, "up": pl.Float64}
-_OUTAGES = (r.Killed, r.Restarted, r.Resized, r.NodeDown, r.NodeUp)
+_OUTAGES = (r.Killed, r.Restarted, r.TakenOver, r.Returned, r.Resized, r.NodeDown, r.NodeUp)
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,7 @@ def _nodes_up(
     is_named = bool(machine.named_nodes)
     up = dict.fromkeys(range(machine.nodes), 1.0) if is_named else {0: float(machine.nodes)}
     first, is_on = min(since, outages[0][0]) if outages else since, True
+    is_displaced = False  # A site that restarts at another site leaves its own nodes off.
     yield from ((group, first, 0, nodes) for group, nodes in up.items())
     for time, record in outages:
         changed = {}
@@ -152,7 +153,9 @@ def _nodes_up(
             case r.Killed(keeps_jobs=False) if is_on:
                 is_on = False
                 yield from ((group, time, 0, -nodes) for group, nodes in up.items())
-            case r.Restarted() if not is_on:
+            case r.TakenOver() | r.Returned():
+                is_displaced = type(record) is r.TakenOver
+            case r.Restarted() if not (is_on or is_displaced):
                 is_on = True
                 yield from ((group, time, 0, nodes) for group, nodes in up.items())
             case r.Resized(slots=slots) if not is_named:

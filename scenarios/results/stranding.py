@@ -28,12 +28,17 @@ class _GridAfterFaults:
     def __init__(self, plan: Plan, history: History) -> None:
         self.grid = plan.grid
         lasting = [fault for fault in plan.faults if fault.end == NEVER]
-        self.gone = {p for f in lasting if f.kind in ("kill", "pause", "leave") for p in f.peers}
-        if any(fault.kind in NODE_FAULTS for fault in plan.faults):
+        # A site that has been taken over runs no jobs, but is not gone.
+        displaced = [takeover for takeover in plan.takeovers if takeover.end == NEVER]
+        absorbed = plan.failover.absorbed if plan.failover else frozenset()
+        endings = (f for f in lasting if f.kind in ("kill", "pause", "leave") and f not in absorbed)
+        self.gone = {peer for fault in endings for peer in fault.peers}
+        if plan.failover or any(fault.kind in NODE_FAULTS for fault in plan.faults):
             self.gone |= _never_back(history)
-        self.cuts = Connectivity(plan.grid.topology, lasting).at(NEVER - 1)
+        self.cuts = Connectivity(plan.grid.topology, [*lasting, *displaced]).at(NEVER - 1)
         self.losses = [fault for fault in lasting if fault.kind == "loss" and fault.rate]
         self.shrinkings = [f for f in lasting if f.kind in ("nodes", "drain", *NODE_FAULTS)]
+        self.shrinkings += displaced
         self.has_lost_any = bool(lasting or self.gone)
         self.within_reach = cache(self._within_reach)
 

@@ -20,7 +20,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
-from peergrid.peers.records import LOSSES, RESULTS, TAKEN_UP, Ending, State
+from peergrid.peers.records import REPLANS, RESULTS, TAKEN_UP, Ending, State
 from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import column_or
@@ -252,7 +252,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
         by_job(served if len(served) == len(counted) else served.group_by("job").sum()),
         by_job(
             replacements.group_by("job").agg(
-                replacements=pl.len(), losses=pl.col("why").is_in(LOSSES).sum()
+                replacements=pl.len(), losses=pl.col("why").is_in(REPLANS).sum()
             )
         ).fill_null(0),
     )

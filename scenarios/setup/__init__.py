@@ -12,6 +12,7 @@ Begin with `set_up` in setup.py, which calls the rest in this order:
   agreements.py for its shares, and accounting.py for its accounts and QOS.
 - limits.py refuses a run that is too long, terms.py collects the jobs' priorities, deadlines and
   dependencies, and faults.py lists the faults.
+- failover.py works out which sites are taken over, and when.
 
 engines.py then fits the plan to an engine, within the memory that actor_memory.py allows.
 drafting.py writes the scenario of `peergrid init`.

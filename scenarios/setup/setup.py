@@ -36,6 +36,7 @@ from peergrid.topology.routes import Topology
 from .agreements import agreement_notices
 from .clusters import pooled_cluster
 from .expanded import Diagnostics, ExpandedSite, SiteNames
+from .failover import with_default_replicas, with_failover
 from .faults import build_faults
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
@@ -60,6 +61,7 @@ _TIMES = (
     "batch",
     "reschedule",
     "move_cost",
+    "failover",
 )
 
 
@@ -111,6 +113,7 @@ def set_up(
 
     code = own_code(scenario, protocol) if code is None else code
     grid = build_grid(scenario, sites, notices, jobs.columns, has_data(jobs), code)
+    grid = with_default_replicas(grid, scenario.grid)
     check_limits(scenario, grid, jobs)
     check_meters(scenario, grid, jobs, notices)
     notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
@@ -142,6 +145,8 @@ def _plan(
     else:
         plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
     everyone = range(len(plan.grid.names))
+    plan = with_failover(plan, notices)
+    inputs += [takeover.start for takeover in plan.takeovers]
     return replace(
         plan,
         origin=min(inputs),
@@ -206,7 +211,9 @@ def build_grid(
         specs = zip(grid.sites, meters, strict=True)
         grid = replace(grid, sites=[replace(spec, meter=meter) for spec, meter in specs])
     notices += _unused_selector(grid)
-    if grid.protocol.shares_jobs and not grid.protocol.pools_machines:
+    if not grid.protocol.shares_jobs and settings.failover is not None:
+        _check_timing(scenario, grid, notices)
+    elif grid.protocol.shares_jobs and not grid.protocol.pools_machines:
         _check_timing(scenario, grid, notices)
         notices += [*_quadratic_costs(grid), *_frequent_reviews(grid)]
     return grid
@@ -225,16 +232,17 @@ def build_services(
 ) -> list[ServiceSpec]:
     """List the peers that the policy needs besides the sites."""
     protocol = protocol_named(settings.policy)
-    if not protocol.shares_jobs or protocol.pools_machines:
+    network = [ServiceSpec(NETWORK, Network)] if moves_data and sites > 1 else []
+    if protocol.pools_machines:
         return []
+    if not protocol.shares_jobs:  # Only a site that has been taken over sends jobs away.
+        return [] if settings.failover is None else network
     services = protocol.services(settings, sites)
     for name in own.services if own else ():
         services.append(ServiceSpec(SERVICE_PREFIX + name, ServiceAdapter))
     if settings.partners == "directory":
         services.append(ServiceSpec("directory", Directory))
-    if moves_data and sites > 1:
-        services.append(ServiceSpec(NETWORK, Network))
-    return services
+    return services + network
 
 
 def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:

@@ -161,6 +161,11 @@ Drift = Annotated[
     Field(ge=-0.9, le=1),
     number_or_text("fraction", "2%", "-2%", is_signed=True),
 ]
+DurationOrOff = Annotated[
+    Duration | None,
+    BeforeValidator(lambda value: None if value is False or value == "off" else value),
+    number_or_text("duration", "5m", "off"),
+]
 Period = Annotated[Duration, Field(ge=0.001)]
 Size = Annotated[
     float, BeforeValidator(units.size), Field(ge=0, le=MAX_BYTES), number_or_text("size", "1.5GB")

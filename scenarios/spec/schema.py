@@ -124,9 +124,13 @@ class GridTable(Table):
     max_replans: Count = Settings().max_replans
     """How many times a job is placed again after an attempt to run it is lost. The job fails when
     it loses one more attempt."""
-    replicas: Annotated[Count, Field(le=8)] | None = None
+    replicas: Annotated[Count, Field(le=1000)] | None = None
     """How many copies of each site's journal are kept on other nodes. The default is two, or fewer
-    if there are too few nodes."""
+    if there are too few nodes. In a simulation with `failover`, the default is a copy at every
+    other site, up to 63."""
+    failover: fields.DurationOrOff = None
+    """In a simulation, a site that is down or cut off for longer than this is taken over by another
+    site, which places its jobs and accepts its new submissions. The default is `off`."""
     brokers: Annotated[Several, Field(le=1000)] = BrokerSettings().brokers
     """How many brokers the policy `broker` has."""
     strategy: Annotated[str, one_of(STRATEGIES)] = MapperSettings().strategy

@@ -91,6 +91,9 @@ class Timekeeper:
 def _stops(plan: Plan) -> Iterator[Stop]:
     host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
     yield from (Stop(plan.origin, plan.origin, host) for host in range(len(plan.groups)))
+    for takeover in plan.takeovers:
+        host = host_of[takeover.peers[0]]
+        yield from (Stop(at, at, host) for at in (takeover.start, takeover.end) if at < NEVER)
     for fault in plan.faults:
         hosts = {host_of[peer] for peer in plan.peers_hit(fault)}
         # A site moves to another node both when such a fault begins and when it ends. The move must

@@ -93,7 +93,11 @@ class Placer(Sender):
 
     def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
         self._let_go(job.id)
-        super().award(job, site, max_wait)
+        if site == self.site.id and self.site.is_displaced:
+            # The job could not start here, so the sites' own bids place it, as if it were overdue.
+            self.auction(job.with_terms(is_overdue=True), self.some_of(self.site.partners))
+        else:
+            super().award(job, site, max_wait)
 
     def give(self, job: Job, site: int | None) -> None:
         """Move a waiting job to a site, or with None have its home place it again."""

@@ -87,10 +87,13 @@ def show_overview(summary: Summary) -> None:
         say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
     run = summary["run"]
     kills = run["real_kills"] + run["simulated_kills"]
-    if kills or run["unplanned_deaths"] or summary["replans"]:
+    if kills or run["unplanned_deaths"] or summary["replans"] or run.get("takeovers"):
+        moves = ""
+        if "takeovers" in run:
+            moves = f"Takeovers: {run['takeovers']:,}. Returns: {run['returns']:,}. "
         say(
             f"Kills: {kills:,} ({run['real_kills']:,} of real processes). Unplanned deaths: "
-            f"{run['unplanned_deaths']:,}. Re-plans: {summary['replans']:,}. "
+            f"{run['unplanned_deaths']:,}. {moves}Re-plans: {summary['replans']:,}. "
             f"Wasted: {summary['wasted_cpu_seconds'] / 3600:,.1f} CPU-hours"
         )
     actors = ""

@@ -9,7 +9,7 @@ import pytest
 from peergrid.peers.events import Saved
 from peergrid.peers.journal import copies
 from peergrid.peers.journal.copies import CopyStore, Fenced, NoQuorum, Writer, sole_copy
-from peergrid.peers.simulation.node_loss import MemoryCopyStore
+from peergrid.peers.simulation.journal_copies import MemoryCopyStore
 
 pytestmark = pytest.mark.slow
 

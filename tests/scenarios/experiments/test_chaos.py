@@ -12,7 +12,7 @@ from peergrid.peers.faults import USUAL, Cuts
 from peergrid.peers.journal.copies import Fenced, NoQuorum
 from peergrid.peers.simulation import node_loss
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
-from peergrid.peers.simulation.node_loss import CopiedJournal, SimulatedKeepers
+from peergrid.peers.simulation.journal_copies import CopiedJournal, SimulatedKeepers
 from peergrid.peers.site import home, leases
 from peergrid.policies.model.timebase import HOUR
 from peergrid.policies.scheduler.local import LocalScheduler
