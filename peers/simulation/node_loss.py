@@ -94,7 +94,7 @@ class Relocation:
         return [one for one in commands if (one.job.id, one.attempt) not in self._unseen]
 
     def _on_ended(self, now: int, sender: int, ended: Ended) -> None:
-        """Reports an attempt's end.
+        """Reports an attempt's end, or its checkpoint.
 
         Only the incarnation that started an unseen attempt hears of it.
         """
@@ -162,6 +162,7 @@ class Relocation:
         for run in backend.runs.values():
             self._unseen.add((run.job, run.attempt))
             backend.shorten(run, now + self._settings.lease)
+            backend.freeze_checkpoints(now, run)
         if not self._stays_down:
             self._go_down(now, not is_dead or where.is_displaced, why)
 

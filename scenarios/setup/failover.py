@@ -59,6 +59,8 @@ def with_failover(plan: Plan, notices: list[str]) -> Plan:
             plan, grid=replace(grid, settings=structs.replace(grid.settings, failover=None))
         )
     outages, absorbed = _outages(plan.faults, sites, delay)
+    if not outages:
+        return plan
     nodes = [_nodes(grid.topology, site, replicas) for site in range(sites)]
     takeovers, stuck = [], []
     for site in range(sites):

@@ -119,3 +119,38 @@ def draw_clock_faults(
         step = {"offset": lease * random.choice([-3, -0.2, 0.01, 0.6, 1.5, 10])}
         drift = {"drift": random.choice([-MOST_DRIFT, MOST_DRIFT])}
         yield fault | random.choice([step, drift, step | drift])
+
+
+def draw_failover(random: Random, lease: float) -> Document:
+    """Draw the keys of `[grid]` for a seed that has failover."""
+    keys: Document = {"failover": round(lease * random.choice([0, 0.01, 0.1, 0.1, 0.45, 1.1]), 3)}
+    return keys | random.choice([{}, {}, {}, {"replicas": 1}, {"replicas": 2}])
+
+
+def with_outages(
+    random: Random,
+    faults: Sequence[Document],
+    sites: Sequence[str],
+    span: tuple[float, float],
+    lease: float,
+) -> list[Document]:
+    """Fit a seed's faults to failover, and add an outage of up to half of the sites.
+
+    Under failover, a site that is down takes its copies of journals with it. So a disk is lost only
+    while every site is up.
+    """
+    outage = random.choice([{}, {"keep_jobs": True}, {"kind": "partition"}]) | {
+        "sites": random.sample(sites, random.randint(1, max(1, len(sites) // 2))),
+        "at": round(random.uniform(*span), 3),
+        "duration": lease * random.choice([0.3, 1.5, 3]),
+    }
+    outages = [f for f in faults if f["kind"] in ("kill", "pause", "partition")] + [outage]
+
+    def is_safe(disk: Document) -> bool:
+        return not any(
+            one["at"] <= disk["at"] + disk["duration"] + 0.001
+            and disk["at"] <= one["at"] + one["duration"] + 0.001
+            for one in outages
+        )
+
+    return [*(fault for fault in faults if fault["kind"] != "disk" or is_safe(fault)), outage]

@@ -39,7 +39,14 @@ from peergrid.scenarios.spec.loading import check, revise
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.topology.routes import Topology
 from .draw import SPAN, draw_scenario
-from .faults import draw_clock_faults, draw_fault, draw_node_faults, draw_operations
+from .faults import (
+    draw_clock_faults,
+    draw_failover,
+    draw_fault,
+    draw_node_faults,
+    draw_operations,
+    with_outages,
+)
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
@@ -93,7 +100,10 @@ def chaos_scenario(
         if key.partition(".")[0] in ("seed", "fault"):
             raise InputError(f"{key}: chaos draws the seed and the faults, so they cannot be set")
     if base is None:
-        scenario = check(draw_scenario(random, seed), f"chaos seed {seed}", changes)
+        document = draw_scenario(random, seed)
+        if seed % 7 in (3, 6):
+            document["grid"] |= draw_failover(Random(f"failover {seed}"), document["grid"]["lease"])
+        scenario = check(document, f"chaos seed {seed}", changes)
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
         scenario = revise(base, {**changes, "seed": seed, "fault": []})
@@ -119,6 +129,8 @@ def chaos_scenario(
     # Share periods follow a site's own clock, so a wrong clock would fail their audit.
     if not any(site.share_periods for site in scenario.site):
         faults += draw_clock_faults(random, sites, services, span, lease)
+    if scenario.grid.failover is not None:
+        faults = with_outages(Random(f"outages {seed}"), faults, sites, span, lease)
     return revise(scenario, {"fault": faults})
 
 
@@ -269,6 +281,7 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
                 "drift": bool(fault.drift),
             }
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
+    fired["takeover"] = len(history.select(r.TakenOver))
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
     return fired
