@@ -31,7 +31,7 @@ def test_chaos_keeps_the_promise_and_fires_every_kind_of_fault():
     verdicts = {seed: judge(chaos_scenario(seed)) for seed in SEEDS}
     assert {seed: v.problems for seed, v in verdicts.items() if v.problems} == {}
     fired = sum((verdict.fired for verdict in verdicts.values()), Counter())
-    assert len(fired) == 20
+    assert len(fired) == 21
     assert min(fired.values()) > 5
 
 
