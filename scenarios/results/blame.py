@@ -103,6 +103,8 @@ class Blame:
             yield "takes nodes", peer
         if kind in NODE_FAULTS:
             yield from (("takes copies", other) for other in self._plan.peers_hit(fault))
+        if self._plan.failover and kind in ("kill", "pause", "partition"):
+            yield from (("takes nodes", peer), ("takes copies", None))
         if fault.end == NEVER and kind not in ("jobs", "clock"):
             is_service = peer is not None and peer >= len(self._plan.grid.sites)
             yield "lasts", "service" if is_service else None
@@ -124,6 +126,7 @@ class Blame:
             self._of("silences", site).last_to_end(time - 2 * self._lease, time),
             self._of("takes copies", site).last_to_end(time - 2 * self._lease, time),
             killers.first_in_force(time),
+            self._of("takes copies", None).last_to_end(time - 2 * self._lease, time),
         )
 
     def for_failure(

@@ -13,7 +13,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.faults import Fault
-from peergrid.peers.records import LOSSES, Cause, Ending, State
+from peergrid.peers.records import REPLANS, Cause, Ending, State
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.setup.links import end_name
@@ -145,7 +145,7 @@ def _lost_attempts(history: History, tables: Tables) -> pl.DataFrame:
     the job next started.
     """
     replaced = history.select(r.Replaced, replaced="time", cause="cause")
-    given_up = replaced.filter(pl.col("cause").is_in([*LOSSES, Cause.RETURNED])).select(ATTEMPT)
+    given_up = replaced.filter(pl.col("cause").is_in([*REPLANS, Cause.RETURNED])).select(ATTEMPT)
     wasted = tables.waste()
     lost = tables.of_measured_jobs(pl.concat([wasted.select(ATTEMPT), given_up]).unique())
     started = history.select(r.Started, start="time")
