@@ -63,6 +63,7 @@ class Fault(Struct, frozen=True):
     offset: int = 0  # how far ahead a wall clock is set
     drift: float = 0.0  # how much too fast a clock runs, as a fraction
     links: tuple[Edge, ...] = ()  # A fault of the kind `cut` has these in place of peers.
+    role: str = ""  # Such a fault names no peers, and strikes those that hold this role.
 
 
 class Cuts:

@@ -60,8 +60,15 @@ class Outage(Message, frozen=True):
     is_down: bool
 
 
+class RoleStruck(Message, frozen=True):
+    """A host tells another that a fault of the network is to strike the sender, for its role."""
+
+    fault: int
+    start: int
+
+
 class Cut:
-    """An event that says that a scripted test has just added a fault of the network."""
+    """An event that says that a fault of the network has begun which was not in the plan."""
 
 
 _Key = tuple[int, Transferred]  # the runner, and the message that it gets when the transfer ends

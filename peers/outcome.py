@@ -1,7 +1,7 @@
 """What every engine gives back: records and progress during a run, and an outcome at its end."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -57,3 +57,5 @@ class Outcome:
     unplanned_deaths: int = 0  # processes that died though no fault ordered it
     lag: dict[str, float] | None = None  # how late events ran in real time, in seconds
     notices: list[str] = field(default_factory=list)
+    checked: Sequence[str] = ()  # These of the protocol's own checks were called.
+    breaches: list[str] = field(default_factory=list)  # This says how they failed, if they did.

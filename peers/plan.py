@@ -91,6 +91,9 @@ class Plan:
     validates: bool = False  # Each peer checks its own state after every event.
     traces: bool = False  # Hosts note each message, and what becomes of it.
     failover: Failover | None = None
+    # These faults strike whichever sites hold a role. They are not among `faults`, whose peers are
+    # known in advance.
+    role_faults: Sequence[Fault] = ()
 
     def for_host(self, host: int) -> "Plan":
         """The same plan with only one host's jobs, which is less to send to its process."""

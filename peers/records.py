@@ -433,6 +433,13 @@ class NodeUp(Record, frozen=True, tag=36):
     node: Other
 
 
+class Struck(Record, frozen=True, tag=62):
+    """The site holds the role that a fault strikes."""
+
+    fault: Other  # the fault's index among the plan's faults of roles
+    start: int
+
+
 class Listed(Record, frozen=True, tag=40):
     """A service has added a peer to the list that it keeps across restarts."""
 

@@ -21,10 +21,12 @@ from typing import Any
 import polars as pl
 
 from peergrid.peers import records as r
+from peergrid.peers.faults import MESSAGE_FAULTS
 from peergrid.peers.outcome import EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.launcher import needs_private_ray, ray_session
-from peergrid.peers.simulation.windows import run_inline
+from peergrid.peers.simulation.checks import stated_checks
+from peergrid.peers.simulation.windows import MOST_SITES_CHECKED, run_inline
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.policies.protocols.settings import Settings
@@ -40,6 +42,7 @@ from peergrid.scenarios.results.messages import MessageLog
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.roles import with_holders_named
 from peergrid.scenarios.results.shares import delivered_shares, over_the_run
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
@@ -171,6 +174,14 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
     setup.diagnostics.notices.extend(changes_since_result(scenario))
     if options.engine == "inline":
         return setup
+    # A process that restarts on the wall clock could not learn which sites had been cut off.
+    if options.engine == "realtime" and any(
+        fault.kind in MESSAGE_FAULTS for fault in setup.plan.role_faults
+    ):
+        raise InputError(
+            f"{scenario.source}: a partition or loss cannot strike a role on the realtime engine: "
+            "name a site, or use another engine"
+        )
     groups, notice = group_peers(setup, options.actors, in_windows=options.engine == "ray")
     if needs_private_ray(options.address):
         check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
@@ -212,8 +223,21 @@ def result_of_run(
 
     `began` holds the values of `time.perf_counter` and `time.process_time` at the run's start.
     """
-    history = with_stranded(setup.plan, recorder.history(outcome.end))
-    return build_result(setup, history, outcome, engine, began)
+    history = recorder.history(outcome.end)
+    setup, notices = with_holders_named(setup, history)
+    outcome = replace(outcome, notices=outcome.notices + notices + _check_notices(setup, outcome))
+    return build_result(setup, with_stranded(setup.plan, history), outcome, engine, began)
+
+
+def _check_notices(setup: Setup, outcome: Outcome) -> list[str]:
+    """Return a notice if the protocol has checks of its own that the run did not call."""
+    skipped = [name for name in stated_checks(setup.plan.grid) if name not in outcome.checked]
+    if not skipped:
+        return []
+    return [
+        f"this run did not check the protocol's {' and '.join(skipped)}. `peergrid chaos` does, "
+        f"and so does `peergrid run --engine inline` with up to {MOST_SITES_CHECKED} sites"
+    ]
 
 
 def add_verdict(result: Result) -> None:
@@ -243,7 +267,7 @@ def build_result(
     notices += _limit_notices(history, setup.plan.grid.names)
     if (metrics := metrics_table(setup, history, notices)) is not None:
         summary |= metrics_summary(setup, metrics)
-    summary["violations"] = [str(violation) for violation in violations]
+    summary["violations"] = [str(violation) for violation in violations] + outcome.breaches
     summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
     return Result(setup, history, tables, faults, shares, summary, metrics)

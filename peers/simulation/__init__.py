@@ -19,6 +19,9 @@ Begin with `windows.py`, and then read `host.py` and `runtime.py`.
     node_loss.py       a site that loses its node, and goes on from a copy of its journal
     journal_copies.py  those copies, and the node on which such a site may run
     skew.py            a peer whose clock is wrong
+    roles.py           faults that strike whichever site holds a role
+    checks.py          when a protocol's own checks are called
+    adapters.py        finds a user's code inside a peer, for those two
     stepped.py         a host that a script runs bit by bit
     isolated.py        a faster host for sites that never talk or fail
 """

@@ -48,7 +48,9 @@ class Checkpoints:
         # A checkpoint is announced at most twice in a lease, which is as often as a grant is
         # renewed. Where no site can fail, none needs to be.
         half_lease = plan.grid.settings.lease // 2
-        self._step = -(-half_lease // interval) * interval if plan.faults else None
+        self._step = (
+            -(-half_lease // interval) * interval if plan.faults or plan.role_faults else None
+        )
         self._runs: dict[int, _Progress] = {}
 
     def begin(self, start: Start) -> None:

@@ -58,6 +58,13 @@ class FaultyRuntime(SimulatedRuntime):
         if plan.faults_of_nodes(peer):
             self._relocation = Relocation(self, journal, self._lose_node, self.end_outage)
 
+    @property
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
+    def own_time(self, now: int) -> int:
+        return self._skew.reading(now) if self._skew else now
+
     # Faults strike and heal.
 
     def begin(self) -> None:

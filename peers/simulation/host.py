@@ -4,17 +4,20 @@ The driver in `windows.py` tells each host how far in simulated time it may run 
 """
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from peergrid.peers import codec
 from peergrid.peers.event_queue import EventQueue
-from peergrid.peers.faults import Connectivity
+from peergrid.peers.faults import MESSAGE_FAULTS, Connectivity
+from peergrid.peers.network import RoleStruck
 from peergrid.peers.plan import Plan
+from .checks import Breach, Checks
 from .counters import Counters, StepReport
 from .faulty_runtime import FaultyRuntime
 from .isolated import IsolatedHost
 from .journal import Disk, MemoryJournal
+from .roles import RoleFaults
 from .runtime import SimulatedRuntime
 from .traced_runtime import TracedRuntime
 from .transport import SimulatedTransport
@@ -43,7 +46,7 @@ class Host:
         peers.
         """
         connectivity = Connectivity(plan.grid.topology, [*plan.faults, *plan.takeovers])
-        if connectivity.faults:
+        if connectivity.faults or any(fault.kind in MESSAGE_FAULTS for fault in plan.role_faults):
             plan = replace(plan, grid=replace(plan.grid, connectivity=connectivity))
         self.events = events = EventQueue()
         self.events_per_step = EVENTS_PER_STEP
@@ -59,6 +62,7 @@ class Host:
         if failover := plan.failover:
             down = failover.outages.keys()
             hit |= {site for site, nodes in enumerate(failover.nodes) if not down.isdisjoint(nodes)}
+        hit.update(range(len(plan.grid.sites)) if plan.role_faults else ())
         self.runtimes: list[SimulatedRuntime] = []
         for peer in plan.groups[index]:
             is_at_risk = disk is not None or plan.validates or peer in hit
@@ -67,10 +71,32 @@ class Host:
                 kind = TracedRuntime
             journal = MemoryJournal(peer, self.counters, is_at_risk, disk)
             self.runtimes.append(kind(plan, peer, journal, self.transport))
+        self.role_faults = RoleFaults(plan, self.runtimes, self.transport)
+        self._plan = plan
+        self._checks: Checks | None = None
 
     def begin(self) -> None:
         for runtime in self.runtimes:
             runtime.begin()
+        self.role_faults.begin()
+
+    def check(self, names: Sequence[str], on_breach: Callable[[Breach], None]) -> None:
+        """Calls these of the protocol's own checks from now on. All peers must be on this host."""
+        self._checks = Checks(self._plan, self.runtimes, names, on_breach) if names else None
+
+    def check_end(self, end: int, step: Callable[[int], object]) -> int | None:
+        """Lets the grid settle after the run's end, and calls the protocol's `at_end`.
+
+        `step` runs this host towards a time, in whatever way the caller runs it. The result is
+        the time of the check, or None if there is no such check.
+        """
+        if self._checks and "at_end" in self._checks.names:
+            settled = max(end, self._plan.last_input) + self._plan.stall_limit
+            while self.events.next_time <= settled:
+                step(settled + 1)
+            self._checks.call("at_end", settled)
+            return settled
+        return None
 
     def step(self, until: int, batches: Sequence[bytes]) -> StepReport:
         """Takes in messages from other hosts, and runs the events before `until`.
@@ -86,7 +112,10 @@ class Host:
             for batch in batches:
                 for envelope in codec.decode(batch):
                     self.accept(envelope)
-            events.run(self.events_per_step)
+            if self._checks:
+                self._checks.run(events, self.events_per_step)
+            else:
+                events.run(self.events_per_step)
             is_enough = len(counters.history) >= counters.rows_per_report
             history = counters.history.take() if is_enough else b""
             sent = []
@@ -103,7 +132,11 @@ class Host:
 
     def accept(self, envelope: codec.Envelope | None) -> None:
         """Schedules a message from another host, or counts it as malformed."""
-        if not (envelope and 0 <= envelope[1] < self._peers and self.transport.schedule(*envelope)):
+        if not (envelope and 0 <= envelope[1] < self._peers):
+            self.counters.malformed += 1
+        elif type(news := envelope[4]) is RoleStruck:
+            self.role_faults.hear(envelope[1], news)
+        elif not self.transport.schedule(*envelope):
             self.counters.malformed += 1
 
 

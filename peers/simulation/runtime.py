@@ -84,8 +84,16 @@ class SimulatedRuntime(Runtime):
         transport.receivers[peer] = self.deliver
         if plan.grid.settings.service_time:
             self._inbox, transport.receivers[peer] = Inbox(plan.grid.settings), self._receive
-        elif type(self) is SimulatedRuntime and not plan.faults:
+        elif type(self) is SimulatedRuntime and not (plan.faults or plan.role_faults):
             transport.broadcasts.runtimes[peer] = self
+
+    @property
+    def is_paused(self) -> bool:
+        return False
+
+    def own_time(self, now: int) -> int:
+        """What the peer's clock shows at a true time."""
+        return now
 
     def begin(self) -> None:
         """Schedules the peer's first boot and its first submission."""

@@ -52,6 +52,10 @@ class SkewedClock:
             event = event.later_by(self._latest - now)
         return self._latest, event
 
+    def reading(self, now: int) -> int:
+        """The peer's time at a true time."""
+        return self._monotonic(now) + self._lead
+
     def correct(self, out: Outbox, now: int) -> None:
         """Converts every time in the peer's outbox to the true time."""
         out.rows = [(now, *row[1:]) for row in out.rows]

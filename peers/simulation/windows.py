@@ -19,13 +19,16 @@ from typing import Protocol
 from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.timebase import NEVER
+from .checks import Breach, stated_checks
 from .counters import StepReport
-from .host import start_host
+from .host import Host, start_host
 
 Step = tuple[int, int, list[bytes]]  # a host, the end of its window, and its messages
 # This many peers take about 400 MB. Fewer are not worth a full collection, which adds up to 6% to
 # the time of a run.
 PEERS_WORTH_COLLECTING = 20_000
+# `always` looks at every site after every event, which is too slow for a plain run of more sites.
+MOST_SITES_CHECKED = 50
 
 
 class Hosts(Protocol):
@@ -125,8 +128,25 @@ class LocalHosts:
 def run_inline(
     plan: Plan, keep: Keep, progress: Progress = lambda done: None, trace: Keep | None = None
 ) -> Outcome:
-    outcome = drive(plan, LocalHosts(plan), keep, progress, trace)
+    if stated_checks(plan.grid) and len(plan.groups) == 1:
+        outcome = _run_checked(plan, keep, progress, trace)
+    else:
+        outcome = drive(plan, LocalHosts(plan), keep, progress, trace)
     # Peers are full of cycles, so they would stay in memory while the results are built.
     if len(plan.grid.names) >= PEERS_WORTH_COLLECTING:
         gc.collect()
+    return outcome
+
+
+def _run_checked(plan: Plan, keep: Keep, progress: Progress, trace: Keep | None) -> Outcome:
+    """Runs with the protocol's own checks. It goes on past a breach, so as to have a result."""
+    hosts, breaches = LocalHosts(plan), list[Breach]()
+    [host] = hosts.hosts
+    assert isinstance(host, Host)
+    is_small = len(plan.grid.sites) <= MOST_SITES_CHECKED
+    names = [name for name in stated_checks(plan.grid) if is_small or name != "always"]
+    host.check(names, breaches.append)
+    outcome = drive(plan, hosts, keep, progress, trace)
+    host.check_end(outcome.end, lambda until: host.step(until, ()))
+    outcome.checked, outcome.breaches = names, [breach.text for breach in breaches]
     return outcome

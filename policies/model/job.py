@@ -86,12 +86,14 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     # This says why only a Slurm site can run the job, where its options do not show that.
     needs_slurm: str = ""
     qos: str = ""
+    # This is the bag's name in the workload. Only a user's code reads it.
+    bag_name: str = ""
 
     @property
     def are_only_labels(self) -> bool:
         """Whether these terms matter only to the order and the admission of jobs at a site."""
         labels = Terms(self.user, self.queue, account=self.account, qos=self.qos)
-        return self == structs.replace(labels, overrun=self.overrun)
+        return self == structs.replace(labels, overrun=self.overrun, bag_name=self.bag_name)
 
 
 PLAIN = Terms()

@@ -9,6 +9,7 @@ placeholder only if that transfer is short. That rule does not apply to a site w
 such as Slurm. Such a site always fetches a job's input after it has got the nodes.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from msgspec import Struct, structs
@@ -58,8 +59,11 @@ class Unbound(Struct):
     hops: int = 0
 
 
-class Late(Bidding):
-    """Late binding. An auction only picks the sites that get placeholders for the job."""
+class LateBinding(Bidding):
+    """Sends a home's placeholders, and queues those of other homes. Users' protocols extend it too.
+
+    A subclass chooses the sites, and renews each job's placeholders once in every `period`.
+    """
 
     def __init__(self, site: SiteView) -> None:
         super().__init__(site)
@@ -69,8 +73,59 @@ class Late(Bidding):
             Claim: self._on_claim,
         }
         self.unbound: dict[int, Unbound] = {}
+        self.period = self.settings.reoffer or self.settings.hold
+
+    def send_placeholders(self, job: Job, inward: Mapping[int, int]) -> None:
+        """Queue or renew a job's placeholders at some sites, and withdraw any others.
+
+        `inward` has those sites, with the time that the job's input would take to reach each. Only
+        the first counts its placeholder in its bids.
+        """
+        unbound, sites = self.unbound.setdefault(job.id, Unbound(job, [])), list(inward)
+        self._withdraw(unbound, keep=sites)
+        unbound.sites, expires = sites, self.now + 2 * self.period
+        for site in sites:
+            self.tell(site, Placeholder(job, site == sites[0], inward[site], expires))
+
+    def drop_placeholders(self, job: int, keep: Sequence[int] = ()) -> None:
+        """Stop late binding for a job. The site that is to get the job keeps its placeholder."""
+        if unbound := self.unbound.pop(job, None):
+            self._withdraw(unbound, keep)
+
+    def claimed(self, job: Job, site: int) -> None:
+        """Called at home when the placeholder of a job that has no site has got its nodes."""
+        raise NotImplementedError
+
+    def reached(self, job: Job) -> None:
+        self.tell(job.home, Claim(job.id))
+
+    def _withdraw(self, unbound: Unbound, keep: Sequence[int]) -> None:
+        for site in unbound.sites:
+            if site not in keep:
+                self.tell(site, Withdrawal(unbound.job.id))
+
+    def _on_placeholder(self, home: int, message: Placeholder) -> None:
+        if message.expires > self.now:
+            self.site.placeholders.reserve(
+                message.job, message.is_counted, message.inward, message.expires
+            )
+
+    def _on_withdrawal(self, home: int, withdrawal: Withdrawal) -> None:
+        self.site.placeholders.remove(withdrawal.job)
+
+    def _on_claim(self, site: int, claim: Claim) -> None:
+        if unbound := self.unbound.get(claim.job):
+            self.claimed(unbound.job, site)
+        else:
+            self.tell(site, Withdrawal(claim.job))
+
+
+class Late(LateBinding):
+    """Late binding. An auction only picks the sites that get placeholders for the job."""
+
+    def __init__(self, site: SiteView) -> None:
+        super().__init__(site)
         self._most_placeholders = self.settings.of(LateSettings).placeholders
-        self._period = self.settings.reoffer or self.settings.hold
 
     @classmethod
     def review_period(cls, settings: Settings) -> tuple[str, int] | None:
@@ -88,22 +143,18 @@ class Late(Bidding):
         ]
         unbound = self.unbound.setdefault(job.id, Unbound(job, []))
         if not best.wait or winner not in worth_trying:
-            self._bind(unbound, winner)
+            self._bind(job.id, winner)
             self.site.home.award(job, winner, max_wait, bids)
             is_cheap = best.inward <= self.settings.threshold
             if self.settings.second_look and is_cheap and winner != self.site.id:
                 self.wake(self.now + self.settings.second_look, self._look_again, job.id)
             return
-        chosen, expires = self._shortlist(unbound, worth_trying), self.now + 2 * self._period
-        self._withdraw(unbound, keep=chosen)
-        unbound.sites = chosen
-        for site in chosen:
-            self.tell(site, Placeholder(job, site == chosen[0], quotes[site].inward, expires))
-        self.wake(self.now + self._period, self._review, job.id)
+        chosen = self._shortlist(unbound, worth_trying)
+        self.send_placeholders(job, {site: quotes[site].inward for site in chosen})
+        self.wake(self.now + self.period, self._review, job.id)
 
     def forget(self, job: Job) -> None:
-        if unbound := self.unbound.pop(job.id, None):
-            self._withdraw(unbound, keep=[])
+        self.drop_placeholders(job.id)
 
     def withdraw(self, job: Job) -> bool:
         has_placeholders = job.id in self.unbound
@@ -111,8 +162,9 @@ class Late(Bidding):
         self.wake(None, self._review, job.id)
         return super().withdraw(job) or has_placeholders
 
-    def reached(self, job: Job) -> None:
-        self.tell(job.home, Claim(job.id))
+    def claimed(self, job: Job, site: int) -> None:
+        self._bind(job.id, site)
+        self.site.home.award(job, site)
 
     def _shortlist(self, unbound: Unbound, ranked: list[int]) -> list[int]:
         """The sites that are to have the job's placeholders.
@@ -142,31 +194,8 @@ class Late(Bidding):
         if self.site.runner_of(job, if_recallable=True) not in (None, self.site.id):
             self.site.home.recall(job)
 
-    def _bind(self, unbound: Unbound, site: int) -> None:
+    def _bind(self, job: int, site: int) -> None:
         """The job is about to be awarded to this site, so withdraw its other placeholders."""
-        job = unbound.job.id
-        del self.unbound[job]
         self.wake(None, self._review, job)
         self.call_off(job)
-        self._withdraw(unbound, keep=[site])
-
-    def _withdraw(self, unbound: Unbound, keep: list[int]) -> None:
-        for site in unbound.sites:
-            if site not in keep:
-                self.tell(site, Withdrawal(unbound.job.id))
-
-    def _on_placeholder(self, home: int, message: Placeholder) -> None:
-        if message.expires > self.now:
-            self.site.placeholders.reserve(
-                message.job, message.is_counted, message.inward, message.expires
-            )
-
-    def _on_withdrawal(self, home: int, withdrawal: Withdrawal) -> None:
-        self.site.placeholders.remove(withdrawal.job)
-
-    def _on_claim(self, site: int, claim: Claim) -> None:
-        if unbound := self.unbound.get(claim.job):
-            self._bind(unbound, site)
-            self.site.home.award(unbound.job, site)
-        else:
-            self.tell(site, Withdrawal(claim.job))
+        self.drop_placeholders(job, keep=[site])

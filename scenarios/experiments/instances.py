@@ -1,11 +1,9 @@
 """Finds the instance of a user's class inside a peer, for a test or a stepped run to inspect."""
 
-from typing import Any, cast
+from typing import Any
 
-from peergrid.peers.peer import Peer, ServicePeer
-from peergrid.peers.site.site import Site
-from peergrid.policies.protocols.interface import Layer
-from peergrid.policies.protocols.own.adapter import ProtocolAdapter, ServiceAdapter
+from peergrid.peers.peer import Peer
+from peergrid.peers.simulation.adapters import adapter_in, innermost
 from peergrid.scenarios.errors import InputError
 
 
@@ -16,9 +14,4 @@ def instance_in(peer: Peer | None, name: str) -> Any:
     """
     if peer is None:
         raise InputError(f"{name} is down, and has no instance until it starts")
-    role: object = peer.protocol if isinstance(peer, Site) else cast(ServicePeer, peer).service
-    while isinstance(role, Layer):
-        role = role.inner
-    if isinstance(role, ProtocolAdapter | ServiceAdapter):
-        return role.instance.own
-    return role
+    return adapter.instance.own if (adapter := adapter_in(peer)) else innermost(peer)

@@ -91,6 +91,7 @@ def _can_afford_one_each(setup: Setup, in_windows: bool) -> bool:
     if in_windows and not plan.is_isolated:
         windows = min(_events(setup), actors * _rounds(setup))
         kills = sum(len(fault.peers) for fault in plan.faults if fault.kind == "kill")
+        kills += sum(fault.kind == "kill" for fault in plan.role_faults)
         replay = windows / actors / 2 * SECONDS_PER_REPLAYED_WINDOW
         seconds += windows * SECONDS_PER_WINDOW + kills * (SECONDS_PER_RESTART + replay)
     return seconds <= BUDGET_SECONDS and 2 * actors <= actors_that_fit(bytes_per_actor(setup))

@@ -49,7 +49,7 @@ def build_faults(
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
         groups = _targets(spec, key, grid, names, notices)
-        if _is_for_sites(spec) and any(peers[0] >= len(grid.sites) for peers in groups):
+        if _is_for_sites(spec) and any(peers[0] >= len(grid.sites) for peers in groups if peers):
             what = "a node" if spec.node else f"a {spec.kind} fault"
             raise InputError(f"{scenario.source}: {key}: only a site can have {what}")
         try:
@@ -166,6 +166,16 @@ def _targets(
     spec: FaultSpec, key: str, grid: Grid, names: SiteNames, notices: list[str]
 ) -> _Groups:
     """Return the groups of peers that the fault strikes. The peers of a group fail together."""
+    if spec.role:
+        if grid.settings.failover is not None and spec.kind in ("kill", "pause", "partition"):
+            raise InputError(
+                f"{key}: a {spec.kind} cannot strike a role under grid.failover, whose takeovers "
+                "are planned before the run: name a site, or remove grid.failover"
+            )
+        if ("policy", grid.settings.policy) in grid.code:
+            return [()]
+        notices.append(f"{key} is skipped: policy {grid.settings.policy} gives no site a role")
+        return []
     share, sites = spec.share_of_sites, range(len(grid.sites))
     if not spec.targets and share is None:
         return [()] if spec.kind == "loss" else [(site,) for site in sites]
@@ -263,4 +273,5 @@ def _fault(spec: FaultSpec, start: int, end: int, peers: tuple[int, ...], grid: 
         is_torn=spec.mode == "torn",
         offset=from_seconds(spec.offset or 0),
         drift=spec.drift or 0.0,
+        role=spec.role or "",
     )

@@ -10,7 +10,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import MISSING, fields
 from difflib import get_close_matches
 from importlib.metadata import entry_points
@@ -20,7 +20,8 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
-from peergrid.policies.protocols.own.api import Protocol, Service
+from peergrid.policies.protocols.own.api import EVERYDAY_NAMES, Protocol, Service, has_hook
+from peergrid.policies.protocols.own.checks import CHECKS
 from peergrid.policies.protocols.own.code import Code, describe
 from peergrid.policies.protocols.own.views import Seconds
 from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
@@ -115,8 +116,10 @@ def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
                 return Code(name, packed((target, None), modules), digest)
             kind = _checked_protocol(target)
             pickled = packed((kind, _params_of(kind.Params, scenario)), modules)
-            declared = list(kind.services), _declared_metrics(kind), _misnamed_hooks(kind)
-            return Code(name, pickled, digest, *declared)
+            notices = _misnamed_hooks(kind) + _misplaced_checks(kind)
+            declared = list(kind.services), _declared_metrics(kind), notices
+            checks = [check for check in CHECKS if has_hook(kind, check)]
+            return Code(name, pickled, digest, *declared, checks)
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
         except (Exception, SystemExit) as error:
@@ -180,7 +183,25 @@ def _checked_protocol(target: Any) -> type[Protocol]:
         raise InputError('its services should be like {"name": a subclass of peergrid.Service}')
     if not (isinstance(patience, int | float) and patience > 0):
         raise InputError("its patience should be a number of seconds, above 0")
+    for name in EVERYDAY_NAMES:
+        if has_hook(target, name):
+            _check_hook(target, name)
     return target  # type: ignore[no-any-return]
+
+
+def _check_hook(protocol: type[Protocol], name: str) -> None:
+    """Refuse a method that has a hook's name, and cannot be called as that hook."""
+    arguments = EVERYDAY_NAMES[name]
+    signature = inspect.signature(getattr(protocol, name))
+    with suppress(TypeError):
+        signature.bind(*arguments)
+        if name not in CHECKS or "self" not in signature.parameters:
+            return
+    how = "a @staticmethod, " if name in CHECKS else ""
+    raise InputError(
+        f"peergrid calls {name} as {how}{name}({', '.join(arguments)}): "
+        "write it so, or rename it if it is for something else"
+    )
 
 
 def _declared_metrics(protocol: type[Protocol]) -> dict[str, str]:
@@ -201,6 +222,15 @@ def _misnamed_hooks(protocol: type[Protocol]) -> list[str]:
         for name, method in vars(protocol).items()
         if callable(method) and name not in _HOOKS and not hasattr(method, "handles")
         for meant in get_close_matches(_bare(name), left_out, n=1, cutoff=0.9)
+    ]
+
+
+def _misplaced_checks(protocol: type[Protocol]) -> list[str]:
+    return [
+        f"{service.__name__}.{check} is not called by peergrid: checks belong to the protocol"
+        for service in protocol.services.values()
+        for check in CHECKS
+        if callable(getattr(service, check, None))
     ]
 
 

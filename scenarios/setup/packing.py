@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, get_type_hints
 
 import cloudpickle
-from cloudpickle.cloudpickle import _make_skeleton_class, _make_skeleton_enum
+from cloudpickle.cloudpickle import _make_skeleton_class
 
 
 class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
@@ -22,7 +22,8 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(reduced, tuple):
             return reduced
         make, arguments, *rest = reduced
-        if make not in (_make_skeleton_class, _make_skeleton_enum):
+        # Enums are constants, and stay shared, so that a check can compare any site's with its own.
+        if make is not _make_skeleton_class:
             return reduced
         attributes = rest[0][0]  # The first part of a class's pickled state is its attributes.
         # msgspec leaves this cache on a class that it has decoded. The cache cannot be pickled.

@@ -143,7 +143,8 @@ def _plan(
             notices.append(f"policy {grid.settings.policy} has no faults, so they are skipped")
         plan = _ideal_plan(grid, jobs, terms)
     else:
-        plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), faults)
+        named, of_roles = [f for f in faults if not f.role], [f for f in faults if f.role]
+        plan = Plan(grid, submissions(jobs, terms), runtimes(jobs), named, role_faults=of_roles)
     everyone = range(len(plan.grid.names))
     plan = with_failover(plan, notices)
     inputs += [takeover.start for takeover in plan.takeovers]

@@ -51,9 +51,10 @@ def with_terms(
         stated.append("account")
     if "overrun" in jobs.columns and (has_rules or any(map(_limits_time, grid.sites))):
         stated.append("overrun")
-    if not stated:
+    bag_name = [pl.col("bag").alias("bag_name")] if grid.code and "bag" in jobs.columns else []
+    if not (stated or bag_name):
         return jobs.with_columns(terms=pl.lit(0, pl.Int8)), [None]
-    table = jobs.select(stated)
+    table = jobs.select(*stated, *bag_name)
     times = pl.col("^(not_before|deadline|think)$")
     table = table.with_columns((times * SECOND).round().cast(pl.Int64))
     if "budget" in stated or "deadline" in stated:

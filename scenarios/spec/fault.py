@@ -37,6 +37,8 @@ _KEYS_OF_KIND = {
     "join": set(),
 }
 KINDS = tuple(_KEYS_OF_KIND)
+# The other kinds are worked out before the run, for sites that must be known by then.
+_KINDS_FOR_ROLES = ("kill", "pause", "partition", "loss", "jobs", "cancel", "drain")
 _MODES = {"jobs": ("crash", "hang"), "disk": ("lost", "torn")}
 _DateOrDuration = Annotated[
     Annotated[Duration, Tag("<duration>")] | Annotated[Date, Tag("<date>")],
@@ -90,6 +92,9 @@ class FaultSpec(Table):
     """The share of the sites that the fault strikes, such as `"30%"`. They are drawn by the seed,
     from among `sites` if those are named. For `nodes`, it is instead the share of each site's
     nodes that go down. For `cut`, it is the share of the links."""
+    role: Name | None = None
+    """In place of `site`: the fault strikes the sites whose protocol has this `self.site.role` when
+    the fault begins, such as `"leader"`."""
     at: Duration = 0
     """When the fault begins. With an `mtbf`, no random fault begins before this time."""
     duration: Period | None = None
@@ -158,7 +163,7 @@ class FaultSpec(Table):
     @property
     def says_where(self) -> bool:
         has_share = self.share is not None and self.kind != "nodes"
-        return bool(self.targets or self.links or has_share)
+        return bool(self.targets or self.role or self.links or has_share)
 
     @property
     def trace_file(self) -> Path | None:
@@ -178,6 +183,16 @@ class FaultSpec(Table):
             raise ValueError('give each link as its two ends, like [["a", "b"], ["b", "c"]]')
         return links
 
+    def _check_role(self) -> None:
+        if self.kind not in _KINDS_FOR_ROLES or self.node:
+            what = "a fault of a whole node" if self.node else f"a {self.kind} fault"
+            kinds = ", ".join(_KINDS_FOR_ROLES)
+            raise ValueError(f"{what} cannot strike a role: name a site, or use one of {kinds}")
+        if self.targets or self.trace or self.share is not None:
+            raise ValueError(
+                "role says which sites are struck: remove site, sites, share and trace"
+            )
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         for key in sorted(set().union(*_KEYS_OF_KIND.values()) - _KEYS_OF_KIND[self.kind]):
@@ -191,6 +206,8 @@ class FaultSpec(Table):
             raise ValueError("mttr and until go with mtbf; a scripted fault has at and duration")
         if self.mtbf and not (self.mttr or self.duration):
             raise ValueError("mtbf needs mttr, or a duration for repairs of fixed length")
+        if self.role:
+            self._check_role()
         if self.links and self.targets:
             raise ValueError("give links or sites, not both")
         if not (self.says_where or self.mtbf or self.trace or self.kind in ("loss", "jobs")):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from peergrid.policies.protocols.own.api import Policy, Protocol, Service
+    from peergrid.policies.protocols.own.checks import Sites
     from peergrid.policies.protocols.own.messages import on
     from peergrid.policies.protocols.own.views import Bid, Job, Outcome, Seconds
     from peergrid.scenarios.errors import InputError, RunError
@@ -40,6 +41,7 @@ __all__ = [
     "Seconds",
     "Service",
     "Simulation",
+    "Sites",
     "load",
     "on",
     "report",
@@ -63,6 +65,7 @@ _MODULES = {
     "Seconds": "peergrid.policies.protocols.own.views",
     "Service": "peergrid.policies.protocols.own.api",
     "Simulation": "peergrid.scenarios.experiments.stepping.simulation",
+    "Sites": "peergrid.policies.protocols.own.checks",
     "load": "peergrid.scenarios.spec.loading",
     "on": "peergrid.policies.protocols.own.messages",
     "report": "peergrid.scenarios.opening",

@@ -96,6 +96,7 @@ class SimulatedPeers:
             for runtime in self.host.runtimes:
                 assert isinstance(runtime, FaultyRuntime)
                 revive(runtime, state.clock, self._began, state.dying)
+            self.host.role_faults.resume(state.clock)
             self.host.counters.last_close = state.last_close
             state.active_until = max(state.active_until, self._began)
         state.dying = False

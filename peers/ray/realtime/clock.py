@@ -94,8 +94,9 @@ def _stops(plan: Plan) -> Iterator[Stop]:
     for takeover in plan.takeovers:
         host = host_of[takeover.peers[0]]
         yield from (Stop(at, at, host) for at in (takeover.start, takeover.end) if at < NEVER)
-    for fault in plan.faults:
-        hosts = {host_of[peer] for peer in plan.peers_hit(fault)}
+    for fault in (*plan.faults, *plan.role_faults):
+        hit = range(len(plan.grid.sites)) if fault.role else plan.peers_hit(fault)
+        hosts = {host_of[peer] for peer in hit}
         # A site moves to another node both when such a fault begins and when it ends. The move must
         # take no time on the scenario's clock.
         if fault.kind in NODE_FAULTS:

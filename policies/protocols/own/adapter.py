@@ -23,6 +23,7 @@ from peergrid.policies.protocols.quote import Quote
 from . import api
 from .code import SERVICE_PREFIX, Guarded, UsageError, chosen_bid
 from .handles import PeerHandle, SiteHandle
+from .memory import changes_of_members
 from .messages import UserMessage, handlers_of
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList, Outcome
@@ -38,8 +39,10 @@ class Instance:
         self.code, self._handlers = code, handlers_of(kind)
         self.own: Any = object.__new__(kind)
         self.own.__dict__.update(given, params=code.params)
+        self.has_started = False
 
     def start(self) -> None:
+        self.has_started = True
         self.code.call(None, type(self.own).__init__, self.own)
 
     def receive(self, sender: int, packed: UserMessage) -> None:
@@ -89,8 +92,8 @@ class ProtocolAdapter(Placer):
         # A user's `bid` may have side effects, so calls for bids must be handled one by one as
         # ordinary messages.
         self.questions.clear()
-        self._code, self._handle = code, SiteHandle(self, code, self._on_message)
-        self.instance = Instance(code, code.target, site=self._handle)
+        self._code, self.handle = code, SiteHandle(self, code, self._on_message)
+        self.instance = Instance(code, code.target, site=self.handle)
         self._own: api.Protocol = self.instance.own
         self._hooks = api.overridden_hooks(self._own)
         # The protocol may start late, if the site must first learn its partners from a directory.
@@ -154,6 +157,9 @@ class ProtocolAdapter(Placer):
             )
             self._call_soon(job, "ended", outcome)
 
+    def claimed(self, job: model.Job, site: int) -> None:
+        self.soon(partial(self._claim, job, site))
+
     def load_changed(self) -> None:
         self._code.call(None, self._own.load_changed)
 
@@ -163,6 +169,24 @@ class ProtocolAdapter(Placer):
         self._hooks = api.overridden_hooks(self._own)
         if "bid" in self._hooks:
             self.quote = self._own_quote
+        if {"joined", "left"} & self._hooks:
+            # The timer waits for any more changes of this instant, each of which restarts the site.
+            self.wake(self.now, self._tell_of_members, None)
+
+    def _tell_of_members(self, _: None) -> None:
+        for hook, sites in zip(("joined", "left"), changes_of_members(self.site), strict=True):
+            for site in sites if hook in self._hooks else ():
+                method = getattr(type(self._own), hook)
+                self._code.call(None, method, self._own, self._code.names[site])
+
+    def _claim(self, job: model.Job, site: int) -> None:
+        if job.id not in self.unplaced:
+            return
+        if "claimed" in self._hooks:
+            code, method = self._code, type(self._own).claimed
+            code.call(job, method, self._own, code.job(job), code.names[site])
+        else:
+            super().claimed(job, site)
 
     def _call_soon(self, job: model.Job, hook: str, detail: object) -> None:
         code = self._code
@@ -184,7 +208,7 @@ class ProtocolAdapter(Placer):
             id_: job
             for id_, job in site.waiting().items()
             if machine.can_run_on(job, idle, ())
-            and self._handle.can_run(code.job(job), code.names[thief])
+            and self.handle.can_run(code.job(job), code.names[thief])
             and (job.home != site.id or site.runner_of(id_, if_recallable=True) is not None)
         }
         if not jobs:

@@ -6,8 +6,10 @@ Their methods are the hooks that peergrid calls. They act through `self.site` or
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import isroutine
 from typing import Any, ClassVar
 
+from .checks import Sites
 from .code import UsageError
 from .handles import PeerHandle, SiteHandle
 from .messages import News, on
@@ -80,6 +82,26 @@ class Protocol:
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""
 
+    def claimed(self, job: Job, site: str) -> None:
+        """An unplaced job's placeholder has got its nodes at that site. See `site.reserve`."""
+        self.site.award(job, site)
+
+    def joined(self, site: str) -> None:
+        """Another site has joined the grid. This is called on the instance that is made then."""
+
+    def left(self, site: str) -> None:
+        """Another site has left the grid. This is called on the instance that is made then."""
+
+    @staticmethod
+    def always(sites: Sites) -> bool | str | None:
+        """Check what must hold after every event: use `assert`, or return False or a message."""
+        return None
+
+    @staticmethod
+    def at_end(sites: Sites) -> bool | str | None:
+        """Check what must hold once all jobs have ended, and the grid has had time to settle."""
+        return None
+
 
 class Policy(Protocol):
     """A protocol that only picks whom to ask for bids, and who wins.
@@ -111,6 +133,24 @@ class Policy(Protocol):
         self.heard(partner, message.news)
 
 
+# Users' classes may well have these names for other things, such as a neighbour on the `left`. Each
+# is given with the arguments that peergrid passes.
+EVERYDAY_NAMES = {
+    "claimed": ("self", "job", "site"),
+    "joined": ("self", "site"),
+    "left": ("self", "site"),
+    "always": ("sites",),
+    "at_end": ("sites",),
+}
+
+
+def has_hook(protocol: type[Protocol], name: str) -> bool:
+    """Whether a class overrides one of `EVERYDAY_NAMES`. Data and message handlers do not count."""
+    method = getattr(protocol, name)
+    is_method = isroutine(method) and not hasattr(method, "handles")
+    return is_method and method is not getattr(Protocol, name)
+
+
 def overridden_hooks(protocol: Protocol) -> set[str]:
     """The hooks that a user has replaced, in the class or on this instance.
 
@@ -126,7 +166,7 @@ def overridden_hooks(protocol: Protocol) -> set[str]:
     replaced = {name for name in hooks if is_replaced(name, Policy if is_policy else Protocol)}
     if is_policy and is_replaced("ask", Policy):
         replaced.add("place")
-    return replaced
+    return replaced | {name for name in EVERYDAY_NAMES if has_hook(type(protocol), name)}
 
 
 def _checked_partners(names: object, site: SiteHandle) -> list[str]:

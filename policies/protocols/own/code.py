@@ -53,6 +53,7 @@ class Code:
     # This maps each metric's name to its unit.
     metrics: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
+    checks: Sequence[str] = ()  # A protocol has these of `always` and `at_end`.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,9 @@ class Presenter:
             priority=terms.priority,
             gpus=job.request.gpu_amount,
             rank=terms.rank,
+            bag=terms.bag_name,
+            parents=terms.after,
+            deadline=None if terms.deadline is None else terms.deadline / SECOND,
             whole=job,
         )
 
@@ -128,7 +132,7 @@ class Guarded(Presenter):
         except PolicyError:
             raise
         except UsageError as error:
-            raise self.error(job, f"{error}{_line_of(error)}") from error
+            raise self.error(job, f"{error}{line_of(error)}") from error
         except (Exception, SystemExit) as error:
             raise self.error(job, f"raised {describe(error)}") from error
 
@@ -158,10 +162,10 @@ def chosen_bid(chosen: object, bids: Sequence[Bid]) -> int:
 
 def describe(error: BaseException, *callers: str) -> str:
     """An exception's type and message, with the line of the user's code that it came from."""
-    return f"{type(error).__name__}: {error}{_line_of(error, *callers)}"
+    return f"{type(error).__name__}: {error}{line_of(error, *callers)}"
 
 
-def _line_of(error: BaseException, *callers: str) -> str:
+def line_of(error: BaseException, *callers: str) -> str:
     """Name the line of the user's code that an exception came from, if there is one.
 
     The traceback is searched for the user's file. Files in this folder, files in the folders

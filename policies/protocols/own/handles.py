@@ -13,8 +13,6 @@ from random import Random
 from reprlib import repr as short_repr
 from typing import Any
 
-import msgpack
-
 from peergrid.policies.kernel import POOLS
 from peergrid.policies.model import job as model
 from peergrid.policies.model.resources import GPU_PARTS
@@ -22,7 +20,8 @@ from peergrid.policies.model.timebase import FAR, SECOND, from_seconds
 from peergrid.policies.protocols.interface import PeerView
 from peergrid.policies.scheduler.admitter import Admitter
 from .code import Guarded, UsageError
-from .messages import News, UserMessage, encode_message, plain_number
+from .memory import Memory
+from .messages import News, UserMessage, encode_message
 from .placer import Placer, Steal
 from .views import Bid, Job, JobList
 
@@ -62,10 +61,14 @@ class PeerHandle:
         return [names[n] for n in present if self._reaches(n)]
 
     @property
+    def absent(self) -> list[str]:
+        """The sites that would be in `sites`, had they not left the grid or yet to join it."""
+        return [self._code.names[n] for n in sorted(self._peer.topology.left) if self._reaches(n)]
+
+    @property
     def saved(self) -> Any:
         """What `save` was last given, even before a restart. At first it is None."""
-        state = self._peer.saved_state
-        return state and msgpack.unpackb(state, strict_map_key=False)
+        return Memory.of(self._peer).state
 
     def can_run(self, job: Job, site: str) -> bool:
         """Whether a site's hardware, rules and calendar would take a job if all nodes were up."""
@@ -98,11 +101,9 @@ class PeerHandle:
     def save(self, state: object) -> None:
         """Keep plain data across a restart. It is saved before any later message is sent."""
         try:
-            packed = msgpack.packb(state, default=plain_number)
-            msgpack.unpackb(packed, strict_map_key=False)
+            Memory(state, Memory.of(self._peer).members).save(self._peer)
         except (TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"cannot save {short_repr(state)}: {error}") from None
-        self._peer.save_state(packed)
 
     def count(self, metric: str, amount: float = 1) -> None:
         """Add to a counter."""
@@ -202,6 +203,18 @@ class SiteHandle(PeerHandle):
         self.threshold = placer.settings.threshold / SECOND
         self.cpus = placer.site.scheduler.machine.cpus
         self.gpus = placer.site.scheduler.machine.gpus
+        self._role: str | None = None
+
+    @property
+    def role(self) -> str | None:
+        """A name that you assign, such as "leader", for faults to strike. A restart ends it."""
+        return self._role
+
+    @role.setter
+    def role(self, role: str | None) -> None:
+        if not (role is None or isinstance(role, str)):
+            raise UsageError(f'took the role {short_repr(role)}: give text like "leader", or None')
+        self._role = role
 
     # The next methods say what the site sees.
 
@@ -304,6 +317,19 @@ class SiteHandle(PeerHandle):
     def keep(self, job: Job) -> None:
         """Queue an unplaced job at this site."""
         self.award(job, self.name)
+
+    def reserve(self, job: Job, sites: Iterable[str | Bid]) -> None:
+        """Queue placeholders for an unplaced job at these sites, or at the sites of these bids.
+
+        `claimed` is called when one gets its nodes. The job stays unplaced until you award it,
+        which withdraws the other placeholders. A later call replaces the list of sites.
+        """
+        if isinstance(sites, str | Bid) or not isinstance(sites, Iterable):
+            raise UsageError(f"passed {short_repr(sites)} for several sites: pass a list")
+        names = (site.site if isinstance(site, Bid) else site for site in sites)
+        numbers = dict.fromkeys(map(self._site_number, names))
+        if found := self._unplaced(job, "reserved places for"):
+            self._placer.reserve(found, [n for n in numbers if n not in self._site.topology.left])
 
     def reject(self, job: Job) -> None:
         """End an unplaced job without running it."""

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 from peergrid.policies.model.job import Job
 from peergrid.policies.protocols.bidding import Auction, Ranking
 from peergrid.policies.protocols.interface import Conclusion, SiteView
+from peergrid.policies.protocols.late import LateBinding
 from peergrid.policies.protocols.message import Message
+from peergrid.policies.protocols.quote import transfer_times
 from peergrid.policies.protocols.sender import Sender
 
 # After this many awards in a row that no site took, a job is tried only once in each interval.
@@ -32,7 +34,7 @@ class Redirect(Message, frozen=True):
     site: int | None  # If this is None, home chooses the site.
 
 
-class Placer(Sender):
+class Placer(Sender, LateBinding):
     """Extends the policy `sender` so that a user's code can place a job at any later time."""
 
     def __init__(self, site: SiteView, patience: int) -> None:
@@ -92,12 +94,21 @@ class Placer(Sender):
             self.wake(self.now, self._close, job.id)
 
     def award(self, job: Job, site: int, max_wait: int | None = None) -> None:
-        self._let_go(job.id)
+        self._let_go(job.id, winner=site)
         if site == self.site.id and self.site.is_displaced:
             # The job could not start here, so the sites' own bids place it, as if it were overdue.
             self.auction(job.with_terms(is_overdue=True), self.some_of(self.site.partners))
         else:
             super().award(job, site, max_wait)
+
+    def reserve(self, job: Job, sites: Sequence[int]) -> None:
+        """Keep placeholders for an unplaced job at just these sites, until it is placed."""
+        inward = {site: transfer_times(job, self.site.route(job, site), {})[0] for site in sites}
+        self.send_placeholders(job, inward)
+        self.wake(self.now + self.period if sites else None, self._renew, job.id)
+
+    def claimed(self, job: Job, site: int) -> None:
+        self.award(job, site)
 
     def give(self, job: Job, site: int | None) -> None:
         """Move a waiting job to a site, or with None have its home place it again."""
@@ -124,7 +135,7 @@ class Placer(Sender):
         self.site.expect(self._due.get(job, 0))
 
     def decided(self, auction: Auction, winner: int, max_wait: int | None, bids: Ranking) -> None:
-        self._let_go(auction.job.id)
+        self._let_go(auction.job.id, winner)
         super().decided(auction, winner, max_wait, bids)
 
     def forget(self, job: Job) -> None:
@@ -163,11 +174,17 @@ class Placer(Sender):
         self.site.home.note_overdue(job)
         Sender.place(self, job.with_terms(is_overdue=True), None)
 
-    def _let_go(self, job: int) -> None:
-        """The job is no longer the user's to place, so end its auction and its timer."""
+    def _renew(self, job: int) -> None:
+        self.reserve(self.unplaced[job], self.unbound[job].sites)
+
+    def _let_go(self, job: int, winner: int | None = None) -> None:
+        """The job is no longer the user's to place, so end its auction, timers and placeholders."""
         if self.unplaced.pop(job, None):
             self.call_off(job)
             self.wake(None, self._take_over, job)
+        if job in self.unbound:
+            self.wake(None, self._renew, job)
+            self.drop_placeholders(job, keep=() if winner is None else [winner])
 
     def _move(self, job: int, site: int | None) -> None:
         """Recall one of this home's jobs, and remember the site that it is to go to, if any."""

@@ -45,6 +45,12 @@ class Job:
     """The GPUs that the job asks for. It is a fraction if the job shares a GPU."""
     rank: str = ""
     """The job's expression for how much it wants a site, or empty."""
+    bag: str = ""
+    """The name of the job's bag, or empty. A bag's jobs have one home, and share its name."""
+    parents: tuple[int, ...] = ()
+    """The `id` of each job that this one had to wait for."""
+    deadline: float | None = None
+    """The time by which the job is due, or None."""
     # This is the internal job, with all that it asks for. A site that gets the job in a message
     # needs it to tell whether the job fits.
     whole: model.Job | None = field(default=None, repr=False, compare=False)

@@ -50,7 +50,7 @@ _NEEDED = {
     "grid": {"policy"},
     "site": {"name", "nodes", "node_types", "hardware", "workload"},
     "workload": {"model", "file", "jobs", "runtime", "duration"},
-    "fault": {"kind", "site", "sites", "at", "duration", "node"},
+    "fault": {"kind", "site", "sites", "role", "at", "duration", "node"},
 }
 _NEEDED_COLUMNS = ("id", "submit", "runtime", "cpus")
 _TIMES = ("submit", "runtime", "estimate")

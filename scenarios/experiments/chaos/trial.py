@@ -1,8 +1,8 @@
 """One chaos run: it builds a seed's scenario, runs it inline, and judges the result.
 
 The faults strike and then stop, after which all the work must finish. A run fails if it crashes,
-never ends or fails the audit. It also fails if a job is rejected though a site fits it, if a job
-costs more than its budget, or if data crosses a network partition.
+never ends, or fails the audit or a check of the user's protocol. It also fails if a job is rejected
+though a site fits it, if a job costs more than its budget, or if data crosses a network partition.
 """
 
 import math
@@ -19,6 +19,7 @@ import polars as pl
 from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
 from peergrid.peers.records import State
+from peergrid.peers.simulation.checks import BreachError, stated_checks, stop_at
 from peergrid.peers.simulation.host import Host
 from peergrid.peers.simulation.windows import drive
 from peergrid.policies.model.timebase import NEVER, SECOND
@@ -30,6 +31,7 @@ from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import ATTEMPT, History
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.roles import with_holders_named
 from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.running import policy_failure
@@ -47,6 +49,7 @@ from .faults import (
     draw_operations,
     with_outages,
 )
+from .roles import draw_role_faults, may_set_roles, roles_taken
 from .watch import EndlessError, OutOfTimeError, StuckError, WatchedHost, calls_limited
 
 OVERDUE = "jobs overdue"
@@ -131,6 +134,9 @@ def chaos_scenario(
         faults += draw_clock_faults(random, sites, services, span, lease)
     if scenario.grid.failover is not None:
         faults = with_outages(Random(f"outages {seed}"), faults, sites, span, lease)
+    elif may_set_roles(own):  # Failover cannot follow a fault that strikes a role.
+        roles = roles_taken(set_up(scenario, protocol=protocol).plan, span)
+        faults += draw_role_faults(Random(f"roles {seed}"), roles, span, lease)
     return revise(scenario, {"fault": faults})
 
 
@@ -150,7 +156,7 @@ def judge(
     setup = set_up(scenario, read, protocol)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
     try:
-        history = _run(setup, give_up)
+        setup, history = _run(setup, give_up)
     except OutOfTimeError:
         raise
     except (Exception, StuckError) as error:  # A crash is a finding like any other.
@@ -177,25 +183,35 @@ def overdue_notice(jobs: int, option: str) -> str:
     )
 
 
-def _run(setup: Setup, give_up: float) -> History:
-    """Run the scenario on one watched host, which validates each site after every event."""
+def _run(setup: Setup, give_up: float) -> tuple[Setup, History]:
+    """Run the scenario on one watched host, which validates each site after every event.
+
+    The setup that is returned names the sites that were struck for their roles.
+    """
     plan, recorder = replace(setup.plan, validates=True), Recorder(setup)
     with calls_limited(bool(plan.grid.code)):
         host = Host(plan, 0)
         host.begin()
-        outcome = drive(plan, WatchedHost(host, give_up), recorder, lambda done: None)
+        host.check(stated_checks(plan.grid), stop_at)
+        watched = WatchedHost(host, give_up)
+        outcome = drive(plan, watched, recorder, lambda done: None)
+        host.check_end(outcome.end, lambda until: watched.step([(0, until, [])]))
     history = recorder.history(outcome.end)
+    setup, _ = with_holders_named(setup, history)
+    plan = setup.plan
     # Chaos draws no fault that lasts for good, but a replayed file may have one. Jobs that such a
     # fault strands are not counted as lost. The audit still names any other job that has no
     # outcome.
     if any(fault.end == NEVER for fault in plan.faults):
         with suppress(RunError):
-            return with_stranded(plan, history)
-    return history
+            return setup, with_stranded(plan, history)
+    return setup, history
 
 
 def _crash(setup: Setup, error: BaseException) -> tuple[str, str]:
     """Return the kind and the text of the problem that an exception stands for."""
+    if isinstance(error, BreachError):
+        return error.args[0].kind, str(error)
     if isinstance(error, EndlessError):
         return error.args[0], str(error)
     if isinstance(error, PolicyError):
@@ -283,6 +299,7 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
     fired["takeover"] = len(history.select(r.TakenOver))
     kills = history.select(r.Killed, mid_step="is_mid_step")
+    fired["of any kind, for a role"] = history.select(r.Struck, fault="fault")["fault"].n_unique()
     fired["kill between save and send"] = len(kills.filter(pl.col("mid_step") == 1))
     return fired
 

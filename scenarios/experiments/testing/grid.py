@@ -4,6 +4,7 @@ This module checks a test's arguments in the same way as a scenario's keys. It t
 peers' numbers, and seconds into microseconds. `ScriptedRun` does the running.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
 
@@ -57,7 +58,8 @@ class ScriptedGrid:
     `at` gives a later time. A fault without a duration lasts for good.
 
     The history is audited by `finish()`, and at the end of a `with` block. A broken guarantee
-    raises `AssertionError`, and a mistake in your protocol raises `peergrid.RunError`.
+    raises `AssertionError`, and so does a breach of your protocol's `always` or `at_end`. A mistake
+    in your protocol raises `peergrid.RunError`.
     """
 
     def __init__(
@@ -94,6 +96,8 @@ class ScriptedGrid:
     def __exit__(self, error: type | None, *_: object) -> None:
         if error is None:
             self.audit()
+            if not self._run.open_jobs():
+                self._run.check_end()
 
     @property
     def now(self) -> float:
@@ -135,16 +139,20 @@ class ScriptedGrid:
         """Run until every job has an outcome, and audit the history.
 
         It raises `AssertionError` if a job gets no outcome. Messages may still be under way
-        afterwards, and `advance` delivers them.
+        afterwards, and `advance` delivers them. If the protocol has an `at_end`, time goes on until
+        the grid has settled, and that check is called.
         """
         self._run.run_to_the_end()
         if jobs := self._run.open_jobs():
             names = some(f"{self._grid.names[job.home]}/{job.id}" for job in jobs)
             raise AssertionError(f"no outcome by the stall limit, at {self.now:g} s: {names}")
         self.audit()
+        self._run.check_end()
 
     def audit(self) -> None:
         """Raise `AssertionError` if a guarantee has been broken so far. Jobs may still be open."""
+        for notice in self._run.missed_roles():
+            warnings.warn(notice, stacklevel=2)
         if violations := self._run.violations():
             raise AssertionError("\n  ".join(["the audit failed:", *map(str, violations)]))
 
@@ -164,6 +172,8 @@ class ScriptedGrid:
             raise InputError(f"{kind}: faults of nodes, disks and clocks need a scenario, or chaos")
         if targets := [self._grid.names[self._peer(name)] for name in spec.targets]:
             spec = spec.model_copy(update={"site": None, "sites": targets})
+        if spec.role and ("policy", self._scenario.grid.policy) not in self._grid.code:
+            raise InputError(f"{kind}: policy {self._scenario.grid.policy} gives no site a role")
         scenario = self._scenario.model_copy(update={"fault": [spec]})
         for fault in build_faults(scenario, self._grid, self._names, pl.DataFrame(), []):
             self._run.add_fault(fault)

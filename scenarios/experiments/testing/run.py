@@ -18,6 +18,7 @@ from peergrid.peers.faults import MESSAGE_FAULTS, Connectivity, Fault
 from peergrid.peers.grid import Grid
 from peergrid.peers.network import Cut
 from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.checks import stated_checks, stop_at
 from peergrid.peers.simulation.counters import Counters
 from peergrid.peers.simulation.faulty_runtime import FaultyRuntime
 from peergrid.peers.simulation.host import Host
@@ -30,6 +31,7 @@ from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.scenarios.experiments.chaos.watch import WatchedHost, calls_limited
 from peergrid.scenarios.results.audit import Violation, audit
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.roles import notices_of_misses
 from peergrid.scenarios.running import policy_failure
 from peergrid.scenarios.setup.expanded import Diagnostics
 from peergrid.scenarios.setup.setup import Setup
@@ -105,6 +107,7 @@ class ScriptedRun:
         self.jobs: list[Job] = []
         self.rows: list[r.Row] = []
         self._scenario, self._last_input = scenario, 0
+        self._role_faults: list[Fault] = []
         self._connectivity = Connectivity(grid.topology, ())
         grid = replace(grid, connectivity=self._connectivity)
         self._plan = Plan(grid, {}, array("q"), groups=[range(len(grid.names))], validates=True)
@@ -113,6 +116,7 @@ class ScriptedRun:
         self.transport = host.transport
         self.runtimes = [runtime for runtime in host.runtimes if isinstance(runtime, FaultyRuntime)]
         host.begin()
+        host.check(stated_checks(grid), stop_at)
 
     def add_job(self, job: Job, runtime: int) -> None:
         self.jobs.append(job)
@@ -123,6 +127,10 @@ class ScriptedRun:
 
     def add_fault(self, fault: Fault) -> None:
         self._last_input = max(self._last_input, fault.start if fault.end == NEVER else fault.end)
+        if fault.role:
+            self._role_faults.append(fault)
+            self._host.role_faults.add(fault, self.now)
+            return
         if fault.kind in MESSAGE_FAULTS:
             self._connectivity.add(fault)
             if (network := self._plan.grid.network) is not None:
@@ -153,6 +161,19 @@ class ScriptedRun:
             with self._running():
                 end = drive(plan, self._watched, self._keep, lambda done: None).end
             self.run_until(max(end, self._host.events.until - 1))
+
+    def check_end(self) -> None:
+        """If the protocol has an `at_end`, let the grid settle, and call that check."""
+        with self._running():
+            end = max(self.now, self._last_input)
+            settled = self._host.check_end(end, lambda until: self.run_until(until - 1))
+        self.now = settled or self.now
+
+    def missed_roles(self) -> list[str]:
+        """Return a notice for each role that nobody held when a fault was to strike it."""
+        records = (r.record_in(row) for row in self.rows if row[1] == r.Struck.kind)
+        struck = {record.fault for record in records if isinstance(record, r.Struck)}
+        return notices_of_misses(self._role_faults, struck, self.now)
 
     def open_jobs(self) -> list[Job]:
         concluded = {row[3] for row in self.rows if row[1] == r.Concluded.kind}

@@ -25,7 +25,7 @@ from peergrid.policies.protocols.quote import Quote
 from .run import SentMessage
 
 _PEERS = ("runner", "bidder", "site")
-_TIMES = ("response", "took", "kept", "deadline")
+_TIMES = ("response", "took", "kept", "deadline", "start")
 _LEFT_OUT = ("fatal_losses", "blocked", "is_unplanned", "is_mid_step")
 
 
