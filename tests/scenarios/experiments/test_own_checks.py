@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 import peergrid
+from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.testing import ScriptedGrid, chaos
 from tests.helpers import EXAMPLES
 
@@ -152,7 +153,7 @@ def test_chaos_finds_and_shrinks_a_lost_payment(scenario):
         chaos(Credits, base=base)
 
 
-def test_chaos_finds_and_shrinks_an_election_that_needs_no_majority(cli, scenario, write):
+def test_chaos_finds_and_shrinks_an_election_that_needs_no_majority(cli, write):
     source = (EXAMPLES / "leader.py").read_text()
     write(source.replace("2 * len(self.votes) >", "2 * len(self.votes) >="), "broken.py")
     sites = '[[site]]\nname = "a"\nnodes = 1\nworkload = { model = "bag", jobs = 1, runtime = 900 }'
@@ -161,7 +162,12 @@ def test_chaos_finds_and_shrinks_an_election_that_needs_no_majority(cli, scenari
     assert code == 1
     assert re.search(r"at [\d,.]+ s: more than one leader: .* \(line \d+, in always\)", complaint)
     assert "to 2 sites, 1 job, 1 fault" in said
-    assert "for a role" in said
+
+
+def test_chaos_strikes_the_roles_that_a_protocol_takes_and_draws_the_rest_as_before():
+    faults = chaos_scenario(1, changes={"grid.policy": f"{EXAMPLES}/leader.py:Leader"}).fault
+    assert {fault.role for fault in faults} == {None, "leader"}
+    assert [f for f in faults if not f.role] == list(chaos_scenario(1, protocol=Credits).fault)
 
 
 def test_a_plain_run_checks_or_says_that_it_did_not(scenario, write, tmp_path):
