@@ -180,13 +180,9 @@ class ProtocolAdapter(Placer):
                 self._code.call(None, method, self._own, self._code.names[site])
 
     def _claim(self, job: model.Job, site: int) -> None:
-        if job.id not in self.unplaced:
-            return
-        if "claimed" in self._hooks:
-            code, method = self._code, type(self._own).claimed
-            code.call(job, method, self._own, code.job(job), code.names[site])
-        else:
-            super().claimed(job, site)
+        if job.id in self.unplaced:
+            code = self._code
+            code.call(job, self._own.placeholder_ready, code.job(job), code.names[site])
 
     def _call_soon(self, job: model.Job, hook: str, detail: object) -> None:
         code = self._code

@@ -82,7 +82,7 @@ class Protocol:
     def load_changed(self) -> None:
         """A job was queued, started or ended at this site."""
 
-    def claimed(self, job: Job, site: str) -> None:
+    def placeholder_ready(self, job: Job, site: str) -> None:
         """An unplaced job's placeholder has got its nodes at that site. See `site.reserve`."""
         self.site.award(job, site)
 
@@ -136,7 +136,6 @@ class Policy(Protocol):
 # Users' classes may well have these names for other things, such as a neighbour on the `left`. Each
 # is given with the arguments that peergrid passes.
 EVERYDAY_NAMES = {
-    "claimed": ("self", "job", "site"),
     "joined": ("self", "site"),
     "left": ("self", "site"),
     "always": ("sites",),

@@ -321,8 +321,8 @@ class SiteHandle(PeerHandle):
     def reserve(self, job: Job, sites: Iterable[str | Bid]) -> None:
         """Queue placeholders for an unplaced job at these sites, or at the sites of these bids.
 
-        `claimed` is called when one gets its nodes. The job stays unplaced until you award it,
-        which withdraws the other placeholders. A later call replaces the list of sites.
+        `placeholder_ready` is called when one gets its nodes. The job stays unplaced until it is
+        awarded, which withdraws the other placeholders. A later call replaces the list of sites.
         """
         if isinstance(sites, str | Bid) or not isinstance(sites, Iterable):
             raise UsageError(f"passed {short_repr(sites)} for several sites: pass a list")

@@ -4,7 +4,6 @@ That is the state that the user saves, and the grid's members as the code last h
 two are packed one after the other. The second is left out unless the code listens for members.
 """
 
-from io import BytesIO
 from typing import Any, NamedTuple
 
 import msgpack
@@ -22,8 +21,9 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, peer: PeerView) -> "Memory":
-        packed = BytesIO(peer.saved_state or b"")
-        return cls(*msgpack.Unpacker(packed, strict_map_key=False, max_buffer_size=0))
+        unpacker = msgpack.Unpacker(strict_map_key=False, max_buffer_size=0)
+        unpacker.feed(peer.saved_state or b"")
+        return cls(*unpacker)
 
     def save(self, peer: PeerView) -> None:
         """Save this, after checking that it can be read back."""

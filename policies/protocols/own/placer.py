@@ -107,9 +107,6 @@ class Placer(Sender, LateBinding):
         self.send_placeholders(job, inward)
         self.wake(self.now + self.period if sites else None, self._renew, job.id)
 
-    def claimed(self, job: Job, site: int) -> None:
-        self.award(job, site)
-
     def give(self, job: Job, site: int | None) -> None:
         """Move a waiting job to a site, or with None have its home place it again."""
         if job.home == self.site.id:

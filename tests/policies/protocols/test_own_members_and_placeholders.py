@@ -115,7 +115,7 @@ def test_a_lost_claim_is_made_again_and_a_cancel_withdraws_placeholders():
 
 def test_a_protocol_may_pass_over_a_claim():
     class Choosy(Binding):
-        def claimed(self, job, site):
+        def placeholder_ready(self, job, site):
             if site == "b":
                 self.site.award(job, site)
 

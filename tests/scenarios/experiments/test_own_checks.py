@@ -22,7 +22,7 @@ def asserts(sites):
     assert len(sites) == 3, "a site is missing"
 
 
-def returns_false(sites):
+def returns_false(sites):  # noqa: RET503
     if len(sites) < 3:
         return False
 
@@ -76,7 +76,7 @@ def test_what_a_check_sees():
         mood = Mood.CALM
 
         @staticmethod
-        def always(sites):
+        def always(sites):  # noqa: RET503
             if sites.down:
                 a = sites["a"]
                 assert [a] == list(sites) == [sites[0]] == list(dict(sites).values())
