@@ -94,10 +94,15 @@ def test_holders_are_cut_off_as_one_group():
     [
         ({"kind": "leave"}, "a leave fault cannot strike a role"),
         ({"node": True}, "a fault of a whole node cannot strike a role"),
-        ({"site": "a"}, "remove site, sites and share"),
+        ({"site": "a"}, "role says which sites are struck"),
         ({"kind": "partition"}, "cannot strike a role on the realtime engine"),
     ],
 )
 def test_what_cannot_strike_a_role_is_refused(relay, keys, problem):
     with pytest.raises(peergrid.InputError, match=problem):
         peergrid.run(relay(keys | {"role": "leader"}), engine="realtime")
+
+
+def test_failover_cannot_follow_a_kill_of_a_role(relay):
+    with pytest.raises(peergrid.InputError, match=r"cannot strike a role under grid\.failover"):
+        peergrid.run(relay({"role": "leader"}, **{"grid.failover": 60}), engine="inline")

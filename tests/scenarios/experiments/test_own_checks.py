@@ -76,7 +76,7 @@ def test_what_a_check_sees():
         mood = Mood.CALM
 
         @staticmethod
-        def always(sites):  # noqa: RET503
+        def always(sites):
             if sites.down:
                 a = sites["a"]
                 assert [a] == list(sites) == [sites[0]] == list(dict(sites).values())
@@ -84,6 +84,7 @@ def test_what_a_check_sees():
                 assert a.mood is Mood.CALM
                 assert (sites.get("b"), "c" in sites, "a" in sites) == (None, False, True)
                 return f"{sites.down} {list(sites.paused)} {sites.now} {a.site.now}"
+            return None
 
     grid = ScriptedGrid(Looking, SITES)
     grid.pause("b", 100)
