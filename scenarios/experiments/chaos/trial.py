@@ -321,9 +321,8 @@ def _crossed_a_partition(plan: Plan, history: History) -> list[int]:
     for is_output, id_, site, began, ended in _transfers(history):
         job = jobs[id_]
         # The data of a site that has been taken over travels from where its host is.
-        if any(
-            t.peers[0] == job.home and t.start <= ended and began < t.end for t in plan.takeovers
-        ):
+        moved = (one for one in plan.takeovers if one.peers[0] in (job.home, site))
+        if any(one.start <= ended and began < one.end for one in moved):
             continue
         ends, size = ((site, job.home), job.output) if is_output else ((job.home, site), job.input)
         needed = size / _most_bandwidth(plan.grid.topology, *ends) * SECOND
