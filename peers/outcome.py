@@ -1,5 +1,6 @@
 """What every engine gives back: records and progress during a run, and an outcome at its end."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,21 @@ import msgspec
 Keep = Callable[[bytes], None]
 # An engine calls this with the number of jobs that have an outcome so far.
 Progress = Callable[[int], None]
+
+
+class Watcher(ABC):
+    """A `Progress` that also follows the run's records and its clock, and may hold the run back."""
+
+    def __call__(self, done: int) -> None:  # noqa: B027
+        """Does nothing, since the records say which jobs are done."""
+
+    @abstractmethod
+    def see(self, packed: bytes) -> None:
+        """Takes new rows, as `Keep` does."""
+
+    @abstractmethod
+    def reach(self, now: int) -> int:
+        """Hears that all before `now` has happened, and returns when it next wants to hear so."""
 
 
 class EngineError(Exception):

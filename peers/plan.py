@@ -89,6 +89,8 @@ class Plan:
     # This is true if some job has terms that affect its scheduling, such as a dependency.
     has_terms: bool = False
     validates: bool = False  # Each peer checks its own state after every event.
+    # Someone is watching the run, so its sites advance together and send their records at once.
+    is_watched: bool = False
     traces: bool = False  # Hosts note each message, and what becomes of it.
     failover: Failover | None = None
     # These faults strike whichever sites hold a role. They are not among `faults`, whose peers are
@@ -146,7 +148,7 @@ class Plan:
         grid = self.grid
         if grid.protocol.shares_jobs and len(grid.names) != 1:
             return False
-        if self.faults or self.has_terms or self.validates or grid.services:
+        if self.faults or self.has_terms or self.validates or self.is_watched or grid.services:
             return False
         if grid.settings.of(MapperSettings).mapping != "none":
             return False

@@ -28,6 +28,7 @@ Row = tuple[int, int, int, int, int, int, int]
 Other = Annotated[int, "other"]
 NOBODY = -1  # This fills the column for a peer or a job when there is none.
 _ROW = Packing(f"{len(FIELDS)}q")
+ROW_BYTES = _ROW.size
 
 
 def pack_rows(rows: Iterable[Row]) -> bytes:

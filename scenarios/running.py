@@ -22,7 +22,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.faults import MESSAGE_FAULTS
-from peergrid.peers.outcome import EngineError, Keep, Outcome, Progress
+from peergrid.peers.outcome import EngineError, Keep, Outcome, Progress, Watcher
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.launcher import needs_private_ray, ray_session
 from peergrid.peers.simulation.checks import stated_checks
@@ -203,7 +203,7 @@ def simulate(setup: Setup, options: Options, progress: Progress = lambda done: N
     began = time.perf_counter(), time.process_time()
     recorder = Recorder(setup)
     plan, log = (
-        replace(setup.plan, traces=options.trace),
+        replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher)),
         MessageLog(setup) if options.trace else None,
     )
     try:

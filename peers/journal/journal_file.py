@@ -145,6 +145,11 @@ class JournalFile:
             recent = pack_rows(self.database.execute("SELECT * FROM records ORDER BY rowid"))
         return b"".join(zlib.decompress(block) for (block,) in blocks) + recent
 
+    def rows_after(self, count: int) -> bytes:
+        """The committed rows after the first `count`, packed, of a file that is never compacted."""
+        query = "SELECT * FROM records WHERE rowid > ? ORDER BY rowid"
+        return pack_rows(self.database.execute(query, (count,)))
+
     def compact(self, is_needed: Callable[[int], bool]) -> None:
         """Archives the rows of jobs that are not needed. The file must have only one peer."""
         rows = self.database.execute("SELECT rowid, * FROM records ORDER BY rowid").fetchall()

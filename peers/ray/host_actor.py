@@ -58,7 +58,7 @@ class SteppedHost:
         # run's time.
         gc.set_threshold(OBJECTS_PER_COLLECTION)
         self._host = start_host(plan, index)
-        self._host.counters.rows_per_report = ROWS_PER_REPORT
+        self._host.counters.rows_per_report = 1 if plan.is_watched else ROWS_PER_REPORT
         for request in inputs:
             self.answer(request)
 

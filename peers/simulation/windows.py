@@ -16,7 +16,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic
+from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic, Watcher
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.timebase import NEVER
 from .checks import Breach, stated_checks
@@ -64,6 +64,9 @@ def rounds(
     is_open, outcomes = [True] * count, [0] * count
     open_hosts, done = count, 0
     active_until, last_close = plan.last_input, 0
+    watcher = progress if isinstance(progress, Watcher) else None
+    # No host runs past this time until a watcher has heard that it was reached.
+    pause = plan.origin if watcher else NEVER
     while True:
         # Both limits depend on the history alone, so the run ends at the same time however its
         # peers are divided among hosts.
@@ -71,6 +74,10 @@ def rounds(
         earliest, earliest_host = queue[0]
         if earliest >= limit or earliest == NEVER:
             break
+        if watcher:
+            while earliest >= pause:
+                pause = watcher.reach(pause)
+            limit = min(limit, pause)
         # The second earliest host bounds the earliest one's window, and the earliest bounds the
         # windows of all the others.
         steps = [(earliest_host, min(limit, queue[1][0] + latency), inboxes[earliest_host])]
@@ -93,6 +100,8 @@ def rounds(
                 open_hosts += 1 if is_open[host] else -1
             if report.history:
                 keep(report.history)
+                if watcher:
+                    watcher.see(report.history)
             if trace and report.trace:
                 trace(report.trace)
             if report.outcomes != outcomes[host]:

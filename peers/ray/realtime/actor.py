@@ -229,6 +229,10 @@ class RealTimeActor:
         counters = host.counters
         return Answer(counters.open, counters.outcomes, host.events.next_time, self._peers.state)
 
+    async def new_rows(self, seen: Sequence[int]) -> bytes:
+        """Returns the rows that a watcher has not seen. `seen` counts those it has, by host."""
+        return self._store.rows_after(seen[self._index])
+
     async def history(self) -> tuple[bytes, RealTimeState]:
         return self._store.history(), self._store.engine_state(RealTimeState)
 

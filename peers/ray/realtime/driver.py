@@ -13,11 +13,12 @@ from typing import Any
 import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError
 
-from peergrid.peers.outcome import Actor, EngineError, Keep, Outcome, Progress, Traffic
+from peergrid.peers.outcome import Actor, EngineError, Keep, Outcome, Progress, Traffic, Watcher
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.head_store import HeadStore
 from peergrid.peers.ray.keepers import start_keeper
 from peergrid.peers.ray.placement import LASTING, NodeKills, living_nodes, node_for, on_node
+from peergrid.peers.records import ROW_BYTES
 from peergrid.policies.model.timebase import SECOND
 from .actor import RealTimeActor, RealTimeState, folder_of
 from .clock import Timekeeper
@@ -150,6 +151,7 @@ def run_in_real_time(plan: Plan, keep: Keep, progress: Progress) -> Outcome:
 def _watch(plan: Plan, actors: Actors, progress: Progress) -> int:
     """Watches the actors until the run is over or has stalled, and returns the time of its end."""
     node_kills, timekeeper = NodeKills(plan), Timekeeper(plan)
+    seen = [0] * len(plan.groups)
     while True:
         actors.watch(
             min(WATCH_EVERY_SECONDS, timekeeper.seconds_until_stop() + STOPPED_WATCH_SECONDS)
@@ -158,6 +160,11 @@ def _watch(plan: Plan, actors: Actors, progress: Progress) -> int:
         answers = actors.ask("progress_so_far", timekeeper.clock)
         if timekeeper.hear(asked, [answer and answer.next_time for answer in answers]):
             answers = actors.ask("progress_so_far", timekeeper.clock)
+        if isinstance(progress, Watcher):
+            for host, rows in enumerate(actors.ask("new_rows", seen)):
+                seen[host] += len(rows) // ROW_BYTES
+                progress.see(rows)
+            progress.reach(asked)
         if not all(answers):
             continue
         still_open, outcomes, _, states = zip(*answers, strict=True)

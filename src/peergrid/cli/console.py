@@ -16,7 +16,7 @@ from rich.text import Text
 from peergrid.scenarios.errors import printable
 
 _out = Console(markup=False, emoji=False, highlight=False)
-_err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -31,12 +31,12 @@ def clear() -> None:
 def notify(notices: Iterable[str]) -> None:
     """Print each notice as a `note:` line."""
     for notice in notices:
-        _err.print(Text.assemble(("note: ", "yellow"), printable(notice)), soft_wrap=True)
+        stderr.print(Text.assemble(("note: ", "yellow"), printable(notice)), soft_wrap=True)
 
 
 def complain(problem: object) -> None:
     """Print an `error:` line."""
-    _err.print(Text.assemble(("error: ", "bold red"), printable(str(problem))), soft_wrap=True)
+    stderr.print(Text.assemble(("error: ", "bold red"), printable(str(problem))), soft_wrap=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> None:
@@ -64,19 +64,19 @@ def status_line() -> Iterator[Callable[[str], None]]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + 3
-            _err.print(printable(text), soft_wrap=True)
+            stderr.print(printable(text), soft_wrap=True)
 
-    if not _err.is_terminal:
+    if not stderr.is_terminal:
         yield now_and_then
         return
-    with _err.status("") as status:
+    with stderr.status("") as status:
         yield lambda text: status.update(Text(printable(text)))
 
 
 @contextmanager
 def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Give a function to call with how many of `total` are done. Only a terminal shows it."""
-    if not _err.is_terminal:
+    if not stderr.is_terminal:
         yield lambda done: None
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -87,6 +87,6 @@ def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         MofNCompleteColumn(),
         TimeElapsedColumn(),
     )
-    with Progress(*columns, console=_err, transient=True) as bar:
+    with Progress(*columns, console=stderr, transient=True) as bar:
         task = bar.add_task(printable(label), total=total)
         yield lambda done: bar.update(task, completed=done)

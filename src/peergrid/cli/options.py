@@ -50,7 +50,8 @@ TimeScale = Annotated[
     float | None,
     Option(
         metavar="X",
-        help="How many seconds of the scenario pass in one real second, on the realtime engine.",
+        help="How many seconds of the scenario pass in one real second, on the realtime engine "
+        "or with --watch.",
     ),
 ]
 AddressOption = Annotated[
@@ -100,6 +101,14 @@ NoReport = Annotated[
         "--no-report",
         help="Do not write report.html. A single run then also skips the run without sharing "
         "that the report compares it with.",
+    ),
+]
+Watch = Annotated[
+    bool,
+    Option(
+        "--watch",
+        help="Show each site's queue, use and state while the run goes on, and faults as they "
+        "strike. A quick run is slowed down to about 15 seconds, or to --time-scale.",
     ),
 ]
 Out = Annotated[

@@ -21,6 +21,7 @@ def run(
     settings: options.SettingsOption = None,
     no_report: options.NoReport = False,
     trace: options.Trace = False,
+    watch: options.Watch = False,
     out: options.Out = None,
 ) -> None:
     """Simulate a scenario or some job logs, and write the results.
@@ -31,13 +32,16 @@ def run(
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
     from peergrid.scenarios.spec.loading import load, parse_settings
     from peergrid.scenarios.spec.own import label
+    from .watch import watching
 
     how = running.Options(engine, actors, time_scale, address, trace)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     setup = running.prepare(scenario, how)
     notify(setup.diagnostics.notices)
-    with progress_bar(f"{label(scenario.grid.policy)} on {engine}", len(setup.jobs)) as progress:
+    title = f"{label(scenario.grid.policy)} on {engine}"
+    view = watching(setup, title, how) if watch else progress_bar(title, len(setup.jobs))
+    with view as progress:
         result = running.simulate(setup, how, progress)
     notify(result.summary["notices"][len(setup.diagnostics.notices) :])
     out = out or new_folder(scenario.source)
