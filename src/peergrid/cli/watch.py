@@ -61,7 +61,10 @@ class _View(Watcher):
         self._news = deque[str](maxlen=NEWS_SHOWN)
         self._news_printed = 0
         self._due = self._next_frame = 0.0  # These are on the wall clock.
-        self._next_print = self._origin  # This is on the scenario's clock.
+        # This is on the scenario's clock.
+        self._next_print = self._origin + self._span // PIPE_FRAMES
+        if self._is_terminal:  # Ray takes some seconds to start.
+            self._draw()
 
     def see(self, packed: bytes) -> None:
         self._board.add(packed)
