@@ -38,6 +38,7 @@ class PeerState:
     running: dict[int, int] = field(default_factory=dict)  # the slots of each running job
     is_down: bool = False
     is_paused: bool = False
+    host: str | None = None  # This names the site that has taken it over.
     faults: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -45,6 +46,8 @@ class PeerState:
         """The worst thing that is wrong with the peer, if anything is."""
         if self.is_down or self.is_paused:
             return "down" if self.is_down else "paused"
+        if self.host:
+            return f"at {self.host}"
         if self.slots_up < self.slots:
             return f"{1 - self.slots_up / self.slots:.0%} down"
         return next((state for state, count in self.faults.items() if count), None)
@@ -60,6 +63,7 @@ class Board:
         self.peers = [PeerState(name, n, n) for name, n in zip(plan.grid.names, slots, strict=True)]
         self.now, self.done, self.lost = plan.origin, 0, 0
         self._waits_at: dict[int, int] = {}
+        self._halted: set[int] = set()  # The next `Killed` of each of these peers is no kill.
         self._rows: list[r.Row] = []
         self._news: list[tuple[int, str]] = []
         faults = [fault for fault in plan.faults if fault.kind in _STATES]
@@ -77,6 +81,9 @@ class Board:
             r.Concluded.kind: self._conclude,
             r.Killed.kind: self._kill,
             r.Restarted.kind: self._restart,
+            r.Halted.kind: self._halt,
+            r.TakenOver.kind: self._take_over,
+            r.Returned.kind: self._return,
             r.Paused.kind: self._pause,
             r.Resumed.kind: self._pause,
             r.Resized.kind: self._resize,
@@ -119,7 +126,7 @@ class Board:
         self._queue(job, peer)
 
     def _replace(self, time: int, kind: int, peer: int, job: int, *rest: int) -> None:
-        self.lost += rest[-1] in r.LOSSES
+        self.lost += rest[-1] in r.REPLANS
         self._queue(job, peer)
 
     def _award(self, time: int, kind: int, peer: int, job: int, *rest: int) -> None:
@@ -144,7 +151,19 @@ class Board:
         dying = 0 if rest[-1] else len(self.peers[peer].running)
         jobs = f", with {dying:,} running job{'s' * (dying > 1)}" if dying else ""
         self.peers[peer].is_down = True
-        self._tell(time, peer, f"was killed{jobs}")
+        self._tell(time, peer, "had to stop" if peer in self._halted else f"was killed{jobs}")
+        self._halted.discard(peer)
+
+    def _halt(self, time: int, kind: int, peer: int, *_: int) -> None:
+        self._halted.add(peer)
+
+    def _take_over(self, time: int, kind: int, peer: int, job: int, *rest: int) -> None:
+        self.peers[peer].host = host = self.peers[rest[1]].name
+        self._tell(time, peer, f"was taken over by {host}")
+
+    def _return(self, time: int, kind: int, peer: int, *_: int) -> None:
+        self.peers[peer].host = None
+        self._tell(time, peer, "is back on its own node")
 
     def _restart(self, time: int, kind: int, peer: int, *rest: int) -> None:
         # Every peer also restarts when a site joins or leaves, which is no news.
@@ -162,7 +181,8 @@ class Board:
         self._tell(time, peer, f"has {site.slots_up / max(site.slots, 1):.0%} of its machine up")
 
     def _change(self, time: int, change: int, fault: Fault) -> None:
-        peers = [self.peers[peer] for peer in fault.peers if peer < len(self.peers)]
+        ends = sorted({end for link in fault.links for end in link if end < self.sites})
+        peers = [self.peers[peer] for peer in (*fault.peers, *ends)]
         for peer in peers:
             peer.faults[_STATES[fault.kind]] += change
         names = ", ".join(peer.name for peer in peers[:NAMES_LISTED]) or "the grid"

@@ -31,7 +31,7 @@ def pictures(text):
 
 
 def test_a_pipe_gets_the_kill_and_some_pictures(cli, write):
-    _, out, err = cli("run", write("crash.toml", CRASH + KILL), *QUICK, "--watch")
+    _, out, err = cli("run", write(CRASH + KILL, "crash.toml"), *QUICK, "--watch")
     assert "00:30:00  south was killed, with 2 running jobs\n" in err
     assert "00:40:00  south restarted\n" in err
     assert pictures(err)["00:36:00"] == [
@@ -43,9 +43,9 @@ def test_a_pipe_gets_the_kill_and_some_pictures(cli, write):
     assert "killed" not in out
 
 
-@pytest.mark.parametrize(("faults", "policy"), [(KILL, "pool"), ("", "local")])
+@pytest.mark.parametrize(("faults", "policy"), [(KILL, "pool"), ("", "local")], ids=["kill", "alone"])
 def test_watching_changes_no_result(cli, write, tmp_path, faults, policy):
-    command = ("run", write("crash.toml", CRASH + faults), *QUICK, "--set", f"grid.policy={policy}")
+    command = ("run", write(CRASH + faults, "crash.toml"), *QUICK, "--set", f"grid.policy={policy}")
     cli(*command, "--out", "plain")
     assert len(pictures(cli(*command, "--watch", "--out", "watched")[2])) > 5
     for name in ("jobs.csv", "allocations.csv", "summary.json"):
@@ -81,7 +81,7 @@ def test_real_kills_are_shown(cluster, cli, write, engine):
     text = (CRASH + KILL).replace("jobs = 8", "jobs = 4") + '[grid]\nlease = "20h"\n'
     pace = ("--time-scale", 5000) if engine == "realtime" else ()
     options = ("--engine", engine, *pace, "--no-report", "--watch")
-    _, out, err = cli("run", write("crash.toml", text), *options)
+    _, out, err = cli("run", write(text, "crash.toml"), *options)
     assert "00:30:00  south was killed" in err
     assert "4 of 4 jobs done" in err
     assert "(1 of real processes)" in out

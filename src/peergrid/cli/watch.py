@@ -132,9 +132,10 @@ class _View(Watcher):
             names = {peer.name for peer in troubled}
             others = (peer for peer in peers if peer.name not in names)
             shown = troubled + nsmallest(most - len(names), others, lambda p: (-p.queued, -p.used))
+        letters = max(8, stderr.width // 4) if self._is_terminal else 60
         table = Table(box=None, pad_edge=False, collapse_padding=True)
         for heading in ("site", "state"):
-            table.add_column(heading, no_wrap=True, max_width=max(6, stderr.width // 4))
+            table.add_column(heading, no_wrap=True, max_width=letters)
         for heading in (
             ("queued", "running", "used") if stderr.width > 44 else ("queue", "run", "use")
         ):
@@ -143,7 +144,7 @@ class _View(Watcher):
             table.add_column(no_wrap=True)
         for peer in shown:
             state = Text(peer.trouble, "bold red") if peer.trouble else Text("up")
-            table.add_row(Text(printable(peer.name)), state, *_figures([peer], is_wide))
+            table.add_row(Text(printable(_short(peer.name, letters))), state, *_figures([peer], is_wide))
         if len(shown) < len(peers):
             troubled_sites = sum(bool(site.trouble) for site in sites)
             state = Text(f"{len(sites) - troubled_sites:,} up")
@@ -161,6 +162,11 @@ def _figures(peers: list[PeerState], with_bar: bool) -> list[Text]:
     marks = "#." if stderr.options.ascii_only else "█·"
     bar = Text.assemble((marks[0] * full, "green"), (marks[1] * (BAR_WIDTH - full), "dim"))
     return [*cells, bar] if with_bar else cells
+
+
+def _short(name: str, letters: int) -> str:
+    """Shorten a name in its middle, since sites often differ only in their last letters."""
+    return name if len(name) <= letters else f"{name[: letters - 6]}~{name[-5:]}"
 
 
 def _span(setup: Setup) -> int:
