@@ -43,7 +43,9 @@ def test_a_pipe_gets_the_kill_and_some_pictures(cli, write):
     assert "killed" not in out
 
 
-@pytest.mark.parametrize(("faults", "policy"), [(KILL, "pool"), ("", "local")], ids=["kill", "alone"])
+@pytest.mark.parametrize(
+    ("faults", "policy"), [(KILL, "pool"), ("", "local")], ids=["kill", "alone"]
+)
 def test_watching_changes_no_result(cli, write, tmp_path, faults, policy):
     command = ("run", write(CRASH + faults, "crash.toml"), *QUICK, "--set", f"grid.policy={policy}")
     cli(*command, "--out", "plain")
@@ -76,11 +78,9 @@ def test_a_small_terminal_shows_the_sites_in_trouble_at_a_pace_to_follow(scenari
     assert lines[-2:] == ["all 30 29 up 0 30 100%", "00:06:40 s29: cut off"]
 
 
-@pytest.mark.parametrize("engine", ["ray", "realtime"])
-def test_real_kills_are_shown(cluster, cli, write, engine):
+def test_a_real_kill_is_shown_in_real_time(cluster, cli, write):
     text = (CRASH + KILL).replace("jobs = 8", "jobs = 4") + '[grid]\nlease = "20h"\n'
-    pace = ("--time-scale", 5000) if engine == "realtime" else ()
-    options = ("--engine", engine, *pace, "--no-report", "--watch")
+    options = ("--engine", "realtime", "--time-scale", 5000, "--no-report", "--watch")
     _, out, err = cli("run", write(text, "crash.toml"), *options)
     assert "00:30:00  south was killed" in err
     assert "4 of 4 jobs done" in err

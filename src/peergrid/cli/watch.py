@@ -144,7 +144,9 @@ class _View(Watcher):
             table.add_column(no_wrap=True)
         for peer in shown:
             state = Text(peer.trouble, "bold red") if peer.trouble else Text("up")
-            table.add_row(Text(printable(_short(peer.name, letters))), state, *_figures([peer], is_wide))
+            table.add_row(
+                Text(printable(_short(peer.name, letters))), state, *_figures([peer], is_wide)
+            )
         if len(shown) < len(peers):
             troubled_sites = sum(bool(site.trouble) for site in sites)
             state = Text(f"{len(sites) - troubled_sites:,} up")
