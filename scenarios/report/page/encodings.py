@@ -44,7 +44,7 @@ def x_axis(field: str, title: str, scale: Spec | None = None, **axis: Any) -> Sp
 
 
 def y_axis(field: str, title: str, scale: Spec | None = None, **axis: Any) -> Spec:
-    return _numbers(field, title_lines(title, 36), scale, {"tickCount": 5} | axis)
+    return _numbers(field, title_lines(title, 40), scale, {"tickCount": 5} | axis)
 
 
 def _numbers(field: str, title: Spec, scale: Spec | None, axis: Spec) -> Spec:
@@ -67,7 +67,11 @@ def log_scale(values: Iterable[float]) -> tuple[Spec, Spec]:
     steps = (1,) if high / low > 300 else (1, 3) if high / low > 30 else (1, 2, 5)
     ticks = [float(f"{step}e{power}") for power in powers for step in steps]
     low, high = max(t for t in ticks if t <= low), min(t for t in ticks if t >= high)
-    axis = {"values": [t for t in ticks if low <= t <= high], "labelExpr": number("datum.value")}
+    axis: Spec = {
+        "values": [t for t in ticks if low <= t <= high],
+        "labelExpr": number("datum.value"),
+    }
+    axis["tickCount"] = len(ticks)  # Otherwise Vega would thin the ticks out.
     return {"type": "log", "domain": [low, high], "nice": False}, axis
 
 

@@ -21,13 +21,14 @@ from peergrid.scenarios.results.rivals import (
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import unescape_formulas
 from .figure import Figure
-from .sweep_charts import curves_figure, variants_view
+from .sweep_charts import figure_name, study_figures, variants_view
 from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
 _SHOWN = {
     "Lost jobs": {LOST: "jobs lost (%)"},
     "Wait and response": {
         WAIT: "mean wait",
+        "p95_wait": "95th percentile of the wait",
         RESPONSE: "mean response",
         "max_wait": "longest wait",
         "nawt": "wait over local's (NAWT)",
@@ -35,8 +36,8 @@ _SHOWN = {
         "mean_bounded_slowdown": "mean bounded slowdown",
     },
     "Work done": {
-        "utilization": "utilization (%)",
         "completed_share": "jobs completed (%)",
+        "utilization": "utilization (%)",
         "makespan": "makespan",
         "wasted_share": "work wasted (%)",
         "replans": "re-plans",
@@ -65,8 +66,11 @@ def content(folder: Path) -> dict[str, Any]:
     if LOST not in runs.columns and "ran_share" in runs.columns:
         runs = _upgraded(runs)
     rivals = Rivals(runs.to_dicts(), keys)
-    caption = " ".join([about_intervals(rivals), *losses(rivals)])
-    charts = [Figure(title.lower().replace(" ", "_"), title, caption) for title in shown]
+    lost = losses(rivals)
+    if len(lost) > 2:
+        lost = ["Some variants lost jobs. A wait covers only the jobs that ran."]
+    caption = " ".join([about_intervals(rivals), *lost])
+    charts = [Figure(figure_name(title), title, caption) for title in shown]
     for chart in charts:
         for column, name in shown[chart.title].items():
             if column in runs.columns and runs[column].abs().max():
@@ -83,9 +87,7 @@ def content(folder: Path) -> dict[str, Any]:
         "failures": runs.drop_nulls("error").select(*keys, rivals.repeat, "error").rows(),
         "notes": about["notices"],
         "tables": sweep_tables(about, rivals),
-        "figures": [
-            chart for chart in (curves_figure(about.get("curves", ())), *charts) if chart.views
-        ],
+        "figures": study_figures(about.get("curves", ())) + [c for c in charts if c.views],
     }
 
 

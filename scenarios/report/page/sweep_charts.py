@@ -24,11 +24,9 @@ from .encodings import (
     as_logarithmic,
     colours,
     keyed,
-    lines,
     literal,
     log_scale,
     names_axis,
-    number,
     rounded,
     unit_for,
     x_axis,
@@ -138,8 +136,6 @@ def _curves(rivals: Rivals, measure: _Measure, key: str) -> tuple[Spec, pl.DataF
     """Curves against one key. The policy or the next key has the colours, and the rest dashes."""
     others = sorted((other for other in rivals.keys if other != key), key=lambda k: k != POLICY)
     by_colour, by_dash = others[:1], others[1:]
-    if len(set(_values(rivals, by_dash))) > len(DASHES):
-        by_colour, by_dash = others, []
     is_share = key.rpartition(".")[2] == "share"
     places = [(_as_number(v) or 0) * (100 if is_share else 1) for v in _values(rivals, [key])]
     rows = measure.rows.with_columns(
@@ -150,32 +146,53 @@ def _curves(rivals: Rivals, measure: _Measure, key: str) -> tuple[Spec, pl.DataF
     title = f"{key} (%)" if is_share else key
     if is_share and key.startswith("fault"):
         title = f"share that fails, {title}"
-    if _is_logarithmic(places):
-        scale, ticks = log_scale(places)
-        x = x_axis("x", as_logarithmic(title), scale, **ticks)
-    else:
-        ticks = {"values": sorted(set(rows["x"])), "labelOverlap": "greedy", "tickCount": 50}
-        x = x_axis("x", title, {"zero": is_share, "nice": False, "padding": 12}, **ticks)
+    legends = ", ".join(by_colour), ", ".join(by_dash)
     y = y_axis("mean", measure.title, measure.scale | ROOMY, **measure.ticks)
-    colour: Spec = {"value": BLUE}
-    if by_colour:
-        colour = colours("colour", _distinct(rows["colour"]), title=", ".join(by_colour))
-    line: Spec = {"mark": {"type": "line", "strokeWidth": 1.8}, "params": zoom("x", "y")}
-    dots: Spec = {
-        "mark": {"type": "point", "filled": True, "size": 50, "opacity": 1},
-        "encoding": TIP,
-    }
-    if by_dash:
-        names = _distinct(rows["dash"])
-        legend = DASH_LEGEND | {"title": ", ".join(by_dash)}
-        line["encoding"] = {"strokeDash": keyed("dash", names, DASHES[: len(names)], **legend)}
+    x = _across(rows["x"], title, _is_logarithmic(places), from_zero=is_share)
+    return _curves_chart(rows, x, y, *legends)
+
+
+def _across(places: pl.Series, title: str, is_logarithmic: bool, from_zero: bool) -> Spec:
+    """The x axis of curves. If it is linear, its ticks are at the values that were tried."""
+    if is_logarithmic:
+        scale, ticks = log_scale(places)
+        return x_axis("x", as_logarithmic(title), scale, **ticks)
+    low = min(0, *places) if from_zero else min(places)
+    inset = [16, {"expr": "width - 16"}]
+    scale = {"domain": [low, max(places)], "zero": False, "nice": False, "range": inset}
+    values = sorted({low, *places})
+    return x_axis(
+        "x", title, scale, values=values, tickCount=len(values) + 1, labelOverlap="greedy"
+    )
+
+
+def _curves_chart(
+    rows: pl.DataFrame, x: Spec, y: Spec, colour_title: str = "", dash_title: str = ""
+) -> tuple[Spec, pl.DataFrame]:
+    """Draw a curve for each `colour` and `dash` of the rows, and return the rows as it needs them.
+
+    Curves often coincide, as when every policy completes every job. So each is moved sideways by a
+    few pixels, which keeps its dots and its intervals in view.
+    """
+    if rows["dash"].n_unique() > len(DASHES):
+        rows = rows.with_columns(colour=pl.format("{}, {}", "colour", "dash"), dash=pl.lit(""))
+        colour_title = f"{colour_title}, {dash_title}".strip(", ")
+    inks, dashes = _distinct(rows["colour"]), _distinct(rows["dash"])
+    shift = f"(indexof({literal(inks)}, datum.colour) - {(len(inks) - 1) / 2})"
+    aside = {"xOffset": {"expr": f"{shift} * {min(6, 22 / len(inks)):.1f}"}}
+    colour = colours("colour", inks, title=colour_title or None) if any(inks) else {"value": BLUE}
+    line: Spec = {"mark": {"type": "line", "strokeWidth": 1.6} | aside, "params": zoom("x", "y")}
+    if any(dashes):
+        legend = DASH_LEGEND | {"title": dash_title or None}
+        line["encoding"] = {"strokeDash": keyed("dash", dashes, DASHES[: len(dashes)], **legend)}
+    dots = {"mark": {"type": "circle", "size": 48, "opacity": 1} | aside, "encoding": TIP}
     bars = {
         "transform": [{"filter": "isValid(datum.low)"}],
-        "mark": {"type": "rule", "strokeWidth": 1.2, "opacity": 0.6},
+        "mark": {"type": "rule", "strokeWidth": 1, "opacity": 0.5} | aside,
         "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
     }
-    encoding = {"x": x, "y": y, "color": colour}
-    return {"height": 320, "encoding": encoding, "layer": [bars, line, dots]}, rows
+    layers = [bars, line, dots] if "low" in rows.columns else [line, dots]
+    return {"height": 320, "encoding": {"x": x, "y": y, "color": colour}, "layer": layers}, rows
 
 
 def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
@@ -186,7 +203,7 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
         row=pl.Series([value or "all" for value in _values(rivals, by_row)]),
         colour=pl.Series(_values(rivals, by_colour)),
     )
-    scale = measure.scale | LABEL_ROOM
+    scale = measure.scale | {"range": [6, LABEL_ROOM["range"][1]]}
     x, names = x_axis("mean", measure.title, scale, **measure.ticks), _distinct(rows["row"])
     y = names_axis("row", names, grid=True, tickBand="extent")
     y["scale"] |= {"type": "band", "paddingInner": 0, "paddingOuter": 0}
@@ -217,20 +234,39 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
     return {"height": height, "encoding": encoding, "layer": [bars, dots, labels]}, rows
 
 
-def curves_figure(stored: Iterable[dict[str, Any]]) -> Figure:
-    """The curves that a study made itself, of how a figure grows with the size of the grid."""
-    caption = "Means over the seeds. Both axes are logarithmic, so a 0 is not shown."
-    figure = Figure("growth", "Growth", caption)
+def study_figures(stored: Iterable[dict[str, Any]]) -> list[Figure]:
+    """The figures of the curves that a study made itself. See `Curves` in studies/study.py."""
+    figures: dict[str, Figure] = {}
     for curves in stored:
-        points = [(name, *point) for name, line in curves["lines"].items() for point in line]
-        rows = pl.DataFrame(points, {"line": str, "x": float, "y": float}, orient="row")
-        if (rows := rows.filter(pl.col("x") > 0, pl.col("y") > 0)).is_empty():
+        title, x_title, y_title = (
+            curves.get("title", "Growth"),
+            curves["x_title"],
+            curves["y_title"],
+        )
+        points = [
+            (*name.partition(", ")[::2], x, y, _tip(name, {x_title: x, y_title: y}))
+            for name, line in curves["lines"].items()
+            for x, y in line
+        ]
+        schema = {"colour": str, "dash": str, "x": float, "mean": float, "tip": str}
+        rows, note = pl.DataFrame(points, schema, orient="row").drop_nulls(), ""
+        if is_growth := all(x > 0 for x in rows["x"]):
+            rows, note = rows.filter(pl.col("mean") > 0), "A logarithmic axis cannot show a 0."
+        if rows.is_empty():
             continue
-        axes, tip, names = [], "datum.line", list(curves["lines"])
-        for side, axis in (("x", x_axis), ("y", y_axis)):
-            title, (scale, ticks) = curves[f"{side}_title"], log_scale(rows[side])
-            axes.append(axis(side, as_logarithmic(title), scale, **ticks))
-            tip += f" + {literal(chr(10) + title + ': ')} + {number(f'datum.{side}', 4)}"
-        chart = lines(axes[0], axes[1], colours("line", names), tip, point={"size": 36})
-        figure.add(curves["y_title"], chart | {"height": 340}, points=rows)
-    return figure
+        y = y_axis("mean", y_title, ROOMY)
+        if is_growth or _is_logarithmic(rows["mean"].to_list()):
+            scale, ticks = log_scale(rows["mean"])
+            y = y_axis("mean", as_logarithmic(y_title), scale | ROOMY, **ticks)
+        chart, rows = _curves_chart(rows, _across(rows["x"], x_title, is_growth, True), y)
+        figure = Figure(figure_name(title), title, "Means over the seeds.")
+        figures.setdefault(title, figure).add(y_title, chart, note, points=rows)
+    return list(figures.values())
+
+
+def _tip(line: str, values: dict[str, float | None]) -> str:
+    return "\n".join([line, *(f"{title}: {show_number(value)}" for title, value in values.items())])
+
+
+def figure_name(title: str) -> str:
+    return title.lower().replace(" ", "_")
