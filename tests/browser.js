@@ -22,48 +22,66 @@ async function resize(frame, width) {
   frame.width = width;
   frame.getBoundingClientRect();
   frame.contentWindow.dispatchEvent(new Event("resize"));
-  const isFitted = (plot) => plot.querySelector(".main-svg").clientWidth <= width;
-  while (!figures(frame).map(plotOf).every(isFitted)) await pause();
-  await pause();
+  await Promise.all(figures(frame).map((figure) => figure.drawing));
 }
 
 const figures = (frame) => all(frame.contentDocument, "figure");
 const titleOf = (figure) => figure.querySelector("h2").textContent;
 const figureIn = (frame, title) => figures(frame).find((figure) => titleOf(figure) === title);
 const plotOf = (figure) => figure.querySelector(".plot");
+const texts = (element, selector) => all(element, selector).map((one) => one.textContent);
+const box = (element) => element.getBoundingClientRect();
 const chosen = (figure) => figure.querySelector("select").selectedOptions[0].text;
 
 async function choose(figure, name) {
   const choice = figure.querySelector("select");
   choice.value = name;
   choice.dispatchEvent(new Event("change"));
-  await pause();
+  await figure.drawing;
 }
 
 async function search(figure, query) {
   const field = figure.querySelector("input");
   field.value = query;
   field.dispatchEvent(new Event("input"));
-  await pause();
-  const marks = all(figure, ".annotation").length;
+  await figure.drawing;
+  const marks = all(figure, ".arrow_marks path").length;
   return { view: chosen(figure), answer: figure.querySelector("output").textContent, marks };
 }
 
-// The label of one point of each trace.
-async function hovers(figure) {
-  const [plot, labels] = [plotOf(figure), []];
-  const { Fx } = figure.ownerDocument.defaultView.Plotly;
-  for (const [curveNumber, trace] of plot.data.entries()) {
-    if (!trace.x.length || trace.hoverinfo === "skip") continue;
-    const point = trace.z ? { xval: 0, yval: 0 } : { pointNumber: trace.x.length >> 1 };
-    Fx.hover(plot, [{ curveNumber, ...point }], trace.yaxis ? "xy2" : "xy");
-    await pause();
-    const text = plot.querySelector(".hovertext text.nums");
-    const lines = text?.children.length ? [...text.children] : [text];
-    labels.push(lines.map((line) => line?.textContent).join(" | "));
-    Fx.unhover(plot);
-  }
-  return labels;
+// Moves the pointer onto a mark, and returns the label that appears.
+function pointAt(mark) {
+  const page = mark.ownerDocument;
+  mark.dispatchEvent(new page.defaultView.PointerEvent("pointermove", { bubbles: true }));
+  return page.querySelector("#vg-tooltip-element.visible")?.textContent.replaceAll("\n", " | ");
+}
+
+const pointable = (element) => all(element, "path, line, text").filter((mark) => mark.__data__?.tooltip);
+
+// The label of one mark of each layer.
+function hovers(figure) {
+  const layers = all(figure, ".role-mark").map((layer) => pointable(layer));
+  return layers.filter((marks) => marks.length).map((marks) => pointAt(marks[marks.length >> 1]));
+}
+
+// The labels along the x or the y axis, without those that Vega hid for lack of room.
+function ticks(figure, side) {
+  const orient = { x: "bottom", y: "left" }[side];
+  const axes = all(figure, ".role-axis").filter((axis) => axis.__data__.items[0].orient === orient);
+  const labels = axes.flatMap((axis) => all(axis, ".role-axis-label text")).filter(isShown);
+  return labels.map((label) => label.textContent);
+}
+
+const isShown = (text) => text.textContent && text.getAttribute("opacity") !== "0";
+
+function overlaps(elements, slack = 0) {
+  const boxes = elements.map(box);
+  const meet = (a, b) =>
+    Math.min(a.right, b.right) - Math.max(a.left, b.left) > slack &&
+    Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > slack;
+  return boxes.flatMap((a, at) =>
+    boxes.slice(0, at).flatMap((b, other) => (meet(a, b) ? [[elements[other], elements[at]]] : [])),
+  );
 }
 
 async function saved(figure) {
@@ -88,27 +106,22 @@ function tables(frame) {
   return Object.fromEntries(sections.map((section) => [titleOf(section), rows(section)]));
 }
 
-// Whatever is off the screen, squeezed, or written over something else.
+// Whatever is not drawn, off the screen, squeezed, written over something else, or ambiguous.
 function unreadable(frame) {
   const [page, faults] = [frame.contentDocument, []];
   const width = page.documentElement.clientWidth;
-  const box = (element) => element.getBoundingClientRect();
   for (const element of all(page, "td, th, select, input, button, .plot text")) {
     const { left, right } = box(element);
     if (left < -1 || right > width + 1) faults.push(`off the screen: ${element.textContent}`);
   }
   for (const figure of figures(frame)) {
-    const area = box(figure.querySelector(".nsewdrag"));
-    if (area.width < 0.4 * width || area.height < 70) faults.push(`squeezed: ${titleOf(figure)}`);
-    const upright = (text) => !/rotate\((?!0|-?90)/.test(text.getAttribute("transform"));
-    const texts = all(figure, ".xtick text, .ytick text, .legendtext, .xtitle, .ytitle").filter(upright);
-    for (const [at, one] of texts.entries()) {
-      for (const other of texts.slice(at + 1)) {
-        const [a, b] = [box(one), box(other)];
-        const across = Math.min(a.right, b.right) - Math.max(a.left, b.left);
-        const down = Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top);
-        if (across > 2 && down > 2) faults.push(`overlap: ${one.textContent}, ${other.textContent}`);
-      }
+    const view = figure.chart?.view;
+    if (!view) return [`not drawn: ${titleOf(figure)}: ${figure.querySelector("output").textContent}`];
+    if (view.width() < 0.4 * width) faults.push(`squeezed: ${titleOf(figure)}`);
+    const words = all(figure, ".plot text:not([stroke])").filter(isShown);
+    for (const pair of overlaps(words, 2.5)) faults.push(`overlap: ${pair.map((text) => text.textContent)}`);
+    for (const labels of [ticks(figure, "x"), ticks(figure, "y")]) {
+      if (new Set(labels).size < labels.length) faults.push(`the same twice: ${labels}`);
     }
   }
   return faults;

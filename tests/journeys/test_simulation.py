@@ -32,7 +32,7 @@ def test_two_logs_give_a_report_and_its_figures(peergrid, two_logs, result_folde
     assert "north" in (figures / "figure-mean-wait-by-site.svg").read_text()
     page = in_chromium(folder / "report.html")
     assert summary["trust"]["headline"] in page
-    assert page.count('class="main-svg"') >= 6
+    assert page.count('class="marks"') >= 6
 
 
 def test_a_sweep_finds_the_better_policy(peergrid, two_logs, result_folder):

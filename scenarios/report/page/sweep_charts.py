@@ -153,17 +153,14 @@ def _curves(rivals: Rivals, measure: _Measure, key: str) -> tuple[Spec, pl.DataF
 
 
 def _across(places: pl.Series, title: str, is_logarithmic: bool, from_zero: bool) -> Spec:
-    """The x axis of curves. If it is linear, its ticks are at the values that were tried."""
-    if is_logarithmic:
-        scale, ticks = log_scale(places)
-        return x_axis("x", as_logarithmic(title), scale, **ticks)
-    low = min(0, *places) if from_zero else min(places)
+    """The x axis of curves, with its ticks at the values that were tried."""
+    values = sorted({*places, *([0] if from_zero and not is_logarithmic else [])})
     inset = [16, {"expr": "width - 16"}]
-    scale = {"domain": [low, max(places)], "zero": False, "nice": False, "range": inset}
-    values = sorted({low, *places})
-    return x_axis(
-        "x", title, scale, values=values, tickCount=len(values) + 1, labelOverlap="greedy"
-    )
+    scale = {"domain": [values[0], values[-1]], "zero": False, "nice": False, "range": inset}
+    ticks = {"values": values, "tickCount": 1000, "labelOverlap": "greedy", "labelFlush": False}
+    if is_logarithmic:
+        title, scale = as_logarithmic(title), scale | {"type": "log"}
+    return x_axis("x", title, scale, labelExpr=number("datum.value", 10), **ticks)
 
 
 def _curves_chart(

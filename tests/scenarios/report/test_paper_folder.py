@@ -15,7 +15,7 @@ from defusedxml import ElementTree
 import peergrid
 from peergrid.scenarios.report.page.writing import report_content
 from peergrid.scenarios.report.paper import writing
-from peergrid.scenarios.report.paper.drawing import draw
+from peergrid.scenarios.report.paper.drawing import render
 from peergrid.scenarios.report.paper.names import file_stems
 from peergrid.scenarios.report.paper.placing import place
 from tests.helpers import job
@@ -38,7 +38,7 @@ def contents(folder):
 
 
 def words_in(svg):
-    return {text.text for text in ElementTree.parse(svg).findall(".//{*}text")}
+    return {"".join(text.itertext()) for text in ElementTree.parse(svg).findall(".//{*}text")}
 
 
 def test_a_run_gives_its_figures_tables_and_provenance(cli, scenario, tmp_path):
@@ -67,7 +67,6 @@ def test_a_run_gives_its_figures_tables_and_provenance(cli, scenario, tmp_path):
 
 
 def test_every_kind_of_figure_in_a_report_can_be_drawn(tmp_path, scenario):
-    """A trace, shape or axis that the translator does not know fails here."""
     jobs = [job(at, 900, wait=60, vo="a", user=f"u{n}") for at in (0, 3e6) for n in range(3)]
     sites = {
         "a": {"nodes": 1, "jobs": jobs, "shares": "a=50"},
@@ -78,7 +77,10 @@ def test_every_kind_of_figure_in_a_report_can_be_drawn(tmp_path, scenario):
     figures = report_content(tmp_path / "out").figures
     assert len(figures) >= 12
     for figure in figures:
-        assert draw(figure.title, figure.views[0]).axes[0].has_data(), figure.title
+        svg = ElementTree.fromstring(render(figure.spec).by_format["svg"])
+        layers = [g for g in svg.findall(".//{*}g") if "role-mark" in g.get("class", "")]
+        assert any(map(len, layers)), figure.title
+    assert len({figure.name for figure in figures}) == len(figures)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +142,7 @@ def test_bad_folders_are_one_line(cli, stored):
     assert cli("report", "nowhere", "--figures", "x")[0] == 2 and not Path("x").exists()
 
 
-def test_a_plain_report_does_not_load_matplotlib(stored):
-    program = "import sys, peergrid; peergrid.report('sweep'); print('matplotlib' in sys.modules)"
+def test_a_plain_report_neither_draws_nor_bundles(stored):
+    """The build has bundled the page's JavaScript."""
+    program = "import sys, peergrid; peergrid.report('sweep'); print('vl_convert' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=stored) == b"False\n"

@@ -11,6 +11,7 @@ from peergrid.scenarios.experiments.sweeps.trial import Trial
 from peergrid.scenarios.experiments.sweeps.variants import Variant
 from peergrid.scenarios.report.explain import tell
 from peergrid.scenarios.report.page.writing import report_content
+from peergrid.scenarios.report.paper.drawing import render
 from peergrid.scenarios.running import Options
 
 CODE = """
@@ -48,8 +49,8 @@ def test_they_reach_the_files_the_terminal_and_the_report(result, tmp_path, caps
         ("never", "0", "", "never occurred"),
     ]
     view = content.figures[-1].views[0]
-    assert view["layout"]["yaxis"]["title"]["text"] == "=gap&lt;b&gt; (s)"
-    assert view["data"][0]["y"] == [-4, 1]
+    assert b">=gap&lt;b&gt; (s)<" in render(view.spec).by_format["svg"]
+    assert view.data["samples"]["value"].to_list() == [-4, 1]
 
 
 def test_they_reach_a_sweep(result, tmp_path):
