@@ -67,8 +67,8 @@ function hovers(figure) {
 // The labels along the x or the y axis, without those that Vega hid for lack of room.
 function ticks(figure, side) {
   const orient = { x: "bottom", y: "left" }[side];
-  const axes = all(figure, ".role-axis").filter((axis) => axis.__data__.items[0].orient === orient);
-  const labels = axes.flatMap((axis) => all(axis, ".role-axis-label text")).filter(isShown);
+  const isOnSide = (label) => label.__data__.mark.group.orient === orient;
+  const labels = all(figure, ".role-axis-label text").filter(isOnSide).filter(isShown);
   return labels.map((label) => label.textContent);
 }
 

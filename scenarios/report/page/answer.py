@@ -141,7 +141,7 @@ class Waits:
             "nice": False,
         } | LABEL_ROOM
         encoding = {
-            "x": x_axis("wait", f"mean wait ({unit})", scale) | {"stack": None},
+            "x": x_axis("wait", f"mean wait ({unit})", scale),
             "y": names_axis("site", names),
             "yOffset": {"field": "series", "scale": {"domain": [s[1] for s in self._series]}},
         }

@@ -6,6 +6,7 @@ never the name of a field, in which Vega-Lite would give dots and brackets a mea
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
 from textwrap import wrap
@@ -25,12 +26,17 @@ LETTER_WIDTH = 6.5  # A label's letters are seldom wider than this many pixels o
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
+def drawable(text: str) -> str:
+    """Replace the characters that XML cannot hold. Measuring one would abort vl-convert."""
+    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "?", text)
+
+
 def literal(text: str | Sequence[str]) -> str:
     """Write a text, or a list of them, for use in an expression."""
     if not isinstance(text, str):
         return f"[{','.join(map(literal, text))}]"
     # Vega's parser takes a string that is just "if" or "constructor" for a keyword.
-    return f"slice({json.dumps(' ' + text)},1)"
+    return f"slice({json.dumps(' ' + drawable(text))},1)"
 
 
 def title_lines(title: str, letters: int) -> Spec:
@@ -52,6 +58,7 @@ def _numbers(field: str, title: Spec, scale: Spec | None, axis: Spec) -> Spec:
         "field": field,
         "type": "quantitative",
         "scale": scale or {},
+        "stack": None,
         "axis": {"title": title, "format": ",.10~r"} | axis,
     }
 
@@ -125,7 +132,7 @@ def _short_labels(names: Sequence[str], letters: tuple[int, int]) -> Spec:
     narrow, wide = (shortened(names, most) for most in letters)
     if narrow == list(names):
         return {}
-    place = f"indexof({literal(list(names))}, datum.value)"
+    place = f"indexof({literal(names)}, datum.value)"
     return {"labelExpr": f"(narrow ? {literal(narrow)} : {literal(wide)})[{place}]"}
 
 

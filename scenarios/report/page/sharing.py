@@ -92,7 +92,7 @@ def messages(run: StoredRun) -> Figure:
         "encoding": TIP,
     }
     encoding = {
-        "x": x_axis("messages", "messages sent", LABEL_ROOM, tickMinStep=1) | {"stack": None},
+        "x": x_axis("messages", "messages sent", LABEL_ROOM, tickMinStep=1),
         "y": names_axis("kind", kinds["kind"].to_list()),
     }
     chart = {"height": 22 * len(rows), "encoding": encoding, "layer": [bars, bar_labels("label")]}

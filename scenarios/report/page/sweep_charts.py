@@ -27,6 +27,7 @@ from .encodings import (
     literal,
     log_scale,
     names_axis,
+    number,
     rounded,
     unit_for,
     x_axis,

@@ -67,7 +67,7 @@ def _view(by: str, groups: pl.DataFrame) -> FigureView:
     room = {"range": [58 if low < 0 else 0, {"expr": "width - 52"}]}
     scale = {"domain": [low / length, high / length], "nice": False} | room
     encoding = {
-        "x": x_axis("change", f"change in mean wait ({unit})", scale) | {"stack": None},
+        "x": x_axis("change", f"change in mean wait ({unit})", scale),
         "y": names_axis("group", table["group"].to_list(), letters=(16, 40)),
     }
     layers = [bars, bar_labels("label", is_left="datum.change < 0")]

@@ -2,17 +2,17 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 from xml.sax.saxutils import escape
 
 import vl_convert
 
-from peergrid.scenarios.report.page.encodings import title_lines
+from peergrid.scenarios.report.page.encodings import drawable, title_lines
 from peergrid.scenarios.report.page.figure import Spec, with_params
 from peergrid.scenarios.report.page.library import VEGA_LITE
 
 _POINTS_A_PIXEL = 72 / 96
 _SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # vl-convert brings the font Liberation Sans, which has Latin, Greek, Cyrillic and common signs.
 _NOT_IN_FONT = re.compile(r"[^\x00-\u052f\u1e00-\u1fff\u2010-\u2026\u2212€←→≤≥]")
 
@@ -27,16 +27,24 @@ class Drawing:
 
 def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     """Draw a specification, with a title and a note above it if they are given."""
-    spec = with_params(spec, hover=False)
+    spec = with_params(_cleaned(spec), hover=False)
     if title:
         spec["title"] = {"text": title_lines(title, 78)}
     if title and note:
         spec["title"]["subtitle"] = title_lines(note, 110)
     svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
-    svg = _NOT_XML.sub("?", svg.replace(">", f"><title>{escape(title)}</title>", bool(title)))
+    svg = svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
     # The converter takes a pixel for a point, so the PDF would be a third larger than the SVG.
     pdf = vl_convert.svg_to_pdf(_SIZE.sub(_in_points, svg, count=1))
     return Drawing({"svg": svg.encode(), "pdf": pdf}, bool(_NOT_IN_FONT.search(svg)))
+
+
+def _cleaned(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {key: _cleaned(value) for key, value in part.items()}
+    if isinstance(part, list | tuple):
+        return list(map(_cleaned, part))
+    return drawable(part) if isinstance(part, str) else part
 
 
 def _in_points(size: re.Match[str]) -> str:

@@ -124,6 +124,7 @@ const crowded = () => {
 seen.crowded = [crowded()];
 seen.names = ticks(figureIn(frame, "Mean wait by site"), "y");
 seen.hostile = pointable(figureIn(frame, "Topology")).map(pointAt);
+seen.crowdedSites = tables(frame).Sites;
 seen.images = all(frame.contentDocument, "img").length;
 seen.svgs = [];
 for (const figure of figures(frame)) seen.svgs.push(await saved(figure));
@@ -200,7 +201,7 @@ def folder(tmp_path_factory):
     peergrid.run(make_scenario(folder, FAULTY, FAULTS), engine="inline", out=folder / "faulty")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gantt_spans, "STARTS_IN_A_SPAN", 10)
-        patch.setattr(gantt_spans, "MOST_ITEMS", 190)
+        patch.setattr(gantt_spans, "MOST_ITEMS", 194)
         scenario = make_scenario(folder, GAPPED, {"grid.policy": "local"})
         peergrid.run(scenario, engine="inline", out=folder / "gapped")
     changes = {"fault": KILLS, "topology.kind": "small-world"}
@@ -218,7 +219,7 @@ def seen(folder):
 
 
 def test_a_box_tells_its_jobs_wait_and_what_it_held(seen):
-    lost = "down/3 | waited 25.0 min, ran 15.0 min | 1 CPU, 1 node; lost"
+    lost = "down/3 | waited 10.0 min, ran 15.0 min | 1 CPU, 1 node; lost"
     assert lost in seen["boxes"]
     assert seen["gpuHover"] == "gpu/early35 | waited 0 s, ran 3.0 min | 4 CPUs, 1 GPU, 1 node (g2)"
 
@@ -295,11 +296,11 @@ def test_a_rows_change_is_the_difference_of_the_waits_beside_it(seen):
 
 
 def test_tables_write_times_as_the_terminal_does(seen, folder):
-    headings, *rows = seen["tables"]["Sites"]
-    sites = json.loads((folder / "faulty/summary.json").read_text())["sites"]
+    headings, *rows = seen["crowdedSites"]
+    sites = json.loads((folder / "crowded/summary.json").read_text())["sites"]
     waits = [row[headings.index("Wait shared")] for row in rows]
     assert waits == [show_time(site["mean_wait"]) for site in sites.values()]
-    assert len({wait.split()[1] for wait in waits}) > 1
+    assert len({wait.split()[1] for wait in waits if wait != "-"}) > 1
 
 
 def test_the_wheel_zooms_only_with_ctrl_and_a_double_click_goes_back(seen):

@@ -3,7 +3,8 @@ const TITLE_HEIGHT = 36; // This is in pixels.
 
 // Saves the chart as it is shown, under a title, since the page's heading is no part of it.
 async function saveAsSvg(view, title) {
-  const svg = new DOMParser().parseFromString(await view.toSVG(), "image/svg+xml").documentElement;
+  const drawn = (await view.toSVG()).replace(/[\x00-\x08\x0b\x0c\x0e-\x1f]/g, "?"); // XML forbids these.
+  const svg = new DOMParser().parseFromString(drawn, "image/svg+xml").documentElement;
   const [width, height] = ["width", "height"].map((side) => Number(svg.getAttribute(side)));
   const add = (tag, attributes, words = "") => {
     const element = document.createElementNS(SVG, tag);
