@@ -92,7 +92,18 @@ class StoredRun:
 
     @cached_property
     def faults(self) -> pl.DataFrame:
-        return self._csv_if_any("faults.csv", ["kind", "site"], _SPAN)
+        """The rows of faults.csv. Columns that the file lacks are null, as in older results."""
+        path, texts, numbers = self.folder / "faults.csv", ["kind", "site", "other_end"], _SPAN
+        numbers = numbers | dict.fromkeys(
+            ["jobs_hit", "wasted_cpu_seconds", "recovery"], pl.Float64
+        )
+        none = pl.DataFrame(schema={**dict.fromkeys(texts, pl.String), **numbers})
+        if not path.exists():
+            return none
+        header = read_stored(path, partial(pl.read_csv, n_rows=0)).columns
+        stated = {name: kind for name, kind in numbers.items() if name in (*header, *_SPAN)}
+        rows = self._csv(path.name, texts if "other_end" in header else texts[:2], stated)
+        return pl.concat([none, rows], how="diagonal")
 
     @cached_property
     def shares(self) -> pl.DataFrame:

@@ -37,8 +37,8 @@ _TICKS = {0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "
 _TICKS |= {3600: "1 h", 6 * 3600: "6 h", 86400: "1 d", 7 * 86400: "7 d"}
 _FIGURES = (
     pl.mean("wait", "alone"),
-    pl.col("wait").quantile(0.95).alias("tail"),
-    pl.col("alone").quantile(0.95).alias("tail_alone"),
+    pl.col("wait").quantile(0.95, "linear").alias("tail"),
+    pl.col("alone").quantile(0.95, "linear").alias("tail_alone"),
 )
 
 

@@ -30,6 +30,7 @@ _SHOWN = {
         WAIT: "mean wait",
         "p95_wait": "95th percentile of the wait",
         RESPONSE: "mean response",
+        **{f"p{n}_wait": f"{n}th percentile of the wait" for n in (90, 95, 99)},
         "max_wait": "longest wait",
         "nawt": "wait over local's (NAWT)",
         "nart": "response over local's (NART)",
@@ -41,6 +42,7 @@ _SHOWN = {
         "makespan": "makespan",
         "wasted_share": "work wasted (%)",
         "replans": "re-plans",
+        "mean_recovery": "mean time to recover from a fault",
     },
     "Traffic": {
         "migrated_job_share": "jobs moved (%)",

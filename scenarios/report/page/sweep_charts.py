@@ -67,7 +67,9 @@ def _measure(rivals: Rivals, column: str, name: str) -> _Measure:
     what, _, unit = name.removesuffix(")").partition(" (")
     factor, title = 1.0, name
     is_own = column.startswith(METRIC)
-    is_time = not is_own and (column in (RESPONSE, "makespan") or column.endswith("_wait"))
+    is_time = not is_own and (
+        column in (RESPONSE, "makespan", "mean_recovery") or column.endswith("_wait")
+    )
     is_share = not is_own and unit == "%"
     if is_time:
         unit, length = unit_for(max(means))

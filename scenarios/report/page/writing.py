@@ -19,6 +19,8 @@ from .energy import energy_tables
 from .figure import Figure
 from .library import javascript
 from .metrics import metric_tables, series_figures
+from .outages import about_faults, outages_tables
+from .replay import replay
 from .sites import sites_table
 from .stays import read_stays
 from .table import ReportTable
@@ -79,16 +81,16 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
-    further = energy_tables(run) + metric_tables(run)
+    further = outages_tables(run) + energy_tables(run) + metric_tables(run)
     figures = (
         waits.by_site(),
         trust.fit_by_week(run),
         *([winners.figure()] if winners else []),
+        replay(run),
         *timelines.load_over_time(run, stays),
         waits.distribution(),
         gantt.gantt_chart(run, stays),
         sharing.who_sent_to_whom(run),
-        sharing.topology(run),
         sharing.messages(run),
         timelines.shares_over_time(run),
         *series_figures(run),
@@ -100,6 +102,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "waits": waits,
         "notes": notes,
         "has_data": has_data(run.workload),
+        "about_faults": about_faults(run),
         "sites": sites,
         "trust": summary.get("trust", {}),
         "winners": winners,

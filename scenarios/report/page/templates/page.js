@@ -26,7 +26,9 @@ function prepare(figure) {
     part(".note").textContent = view.note;
     plot.style.minHeight = `${plot.clientHeight}px`; // The page must not jump while it is empty.
     figure.chart?.finalize();
-    figure.chart = await vegaEmbed(plot, specOf(view, { pageWidth, found: found?.job ?? -1 }), EMBEDDING);
+    const values = { pageWidth, found: found?.job ?? -1, ...(figure.frame >= 0 && { frame: figure.frame }) };
+    figure.chart = await vegaEmbed(plot, specOf(view, values), EMBEDDING);
+    offerPlay(figure);
     plot.style.minHeight = "";
   };
   // Each drawing waits for the one before it, even if that failed.
