@@ -52,7 +52,8 @@ class Frames:
         )
         moved = stays.filter(pl.col("home") != pl.col("site"))
         # A job that is suspended or resized has several stays, but has moved only once.
-        moved = moved.unique(["job", "home", "site"], keep="first", maintain_order=True)
+        goes_on = pl.col("outcome").is_in(["suspended", "resized"])
+        moved = moved.filter(~goes_on.shift(fill_value=False).over("job", "home"))
         self._moved = moved.select("home", "site", frame=self._frame_of(moved["start"]))
 
     def loads(self) -> pl.DataFrame:
