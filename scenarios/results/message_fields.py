@@ -6,13 +6,15 @@ those. A user's message already has sites' names and seconds.
 """
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum
+from functools import cache
 from math import isfinite
 from typing import Any
 
-from msgspec import Struct, ValidationError, json, msgpack
+from msgspec import Struct, ValidationError, inspect, json, msgpack
 
 from peergrid.peers.grid import Grid
 from peergrid.policies.model import job as model
@@ -33,6 +35,9 @@ _LEFT_OUT = ("machine", "nodes")
 # In a user's message, a whole number under one of these names is taken for a `Job.id`.
 _OWN_JOB_IDS = ("job", "jobs", "job_id", "job_ids")
 _JOB_VIEW = {field.name for field in dataclasses.fields(Job)}
+# If a user's packed message has none of these, it holds no job, no job's id, no infinity and no
+# NaN. `whole` is a field of every job.
+_NEEDS_CARE = re.compile(rb"job|whole|\xcb[\x7f\xff][\xf0-\xff]")
 _SCALARS = (int, str, bool, bytes, type(None))
 
 _pack, _as_json = msgpack.Encoder().encode, json.Encoder().encode
@@ -48,11 +53,8 @@ class Describer:
         self.jobs: list[int] = []
         code = grid.own("policy", grid.settings.policy)
         roles = [code.target, *getattr(code.target, "services", {}).values()] if code else []
-        self._own = {
-            name: msgpack.Decoder(kind)
-            for role in roles
-            for name, (kind, _) in handlers_of(role).items()
-        }
+        self._own = {name: kind for role in roles for name, (kind, _) in handlers_of(role).items()}
+        self._has_sets = cache(lambda kind: "SetType" in repr(inspect.type_info(kind)))
         self._converters: dict[type, Convert] = {}
         self._by_name: dict[str, Convert] = {
             **dict.fromkeys(_JOBS, self._job),
@@ -65,8 +67,7 @@ class Describer:
     def describe(self, message: Message) -> tuple[str, int, bytes]:
         """Return the message's kind, its size in bytes, and its fields as JSON."""
         if isinstance(message, UserMessage):
-            fields = self._own_value(self._unpack(message))
-            return message.own_kind, len(message.content), _as_json(fields)
+            return message.own_kind, len(message.content), self._own_fields(message)
         kind = str(message.__struct_config__.tag)
         return kind, len(_pack(message)), _as_json(self._value(message))
 
@@ -109,13 +110,21 @@ class Describer:
             return [self._site(one) for one in site]
         return self._peers[site] if site is not None and 0 <= site < len(self._peers) else None
 
+    def _own_fields(self, message: UserMessage) -> bytes:
+        """Most messages can be encoded as they are, which is many times faster for a large one."""
+        value = self._unpack(message)
+        if not (_NEEDS_CARE.search(message.content) or self._has_sets(type(value))):
+            with suppress(TypeError):  # JSON has no keys but text and numbers.
+                return _as_json(value)
+        return _as_json(self._own_value(value))
+
     def _unpack(self, message: UserMessage) -> object:
         """Unpack a user's message as its class says, if a handler names the class.
 
         Only the class tells a set from a list, and a set's order differs between processes.
         """
         with suppress(KeyError, ValidationError):
-            return self._own[message.own_kind].decode(message.content)
+            return msgpack.decode(message.content, type=self._own[message.own_kind])
         return msgpack.decode(message.content)
 
     def _own_value(self, value: Any, name: object = None) -> object:
@@ -140,7 +149,7 @@ class Describer:
         if dataclasses.is_dataclass(kind):
             names = [field.name for field in dataclasses.fields(kind)]
             return {name: self._own_value(getattr(value, name), name) for name in names}
-        return value.name if isinstance(value, Enum) else str(value)
+        return value
 
     def _key(self, key: object) -> str:
         shown = self._own_value(key)
