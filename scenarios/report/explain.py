@@ -2,10 +2,11 @@
 
 It reads only the history, so it works for a live grid as it does for a finished run. Each record of
 the job becomes a line, whose subject is the peer that saved the record. A line in square brackets
-is a fault of that peer.
+is a fault of that peer. If the run was traced, `story.py` adds the job's messages.
 """
 
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.results.allocations import stays_of
 from peergrid.scenarios.results.history import Chunk, History, join_attempts
 from peergrid.scenarios.results.holdings import in_use_at
+from .story import Note, moment
 
 _ENDINGS = {
     Ending.COMPLETED: "it completed",
@@ -59,13 +61,17 @@ _SITE_EVENTS = [event.kind for event in (*_OUTAGES, r.Paused, r.Resumed, r.Resiz
 
 
 def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
-    """Yield the job's story, as rows of the time, the site and what happened.
+    """Yield the job's story, as rows of the time, the site and what happened."""
+    for note in notes_about(history, find_job(history, name)):
+        yield moment(note.time), note.site, note.text
 
-    `name` is HOME/JOB, or the job's id alone if only one site has such a job. A site's faults are
-    included if they fall between the first and the last record that the site wrote about the job.
-    """
-    job = _find_job(history, name)
-    told = _records_about(history, job)
+
+def notes_about(history: History, job: int, messages: pl.DataFrame | None = None) -> Iterator[Note]:
+    """Yield the job's records in words, with the faults that bear on it or on its `messages`."""
+    return starmap(Note, _lines(history, job, _records_about(history, job, messages)))
+
+
+def _lines(history: History, job: int, told: pl.DataFrame) -> Iterator[tuple[int, str, str]]:
     shared = history.pool_holdings().filter(pl.col("parts") % GPU_PARTS > 0, job=job)
     bids: list[str] = []
     # The time at which each attempt was awarded.
@@ -74,9 +80,9 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
     # While the job is on hold, this has the time when the hold ends and the name of the job's home.
     release: tuple[int, str] | None = None
     for row in told.select(FIELDS).iter_rows():
-        when, peer, record = _moment(row[0]), names[row[2]], r.record_in(row)
+        when, peer, record = row[0], names[row[2]], r.record_in(row)
         if release and release[0] <= row[0]:
-            yield _moment(release[0]), release[1], "its hold is over, and its wait counts from here"
+            yield release[0], release[1], "its hold is over, and its wait counts from here"
             release = None
         if isinstance(record, r.Accepted) and history.eligible is not None:
             eligible = history.eligible[job]
@@ -104,7 +110,8 @@ def tell(history: History, name: str) -> Iterator[tuple[str, str, str]]:
                 yield when, peer, f"gave it {parts / GPU_PARTS:.3g} of a GPU, which jobs may share"
 
 
-def _find_job(history: History, name: str) -> int:
+def find_job(history: History, name: str) -> int:
+    """`name` is HOME/JOB, or the job's id alone if only one site has such a job."""
     names = history.job_names
     if (job := names.index_of(name)) is not None:
         return job
@@ -115,8 +122,11 @@ def _find_job(history: History, name: str) -> int:
     raise InputError(unknown("HOME/JOB", name, [*similar.head(500), *names.head(12)]))
 
 
-def _records_about(history: History, job: int) -> pl.DataFrame:
-    """Return the job's records, and the faults of each site while it had the job, by time."""
+def _records_about(history: History, job: int, messages: pl.DataFrame | None) -> pl.DataFrame:
+    """Return the job's records by time, with the faults of each site while it had the job.
+
+    Also returned is each fault that kept one of the job's messages from its receiver.
+    """
     is_told = (pl.col("job") == job) | pl.col("kind").is_in(_SITE_EVENTS)
     records = history.records.filter(is_told).collect().with_row_index()
     own = records.filter(pl.col("job") == job)
@@ -133,7 +143,34 @@ def _records_about(history: History, job: int) -> pl.DataFrame:
         .join(spans, on="peer")
         .filter(pl.col("time").is_between("first", "last") | is_in_force)
     )
-    return pl.concat([own, faults.select(own.columns)]).sort("time", "peer", "index")
+    parts = [own, faults.select(own.columns)]
+    if messages is not None:
+        parts.append(_faults_in_the_way(records, messages, history.header.peers))
+    return pl.concat(parts).unique("index").sort("time", "peer", "index")
+
+
+def _faults_in_the_way(
+    records: pl.DataFrame, messages: pl.DataFrame, names: list[str]
+) -> pl.DataFrame:
+    """Return the kills and pauses during which one of the messages reached its receiver.
+
+    What happened next to that receiver is returned too, if it was before the last message.
+    """
+    missed = messages.filter(pl.col("fate").is_in(["receiver_down", "held", "waiting"]))
+    numbers = {name: number for number, name in enumerate(names)}
+    arrivals = missed.drop_nulls("arrived").select(
+        peer=pl.col("receiver").replace_strict(numbers, default=r.NOBODY, return_dtype=pl.Int64),
+        time=(pl.col("arrived") * SECOND).round().cast(pl.Int64, strict=False),
+    )
+    changes = records.filter(pl.col("kind").is_in(_SITE_EVENTS), pl.col("kind") != r.Resized.kind)
+    changes = changes.sort("time", "index").with_columns(
+        next=pl.col("index").shift(-1).over("peer")
+    )
+    latest = arrivals.sort("time").join_asof(changes, on="time", by="peer", check_sortedness=False)
+    causes = latest.filter(pl.col("kind").is_in([r.Killed.kind, r.Paused.kind]))
+    ends = records.join(causes.select(index="next"), "index", "semi")
+    ends = ends.filter(pl.col("time") <= (messages.select(pl.max("sent")).item() or 0) * SECOND + 1)
+    return pl.concat([records.join(causes, "index", "semi"), ends])
 
 
 def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:
@@ -172,10 +209,6 @@ def _stays(chunk: Chunk) -> pl.DataFrame:
     starts = chunk.select(r.Started, site="peer", start="time", slots="slots")
     attempts = join_attempts(starts, chunk.select(r.Ended, end="time"))
     return stays_of(attempts.with_columns(pl.col("end").fill_null(NEVER)), chunk)
-
-
-def _moment(time: int) -> str:
-    return f"{time / SECOND:,.3f}"
 
 
 def _span(time: int) -> str:

@@ -3,6 +3,7 @@
 Each also takes the state folder of a live grid.
 """
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -43,12 +44,47 @@ def explain(
             metavar="HOME/JOB", help="The job's home site and its id in jobs.csv, as in kth/1042."
         ),
     ],
+    diagram: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Also draw the job's messages as a sequence diagram, in this .svg or .pdf file. "
+            "The run must have been made with --trace.",
+        ),
+    ] = None,
 ) -> None:
-    """Show what happened to one job: its bids, the choice of site, and any moves and failures."""
-    from peergrid.scenarios.opening import history_in
-    from peergrid.scenarios.report.explain import tell
+    """Show what happened to one job: its bids, the choice of site, and any moves and failures.
 
-    show_table(["time (s)", "site", job], list(tell(history_in(folder), job)), labels=3)
+    If the run was made with --trace, the job's messages are shown too.
+    """
+    from peergrid.scenarios.live.state import is_state
+    from peergrid.scenarios.opening import history_in
+    from peergrid.scenarios.report.explain import find_job, notes_about
+    from peergrid.scenarios.report.story import moment, with_messages
+    from peergrid.scenarios.results.folder import SCENARIO_FILE
+    from peergrid.scenarios.results.messages import messages_about
+
+    history = history_in(folder)
+    number = find_job(history, job)
+    name = history.job_names[number]
+    messages = messages_about(folder, name)
+    again = shlex.join(["peergrid", "run", str(folder / SCENARIO_FILE), "--trace"])
+    no_trace = f"this run has no trace of its messages. To get one: {again}"
+    if diagram and messages is None:
+        why = "a live grid keeps no trace of its messages" if is_state(folder) else no_trace
+        raise InputError(f"--diagram: {why}")
+    notes = notes_about(history, number, messages)
+    lines = list(notes if messages is None else with_messages(notes, messages, name))
+    if diagram:
+        from peergrid.scenarios.report.diagram import write_diagram
+
+        notify(write_diagram(name, lines, diagram))
+    rows = [(moment(line.time), line.site, line.text) for line in lines]
+    show_table(["time (s)", "site", job], rows, labels=3)
+    if diagram:
+        say(f"Wrote {diagram}")
+    elif messages is None and not is_state(folder):
+        notify([no_trace])
 
 
 def report(
