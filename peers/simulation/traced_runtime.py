@@ -6,6 +6,7 @@ the host's trace whatever keeps a message from the peer.
 
 from copy import copy
 
+from peergrid.peers import records as r
 from peergrid.peers.plan import Plan
 from peergrid.policies.protocols.message import Message
 from .faulty_runtime import FaultyRuntime
@@ -38,7 +39,7 @@ class TracedRuntime(FaultyRuntime):
     def _receive(self, now: int, sender: int, message: Message) -> None:
         if (replaced := self._inbox.replaced_by(sender, message)) is not None:
             self._settle(now, replaced, Fate.REPLACED)
-        self._note(now, message, Fate.WAITING)
+        self._mark(now, message, Fate.WAITING)
         super()._receive(now, sender, message)
 
     def deliver(self, now: int, sender: int, event: object, commit: bool = True) -> None:
@@ -47,31 +48,25 @@ class TracedRuntime(FaultyRuntime):
                 self._settle(now, event, Fate.RECEIVER_DOWN)
             elif self._pauses:
                 self._held.add(key)
-                self._note(now, event, Fate.WAITING)
+                self._mark(now, event, Fate.WAITING)
             else:
                 self._settle(now, event, Fate.HELD if key in self._held else Fate.DELIVERED)
         super().deliver(now, sender, event, commit)
 
-    def kill(self, now: int, keep_jobs: bool, is_mid_step: bool = False) -> None:
-        self._lose_backlog(now)
-        super().kill(now, keep_jobs, is_mid_step)
+    def note(self, now: int, record: r.Record) -> None:
+        """An incarnation ends just after one of these records, and what a pause holds is lost."""
+        super().note(now, record)
+        if isinstance(record, r.Killed | r.Restarted):
+            for _, event in self._backlog:
+                if id(event) in self._unhandled:
+                    self._settle(now, event, Fate.RECEIVER_DOWN)
 
-    def _restart(self, now: int) -> None:
-        self._lose_backlog(now)
-        super()._restart(now)
-
-    def _lose_backlog(self, now: int) -> None:
-        """Notes that the messages which a pause holds are lost with the peer's incarnation."""
-        for _, event in self._backlog:
-            if id(event) in self._unhandled:
-                self._settle(now, event, Fate.RECEIVER_DOWN)
-
-    def _note(self, now: int, message: object, fate: Fate) -> None:
+    def _mark(self, now: int, message: object, fate: Fate) -> None:
         sender, number, arrival, _ = self._unhandled[id(message)]
         if fate is not Fate.DELIVERED or self.plan.grid.settings.service_time:
             self._trace.met(now, sender, number, self.id, arrival, fate)
 
     def _settle(self, now: int, message: object, fate: Fate) -> None:
-        self._note(now, message, fate)
+        self._mark(now, message, fate)
         del self._unhandled[id(message)]
         self._held.discard(id(message))

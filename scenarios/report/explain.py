@@ -170,7 +170,9 @@ def _faults_in_the_way(
     causes = latest.filter(pl.col("kind").is_in([r.Killed.kind, r.Paused.kind]))
     ends = records.join(causes.select(index="next"), "index", "semi")
     ends = ends.filter(pl.col("time") <= (messages.select(pl.max("sent")).item() or 0) * SECOND + 1)
-    return pl.concat([records.join(causes, "index", "semi"), ends])
+    # One change may have several records, as a halt has.
+    moments = pl.concat([records.join(causes, "index", "semi"), ends])
+    return changes.drop("next").join(moments, ["peer", "time"], "semi")
 
 
 def _at_limits(history: History, job: int, site: int, since: int, until: int) -> Iterator[str]:

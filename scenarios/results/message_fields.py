@@ -23,7 +23,7 @@ from peergrid.policies.protocols.message import Message
 from peergrid.policies.protocols.own.messages import UserMessage, handlers_of
 from peergrid.policies.protocols.own.views import Job
 
-_JOBS = ("job", "part", "unready")
+_JOBS = ("job", "jobs", "part", "unready")
 _SITES = ("site", "sites", "home", "partners")
 _ATTEMPTS = ("held", "current", "void")
 _TIMES = (
@@ -61,7 +61,8 @@ class Describer:
             **dict.fromkeys(_SITES, self._site),
             **dict.fromkeys(_TIMES, _seconds),
             **dict.fromkeys(_ATTEMPTS, self._attempts),
-            "jobs": lambda pairs: [(self._job(job), number) for job, number in pairs],
+            "Placed.jobs": lambda pairs: [(self._job(job), self._site(at)) for job, at in pairs],
+            "Behind.jobs": lambda pairs: [(self._job(job), _seconds(end)) for job, end in pairs],
         }
 
     def describe(self, message: Message) -> tuple[str, int, bytes]:
@@ -84,7 +85,8 @@ class Describer:
             return self._job
         if issubclass(kind, Struct):
             names = [name for name in kind.__struct_fields__ if name not in _LEFT_OUT]
-            fields = [(name, self._by_name.get(name, self._value)) for name in names]
+            known = self._by_name.get
+            fields = [(n, known(f"{kind.__name__}.{n}", known(n, self._value))) for n in names]
             return lambda struct: {name: convert(getattr(struct, name)) for name, convert in fields}
         if issubclass(kind, Enum):
             return lambda member: member.name.lower()

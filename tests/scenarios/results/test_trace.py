@@ -173,6 +173,12 @@ def test_a_trace_adds_up_changes_nothing_and_is_the_same_on_any_hosts(scenario, 
     assert log.finish(outcome.end).table().equals(result.messages)
 
 
+def test_a_swamped_peer_replaces_repeats(scenario):
+    changes = {"grid.policy": "central", "grid.service_time": 20}
+    replaced = traced(scenario(SITES, changes)).messages.filter(fate="replaced")
+    assert len(replaced) == replaced["arrived"].count() == replaced["handled"].null_count() > 0
+
+
 def test_a_run_without_a_trace_removes_the_old_one(scenario, tmp_path):
     given, out = scenario(SITES, {"grid.policy": "sender"}), tmp_path / "out"
     result = traced(given, out=out, report=False)
