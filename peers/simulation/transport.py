@@ -90,6 +90,7 @@ class SimulatedTransport:
         """Sends to each receiver separately, since faults may treat each differently."""
         cuts = self._connectivity.at(now) if self._connectivity else None
         delays, trace = self._topology.delays[sender], self.trace
+        delay: int | None
         for receiver in to:
             # The network peer stands for the links themselves, so no fault comes in between.
             if cuts is None or not cuts.faults or self._network in (sender, receiver):

@@ -147,7 +147,7 @@ class _Canvas:
         slant = {"angle": 300} if self._is_crowded else {}
         above = {"align": "left"} if slant else {"baseline": "bottom"}
         below = {"align": "right"} if slant else {"baseline": "top"}
-        marks = {
+        marks: dict[str, Spec] = {
             "lifelines": {"type": "rule"},
             "rules": {"type": "rule", "strokeWidth": 1.2},
             "boxes": {"type": "rect", "cornerRadius": 2},

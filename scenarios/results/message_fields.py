@@ -14,7 +14,7 @@ from functools import cache
 from math import isfinite
 from typing import Any
 
-from msgspec import Struct, ValidationError, inspect, json, msgpack
+from msgspec import Struct, ValidationError, inspect, json, msgpack, structs
 
 from peergrid.peers.grid import Grid
 from peergrid.policies.model import job as model
@@ -54,7 +54,9 @@ class Describer:
         code = grid.own("policy", grid.settings.policy)
         roles = [code.target, *getattr(code.target, "services", {}).values()] if code else []
         self._own = {name: kind for role in roles for name, (kind, _) in handlers_of(role).items()}
-        self._has_sets = cache(lambda kind: "SetType" in repr(inspect.type_info(kind)))
+        self._has_sets: Callable[[type], bool] = cache(
+            lambda kind: "SetType" in repr(inspect.type_info(kind))
+        )
         self._converters: dict[type, Convert] = {}
         self._by_name: dict[str, Convert] = {
             **dict.fromkeys(_JOBS, self._job),
@@ -84,15 +86,35 @@ class Describer:
         if kind is model.Job:
             return self._job
         if issubclass(kind, Struct):
-            names = [name for name in kind.__struct_fields__ if name not in _LEFT_OUT]
-            known = self._by_name.get
-            fields = [(n, known(f"{kind.__name__}.{n}", known(n, self._value))) for n in names]
-            return lambda struct: {name: convert(getattr(struct, name)) for name, convert in fields}
+            return self._struct_converter(kind)
         if issubclass(kind, Enum):
             return lambda member: member.name.lower()
         if kind is tuple:
             return lambda items: [self._value(item) for item in items]
         return _number if kind is float else lambda value: value
+
+    def _struct_converter(self, kind: type[Struct]) -> Convert:
+        """Return a function that makes a dict of a struct. For speed, it skips plain fields."""
+        left_out = [name for name in kind.__struct_fields__ if name in _LEFT_OUT]
+        changed = []
+        for field in structs.fields(kind):
+            known = self._by_name.get(
+                f"{kind.__name__}.{field.name}", self._by_name.get(field.name)
+            )
+            if known or (field.type not in _SCALARS and field.name not in left_out):
+                changed.append(
+                    (field.name, known or (_number if field.type is float else self._value))
+                )
+
+        def convert(struct: Struct) -> object:
+            fields = structs.asdict(struct)
+            for name in left_out:
+                del fields[name]
+            for name, change in changed:
+                fields[name] = change(fields[name])
+            return fields
+
+        return convert
 
     def _job(self, job: model.Job | int | tuple[int, ...] | None) -> object:
         if isinstance(job, tuple):
@@ -159,9 +181,9 @@ class Describer:
 
 
 def _seconds(time: int | tuple[int, ...] | None) -> object:
-    if isinstance(time, tuple):
-        return [_seconds(one) for one in time]
-    return None if time is None or time >= NEVER else time / SECOND
+    if isinstance(time, int):
+        return time / SECOND if time < NEVER else None
+    return None if time is None else [_seconds(one) for one in time]
 
 
 def _number(number: float) -> float | str:

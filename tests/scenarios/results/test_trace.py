@@ -174,7 +174,7 @@ def test_a_trace_adds_up_changes_nothing_and_is_the_same_on_any_hosts(scenario, 
 
 
 def test_a_swamped_peer_replaces_repeats(scenario):
-    changes = {"grid.policy": "central", "grid.service_time": 20}
+    changes = {"grid.policy": "central", "grid.service_time": 20, "grid.interval": 10}
     replaced = traced(scenario(SITES, changes)).messages.filter(fate="replaced")
     assert len(replaced) == replaced["arrived"].count() == replaced["handled"].null_count() > 0
 
