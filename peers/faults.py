@@ -81,6 +81,8 @@ class Cuts:
         # A site whose node is cut off goes on from another node, but it relays nothing.
         self._closed = {fault.peers[0] for fault in faults if fault.kind == NODE_PARTITION}
         self.links = {link for fault in faults for link in fault.links}
+        # Each `loss` comes with its index, which seeds its draws.
+        self.losses = [(place, fault) for place, fault in enumerate(faults) if fault.kind == "loss"]
         self._paths: dict[tuple[int, int], Path | None] = {}
         # A site that has been taken over sends and receives from where its host is.
         takeovers = (fault.peers for fault in faults if fault.kind == TAKEOVER)
@@ -123,9 +125,9 @@ class Cuts:
 
     def data_path(self, source: int, target: int) -> Path | None:
         """Like `path`, for files. Lost data is sent again, so only total loss stops it."""
-        for fault in self.faults:
+        for _, fault in self.losses:
             is_hit = not fault.peers or source in fault.peers or target in fault.peers
-            if fault.kind == "loss" and fault.rate >= 1 and is_hit:
+            if fault.rate >= 1 and is_hit:
                 return None
         here, there = self._places(source, target)
         if self._topology.share_a_lan(here, there) and edge_between(here, there) not in self.links:

@@ -98,7 +98,7 @@ class SimulatedTransport:
             elif (delay := cuts.delay(sender, receiver)) is None:
                 copies = []
             else:
-                copies = self._extra_delays(cuts.faults, sender, number(), receiver)
+                copies = self._extra_delays(cuts.losses, sender, number(), receiver)
             for index, late in enumerate(copies):
                 arrival, sequence = now + delay + late, number()
                 if trace is not None:
@@ -120,16 +120,15 @@ class SimulatedTransport:
         self.events.stop_at(arrival + self._topology.least_latency)
 
     def _extra_delays(
-        self, faults: list[Fault], sender: int, number: int, receiver: int
+        self, losses: list[tuple[int, Fault]], sender: int, number: int, receiver: int
     ) -> list[int]:
         """How late each copy of a message is.
 
         A lost message has no copy, and a repeated one has two.
         """
         copies = [0]
-        for index, fault in enumerate(faults):
-            is_hit = not fault.peers or sender in fault.peers or receiver in fault.peers
-            if fault.kind == "loss" and is_hit:
+        for index, fault in losses:
+            if not fault.peers or sender in fault.peers or receiver in fault.peers:
                 identity = (self._seed, sender, number, index)
                 if fraction(*identity, "lost") < fault.rate:
                     return []

@@ -1,9 +1,9 @@
-"""Readers of users' files: workloads, hardware, series, topologies and agreements.
+"""Readers of users' files: workloads, hardware, series, failures, topologies and agreements.
 
 - `workloads` reads logs and job tables, and draws jobs from models.
 - `hardware` reads slurm.conf and listings of nodes.
 - `inference` works out a cluster's hardware from its log, where no file states it.
-- `series`, `topology_file` and `ws_agreement` each read one kind of file.
+- `series`, `fault_trace`, `topology_file` and `ws_agreement` each read one kind of file.
 
 The other modules are helpers for these readers. `files` turns bytes into text, `tables` turns text
 into rows, and `cells`, `dates`, `local_time` and `host_names` read the values in the rows.

@@ -11,7 +11,8 @@ Begin with `set_up` in setup.py, which calls the rest in this order:
 - rules.py builds each site's machine and scheduler rules, with clusters.py for its nodes,
   agreements.py for its shares, and accounting.py for its accounts and QOS.
 - limits.py refuses a run that is too long, terms.py collects the jobs' priorities, deadlines and
-  dependencies, and faults.py lists the faults.
+  dependencies, and faults.py lists the faults, with links.py for cuts and fault_traces.py for
+  recorded failures.
 - failover.py works out which sites are taken over, and when.
 
 engines.py then fits the plan to an engine, within the memory that actor_memory.py allows.

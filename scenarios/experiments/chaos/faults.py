@@ -154,3 +154,48 @@ def with_outages(
         )
 
     return [*(fault for fault in faults if fault["kind"] != "disk" or is_safe(fault)), outage]
+
+
+def draw_checkpoints(random: Random, lease: float) -> Document:
+    """Draw the keys of `[scheduler]`, with which a quarter of the seeds have checkpoints."""
+    return {"checkpoint": lease * random.choice([0, 0.1, 0.6])} if random.random() < 0.25 else {}
+
+
+def draw_stated_faults(
+    random: Random,
+    sites: Sequence[str],
+    span: tuple[float, float],
+    lease: float,
+    is_complete: bool,
+    may_silence: bool,
+) -> Iterator[Document]:
+    """Draw cut links, a fault of a share of the sites, and a trace, each for some of the seeds.
+
+    `is_complete` says whether every two sites are linked. Without `may_silence`, no site is killed,
+    paused or partitioned.
+    """
+
+    def length() -> float:
+        return round(lease * random.choice([0.1, 0.8, 1.06, 2]), 3) or 0.001
+
+    def when() -> Document:
+        once = {"at": round(random.uniform(*span), 3), "duration": length()}
+        until = round(once["at"] + 6 * lease, 3)
+        recurring = {"mtbf": 3 * lease, "until": until, "together": random.random() < 0.6}
+        return once | random.choice([{}, recurring])
+
+    if random.random() < 0.35 and len(sites) > 1:
+        places: list[Document] = [{"share": random.choice([0.3, 0.6, 1])}]
+        places += [{"site": random.choice(sites)}]
+        places += [{"links": [random.sample(sites, 2)]}] if is_complete else []
+        yield {"kind": "cut", **random.choice(places), **when()}
+    kinds = ["kill", "kill", "pause", "partition"] if may_silence else ["jobs"]
+    if random.random() < 0.2:
+        yield {"kind": random.choice(kinds), "share": random.choice([0.3, 0.5, 1]), **when()}
+    if random.random() < 0.2:
+        rows = []
+        for _ in range(random.randint(1, 4)):
+            start = round(random.uniform(*span), 3)
+            where = {"site": random.choice(sites), "node": random.choice(["x", "y"])}
+            rows.append(where | {"start": start, "end": round(start + length(), 3)})
+        yield {"kind": random.choice(["nodes", "nodes", kinds[0]]), "trace": rows}

@@ -50,7 +50,8 @@ _NEEDED = {
     "grid": {"policy"},
     "site": {"name", "nodes", "node_types", "hardware", "workload"},
     "workload": {"model", "file", "jobs", "runtime", "duration"},
-    "fault": {"kind", "site", "sites", "role", "at", "duration", "node"},
+    "fault": {"kind", "site", "sites", "role", "at", "duration", "node"}
+    | {"share", "links", "trace", "until"},
 }
 _NEEDED_COLUMNS = ("id", "submit", "runtime", "cpus")
 _TIMES = ("submit", "runtime", "estimate")
@@ -187,7 +188,7 @@ class _Shrinker:
         self._progress(self.best)
         while self.best.case != before:
             before = self.best.case
-            for cut in (FAULTS, SITES, WORKLOADS):
+            for cut in (FAULTS, FAILURES, SITES, WORKLOADS):
                 self._apply(cut)
             if not self.best.case.jobs:
                 self._try(self.best.case.with_jobs_listed(self.best.verdict.scenario, self._read))
@@ -298,6 +299,17 @@ def _faults(case: Case) -> list[KeyPath]:
     return [("fault", number) for number in range(len(case.document.get("fault", ())))]
 
 
+def _failures(case: Case) -> list[KeyPath]:
+    """List the links of each cut, and the rows of each trace that the scenario itself holds."""
+    return [
+        ("fault", number, key, place)
+        for number, fault in enumerate(case.document.get("fault", ()))
+        for key in ("links", "trace")
+        if isinstance(fault.get(key), list) and len(fault[key]) > 1
+        for place in range(len(fault[key]))
+    ]
+
+
 def _sites(case: Case) -> list[str]:
     return [site["name"] for site in case.document["site"]]
 
@@ -311,7 +323,12 @@ def _remove_sites(case: Case, names: list[str]) -> None:
     for tables, key in ((faults, "sites"), (document["site"], "partners")):
         for table in (table for table in tables if key in table):
             table[key] = [name for name in table[key] if name not in gone]
-    faults[:] = [f for f in faults if f.get("site") not in gone and f.get("sites") != []]
+    for fault in faults:
+        if "links" in fault:
+            fault["links"] = [link for link in fault["links"] if gone.isdisjoint(link)]
+        if isinstance(fault.get("trace"), list):
+            fault["trace"] = [row for row in fault["trace"] if row.get("site") not in gone]
+    faults[:] = [f for f in faults if f.get("site") not in gone and [] not in f.values()]
     if edges := document.get("topology", {}).get("edges"):
         edges[:] = [edge for edge in edges if gone.isdisjoint(edge)]
 
@@ -404,6 +421,7 @@ def _halve_cpus(case: Case, jobs: list[tuple[str, int]]) -> None:
 
 
 FAULTS = Cut(_faults, _delete)
+FAILURES = Cut(_failures, _delete)
 SITES = Cut(_sites, _remove_sites)
 WORKLOADS = Cut(_workloads, _delete)
 SETTINGS = Cut(_settings, _delete)

@@ -2,7 +2,8 @@
 
 The faults strike and then stop, after which all the work must finish. A run fails if it crashes,
 never ends, or fails the audit or a check of the user's protocol. It also fails if a job is rejected
-though a site fits it, if a job costs more than its budget, or if data crosses a network partition.
+though a site fits it, if a job costs more than its budget, or if data crosses a network partition
+or a cut link.
 """
 
 import math
@@ -12,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from random import Random
 
 import polars as pl
@@ -39,14 +41,16 @@ from peergrid.scenarios.setup.own_code import own_code
 from peergrid.scenarios.setup.setup import Setup, build_services, set_up, settings_of, with_protocol
 from peergrid.scenarios.spec.loading import check, revise
 from peergrid.scenarios.spec.schema import Scenario
-from peergrid.topology.routes import Topology
+from peergrid.topology.routes import Edge, Topology, edge_between
 from .draw import SPAN, draw_scenario
 from .faults import (
+    draw_checkpoints,
     draw_clock_faults,
     draw_failover,
     draw_fault,
     draw_node_faults,
     draw_operations,
+    draw_stated_faults,
     with_outages,
 )
 from .roles import draw_role_faults, may_set_roles, roles_taken
@@ -106,6 +110,8 @@ def chaos_scenario(
         document = draw_scenario(random, seed)
         if seed % 7 in (3, 6):
             document["grid"] |= draw_failover(Random(f"failover {seed}"), document["grid"]["lease"])
+        if keys := draw_checkpoints(Random(f"checkpoints {seed}"), document["grid"]["lease"]):
+            document["scheduler"] = keys
         scenario = check(document, f"chaos seed {seed}", changes)
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
@@ -137,6 +143,12 @@ def chaos_scenario(
     elif may_set_roles(own):  # Failover cannot follow a fault that strikes a role.
         roles = roles_taken(set_up(scenario, protocol=protocol).plan, span)
         faults += draw_role_faults(Random(f"roles {seed}"), roles, span, lease)
+    links = scenario.topology
+    is_complete = links.kind in (None, "complete") and not links.file and links.edges is None
+    # Under failover, a disk may be lost only while every site is up.
+    may_silence = scenario.grid.failover is None or all(f.get("kind") != "disk" for f in faults)
+    stated = Random(f"stated {seed}")
+    faults += draw_stated_faults(stated, sites, span, lease, is_complete, may_silence)
     return revise(scenario, {"fault": faults})
 
 
@@ -164,6 +176,7 @@ def judge(
     states = history.select(r.Concluded, state="state")["state"]
     seen = Counter(f"jobs {State(state).name.lower()}" for state in states)
     seen["attempts replaced"] = len(history.select(r.Replaced))
+    seen["checkpoints used"] = len(history.select(r.Checkpointed))
     seen["parts run"] = len(history.select(r.PartAwarded).join(history.select(r.Started), ATTEMPT))
     found = {
         rule: f"{rule}: {some(jobs)}" if jobs else rule for rule, jobs in _broken(setup, history)
@@ -297,6 +310,9 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
                 "drift": bool(fault.drift),
             }
             fired[", ".join([fault.kind, *(flag for flag in flags if flags[flag])])] += 1
+    for spec in setup.scenario.fault:
+        ways = {"of a share": spec.share_of_sites, "together": spec.together, "traced": spec.trace}
+        fired.update(f"of any kind, {way}" for way, is_used in ways.items() if is_used)
     fired["takeover"] = len(history.select(r.TakenOver))
     kills = history.select(r.Killed, mid_step="is_mid_step")
     fired["of any kind, for a role"] = history.select(r.Struck, fault="fault")["fault"].n_unique()
@@ -305,7 +321,7 @@ def _fired(setup: Setup, history: History) -> Counter[str]:
 
 
 def _crossed_a_partition(plan: Plan, history: History) -> list[int]:
-    """The jobs whose data arrived, though network partitions left too little time to move it.
+    """The jobs whose data arrived, though partitions and cut links left too little time to move it.
 
     The check knows nothing of routes, so that it cannot share a mistake with the network's code. It
     allows each transfer the greatest bandwidth that any link has.
@@ -358,12 +374,32 @@ def _most_bandwidth(topology: Topology, source: int, target: int) -> float:
 
 
 def _time_connected(plan: Plan, source: int, target: int, began: int, ended: int) -> int:
-    """For how long, between `began` and `ended`, no partition lay between the two sites."""
-    connected, time = 0, began
-    for fault in sorted(plan.faults, key=lambda fault: fault.start):
-        from_inside, to_inside = source in fault.peers, target in fault.peers
-        is_between = from_inside != to_inside and (from_inside or not fault.one_way)
-        if fault.kind == "partition" and is_between and fault.start < ended:
-            connected += max(0, fault.start - time)
-            time = max(time, fault.end)
-    return connected + max(0, ended - time)
+    """For how long, between `began` and `ended`, no partition or cuts parted the two sites."""
+    during = (fault for fault in plan.faults if fault.start < ended and began < fault.end)
+    faults = [fault for fault in during if fault.kind in ("partition", "cut")]
+    changes = {
+        time for fault in faults for time in (fault.start, fault.end) if began < time < ended
+    }
+    connected = 0
+    for since, until in pairwise([began, *sorted(changes), ended]):
+        in_force = [fault for fault in faults if fault.start <= since < fault.end]
+        is_parted = any(
+            (source in fault.peers) != (target in fault.peers)
+            and (source in fault.peers or not fault.one_way)
+            for fault in in_force
+        )
+        cut = {link for fault in in_force for link in fault.links}
+        if not is_parted and _are_linked(plan.grid.topology, source, target, cut):
+            connected += until - since
+    return connected
+
+
+def _are_linked(topology: Topology, source: int, target: int, cut: set[Edge]) -> bool:
+    if not cut or (
+        topology.share_a_lan(source, target) and edge_between(source, target) not in cut
+    ):
+        return True
+    import networkx as nx
+
+    graph = topology.graph or nx.complete_graph(topology.sites)
+    return bool(nx.has_path(nx.restricted_view(graph, (), cut), source, target))

@@ -53,6 +53,19 @@ def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actor
     assert len(pids - {os.getpid()}) == count
 
 
+def test_shares_cuts_traces_and_checkpoints_give_the_same_bytes(scenario, tmp_path, write):
+    faults = [
+        {"share": 0.5, "mtbf": "1h", "mttr": "5m", "together": True},
+        {"kind": "cut", "share": 0.7, "mtbf": "30m", "mttr": "20m"},
+        {"kind": "nodes", "trace": str(write("site,start,end\na,40m,1h\nc,2h,3h\n"))},
+    ]
+    keys = {"scheduler.checkpoint": "1m", "workload.data_per_cpu_second": "10kB"}
+    grid = scenario(SITES, keys | {"fault": faults})
+    result = peergrid.run(grid, actors=2)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert result.summary["messages"]["checkpoint"] > 0
+
+
 def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, cluster):
     sites = SITES | {"c": {"nodes": 16, "node_labels": {"zone": "b"}}}
     grid = scenario(sites, {"fault": [{"site": "c", "at": "1h", "duration": "5m"}]})

@@ -31,7 +31,7 @@ def test_chaos_keeps_the_promise_and_fires_every_kind_of_fault():
     verdicts = {seed: judge(chaos_scenario(seed)) for seed in SEEDS}
     assert {seed: v.problems for seed, v in verdicts.items() if v.problems} == {}
     fired = sum((verdict.fired for verdict in verdicts.values()), Counter())
-    assert len(fired) == 21
+    assert len(fired) == 25
     assert min(fired.values()) > 5
 
 
@@ -147,13 +147,29 @@ def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage,
     assert judge(small).problems == []
 
 
-def test_chaos_notices_data_that_crosses_a_partition(monkeypatch, scenario):
+@pytest.mark.parametrize("kind", ["partition", "cut"])
+def test_chaos_notices_data_that_crosses_a_partition(monkeypatch, scenario, kind):
     job = {"submit": 0, "runtime": 5, "cpus": 1, "input": "1GB"}
-    cut = {"kind": "partition", "site": "b", "at": 10, "duration": 500}
+    cut = {"kind": kind, "site": "b", "at": 10, "duration": 500}
     grid = scenario({"a": {"nodes": 0, "jobs": [job]}, "b": {"nodes": 1}}, {"fault": [cut]})
     assert judge(grid).kinds == []
     monkeypatch.setattr(Cuts, "data_path", lambda *_: USUAL)
     assert judge(grid).kinds == ["their data crossed a partition"]
+
+
+def test_a_cut_and_a_trace_shrink_to_the_link_and_the_row_that_matter(monkeypatch, scenario):
+    job = {"submit": 0, "runtime": 5, "cpus": 1, "input": "1GB"}
+    sites = {"a": {"nodes": 0, "jobs": [job]}, "b": {"nodes": 1}, "c": {"nodes": 0}}
+    cut = {"kind": "cut", "links": [["a", "b"], ["b", "c"]], "at": 10, "duration": 500}
+    with monkeypatch.context() as patch:
+        patch.setattr(Cuts, "data_path", lambda *_: USUAL)
+        small = shrink(judge(scenario(sites, {"fault": [cut]})), math.inf)
+    assert small.case.document["fault"] == [cut | {"links": [["a", "b"]]}]
+    rows = [{"site": name, "start": 300, "end": 400} for name in "cbb"]
+    monkeypatch.setattr(FaultyRuntime, "end_outage", lambda *_: 1 / 0)
+    sites["a"]["jobs"] = [(0, 900, 1)]
+    small = shrink(judge(scenario(sites, {"fault": [{"trace": rows}]})), math.inf)
+    assert small.case.document["fault"] == [{"trace": rows[1:2]}]
 
 
 def test_shrinking_stops_when_its_time_is_up(monkeypatch):
