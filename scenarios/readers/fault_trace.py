@@ -148,7 +148,8 @@ def _read_table(path: Path, kind: str, zone: str | None, needs_ends: bool) -> Tr
     rows = zip(starts, ends, names("site"), nodes, counts, names("other_end"), strict=True)
     failures = list(map(Failure._make, rows))
     # A result's faults.csv lists every kind of fault.
-    if (kinds := names("kind")) and {str(one).split()[0] for one in kinds} <= {*KINDS, "unplanned"}:
+    kinds = names("kind")
+    if kind in kinds and {str(one).split()[0] for one in kinds} <= {*KINDS, "unplanned"}:
         failures = [f for f, own in zip(failures, kinds, strict=True) if own == kind]
         if others := len(kinds) - len(failures):
             notices.append(f"{path.name}: {others:,} rows are not of the kind {kind}: left out")
@@ -247,6 +248,11 @@ def _seconds(sheet: Sheet, texts: pl.Series, unit: str, delimiter: str) -> pl.Se
     return column.parsed(texts.name, cells.with_local_digits(parse, delimiter))
 
 
+def _node_list(text: str) -> str | None:
+    """Expands a list of nodes. A name such as `Server 12` is one node, despite its space."""
+    return cells.hosts(re.sub(r"(?<=[^\W\d])\s+(?=\d+\b)", "-", text))
+
+
 def _nodes(
     sheet: Sheet, columns: dict[str, _Column]
 ) -> tuple[list[tuple[str, ...]], list[int | None]]:
@@ -255,7 +261,7 @@ def _nodes(
     if counted and not sheet.text(counted.heading).str.contains(r"^(\d+(\.0*)?|\D*)$").all():
         named, counted = named or counted, None
     rows = len(sheet.places)
-    lists = sheet.parsed(named.heading, cells.hosts, pl.String) if named else [None] * rows
+    lists = sheet.parsed(named.heading, _node_list, pl.String) if named else [None] * rows
     counts = sheet.parsed(counted.heading, cells.count) if counted else [None] * rows
     return (
         [tuple(names.split(",")) if names else () for names in lists],

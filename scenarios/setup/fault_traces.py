@@ -137,6 +137,10 @@ class PlacedTrace:
         nodes = [(site, node) for site in sites for node in range(specs[site].machine.nodes)]
         labels = [specs[s].node_names[n] if specs[s].node_names else "" for s, n in nodes]
         places = self._deal(failures, labels, "nodes")
+        if not self._spec.says_how_many and any(not f.nodes and f.count is None for f in failures):
+            self.notices.append(
+                f"{self._file}: a row that names no nodes takes its whole site down"
+            )
         for failure in failures:
             for site, node in (nodes[places[name]] for name in failure.nodes if name in places):
                 yield self._outage(failure, site)._replace(node=node)
@@ -156,18 +160,24 @@ class PlacedTrace:
         recorded = sorted({node for failure in failures for node in failure.nodes})
         if not (recorded and labels):
             return {}
+        # Host names are the same in any letter case, and with or without their domain.
         known = {*self._names.numbers, *labels} if what == "sites" else set(labels)
-        if not known.isdisjoint(recorded):
-            if strange := [node for node in recorded if node not in known]:
+        known_as = {name.casefold(): name for name in sorted(known)} | {n: n for n in known}
+        meant = {
+            node: known_as.get(node) or known_as.get(node.casefold().partition(".")[0])
+            for node in recorded
+        }
+        if any(meant.values()):
+            if strange := [node for node in recorded if not meant[node]]:
                 self.notices.append(f"{self._file}: these {what} are left out: {some(strange)}")
-            wanted, places = set(recorded), dict[str, int]()
+            wanted, places = set(meant.values()), dict[str, int]()
             for place, label in enumerate(labels):
                 if label in wanted and places.setdefault(label, place) != place:
                     raise ValueError(
                         f"trace: several sites have a node {label!r}: "
                         f'give {self._file} a column site, or give the fault site = "..."'
                     )
-            return places
+            return {node: places[name] for node, name in meant.items() if name and name in places}
         stated = self._spec.trace_nodes
         if stated and stated < len(recorded):
             raise ValueError(f"trace_nodes: is less than the {len(recorded):,} in {self._file}")

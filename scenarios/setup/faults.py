@@ -125,7 +125,7 @@ def _recorded(
     if spec.kind == "cut" and spec.says_where:
         chosen = set(_links(spec, key, grid, names))
         outages = [outage for outage in outages if outage.link in chosen]
-    notices += trace.notices
+    notices += dict.fromkeys(trace.notices)
     if spec.share != 0 and not any(one.start < busy[1] and one.end > busy[0] for one in outages):
         notices.append(
             f"{key}: no failure in its trace falls within the run: trace_start can move the trace"
@@ -135,8 +135,7 @@ def _recorded(
             yield Fault("cut", start, end, links=(link,))
             continue
         fault = _fault(spec, start, end, (peer,), grid)
-        has_size = spec.nodes or spec.node_names or spec.share is not None
-        if spec.kind == "nodes" and (node is not None or count or not has_size):
+        if spec.kind == "nodes" and (node is not None or count or not spec.says_how_many):
             machine = grid.sites[peer].machine
             nodes = range(machine.nodes) if node is None else [node]
             named = tuple(nodes) if machine.named_nodes and not count else ()

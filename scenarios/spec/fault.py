@@ -166,6 +166,11 @@ class FaultSpec(Table):
         return bool(self.targets or self.role or self.links or has_share)
 
     @property
+    def says_how_many(self) -> bool:
+        """Whether a `nodes` fault has a key for the nodes that go down."""
+        return bool(self.nodes or self.node_names or self.share is not None)
+
+    @property
     def trace_file(self) -> Path | None:
         return self.trace if isinstance(self.trace, Path) else None
 

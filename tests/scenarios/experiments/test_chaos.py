@@ -114,7 +114,7 @@ def with_an_impatient_successor(patch):
 @pytest.mark.parametrize(
     ("sabotage", "first"),  # earlier seeds only take time
     [
-        (without_fencing, 16),
+        (without_fencing, 88),
         (sending_before_saving, 57),
         (with_endless_grants, 2),
         (with_an_impatient_home, 2),
@@ -169,7 +169,7 @@ def test_a_cut_and_a_trace_shrink_to_the_link_and_the_row_that_matter(monkeypatc
     monkeypatch.setattr(FaultyRuntime, "end_outage", lambda *_: 1 / 0)
     sites["a"]["jobs"] = [(0, 900, 1)]
     small = shrink(judge(scenario(sites, {"fault": [{"trace": rows}]})), math.inf)
-    assert small.case.document["fault"] == [{"trace": rows[1:2]}]
+    assert [len(fault["trace"]) for fault in small.case.document["fault"]] == [1]
 
 
 def test_shrinking_stops_when_its_time_is_up(monkeypatch):

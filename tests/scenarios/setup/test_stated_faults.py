@@ -124,7 +124,7 @@ def test_dates_line_up_with_the_log_or_with_trace_start(traced, write):
 
 
 def test_nodes_are_found_by_name_and_each_is_down_only_once(traced):
-    text = "node,start,end\nn[2-3],10,20\nn3,15,30\ngone7,1,2\n"
+    text = "node,start,end\nn[2-3],10,20\nN3.example.org,15,30\ngone7,1,2\n"
     assert traced(text, NAMED, kind="nodes") == [(0, 10, 20, (1,)), (0, 10, 30, (2,))]
 
 
@@ -146,7 +146,7 @@ def test_events_in_days_are_paired_and_their_nodes_dealt_out(traced):
 
 
 def test_a_small_site_gets_its_share_of_a_large_machines_failures(traced):
-    text = "node,start,end\n" + "".join(f"x{n},{n},{n + 1}\n" for n in range(500))
+    text = "node,start,end\n" + "".join(f"Server {n},{n},{n + 1}\n" for n in range(500))
     sites = {"a": {"nodes": 200, "jobs": [(0, 9000, 1)]}}
     assert len(traced(text, sites, kind="nodes")) == 200
     assert len(traced(text, sites, kind="nodes", trace_nodes=1000)) == pytest.approx(100, abs=20)
