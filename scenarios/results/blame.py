@@ -167,11 +167,6 @@ class Blame:
                     return max(found, key=lambda row: self._strikes[row].fault.end)
         return None
 
-    def for_return(self, site: int, time: int) -> int | None:
-        """Blame a site's giving back of a job that was waiting there."""
-        timeline = self._of("takes nodes", site)
-        return _first(*timeline.beginning_at(time), timeline.first_in_force(time))
-
     def for_cancel(self, home: int, time: int) -> int | None:
         return self._of("cancel", home).last_to_end(0, time)
 

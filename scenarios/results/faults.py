@@ -13,7 +13,7 @@ import polars as pl
 
 from peergrid.peers import records as r
 from peergrid.peers.faults import Fault
-from peergrid.peers.records import REPLANS, Cause, Ending, State
+from peergrid.peers.records import REPLANS, Ending, State
 from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.setup.links import end_name
@@ -133,8 +133,6 @@ def _fault_of(loss: dict[str, Any], blame: Blame) -> int | None:
         return row
     if ending in (Ending.CRASHED, Ending.HUNG):
         return blame.for_failure(site, loss["job"], loss["attempt"], loss["start"], time, ending)
-    if ending == Ending.RETURNED:
-        return blame.for_return(site, time)
     return blame.for_silence(site, loss["home"], loss["awarded"], time)
 
 
@@ -145,7 +143,7 @@ def _lost_attempts(history: History, tables: Tables) -> pl.DataFrame:
     the job next started.
     """
     replaced = history.select(r.Replaced, replaced="time", cause="cause")
-    given_up = replaced.filter(pl.col("cause").is_in([*REPLANS, Cause.RETURNED])).select(ATTEMPT)
+    given_up = replaced.filter(pl.col("cause").is_in(REPLANS)).select(ATTEMPT)
     wasted = tables.waste()
     lost = tables.of_measured_jobs(pl.concat([wasted.select(ATTEMPT), given_up]).unique())
     started = history.select(r.Started, start="time")

@@ -56,7 +56,7 @@ def test_calibration_finds_the_order_of_a_log(peergrid, result_folder, tmp_path)
     assert (summary["jobs"], summary["mean_wait"]) == (40_000, (0 + 900 + 540 + 420) / 4)
 
 
-def test_a_real_kill_costs_only_the_jobs_that_were_running(
+def test_a_real_kill_is_watched_and_costs_only_the_jobs_that_were_running(
     peergrid, two_logs, result_folder, tmp_path
 ):
     (tmp_path / "outage.toml").write_text(
@@ -65,13 +65,17 @@ def test_a_real_kill_costs_only_the_jobs_that_were_running(
         fault = [{ kind = "kill", site = "north", at = "6003m", duration = "1m" }]
         """
     )
-    assert "1 of real processes" in peergrid("run", "outage.toml")
+    assert "1 of real processes" in peergrid("run", "outage.toml", "--watch")
     summary = summary_in(result_folder())
     assert len(set(summary["run"]["actors"][0]["pids"])) == 2
     assert summary["states"] == {"completed": 40_000}
     # Four jobs had run for three minutes, and that hour's eight all start four minutes late.
     assert (summary["replans"], summary["wasted_cpu_seconds"]) == (4, 4 * 16 * 180)
     assert summary["mean_wait"] == pytest.approx(300 + 8 * 240 / 40_000)
+    faults = pl.read_csv(result_folder() / "faults.csv")
+    assert faults["jobs_hit", "wasted_cpu_seconds", "recovery"].rows() == [(4, 4 * 16 * 180, 60)]
+    assert (summary["mean_recovery"], summary["p99_wait"]) == (60, 600)
+    assert "kill at north. That hit 4 jobs" in (result_folder() / "report.html").read_text()
     assert "The audit passed" in peergrid("audit", result_folder())
 
 

@@ -56,6 +56,7 @@ class SiteMap:
             {
                 "data": {"name": "sites"},
                 "transform": [*_for_screen("x", "y", "label"), {"filter": "datum.label"}],
+                "name": "outline" if look else "label",
                 "mark": label | look,
                 "encoding": {"text": {"field": "label"}},
             }

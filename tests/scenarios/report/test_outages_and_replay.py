@@ -42,7 +42,7 @@ for (const width of [1280, 400]) {
     await pause();
     return now();
   };
-  const labels = all(figure, ".role-mark text:not([stroke])").filter((t) => t.__data__.datum.label);
+  const labels = marks("label");
   const boxes = labels.map((label) => label.getBoundingClientRect());
   const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const one = (seen[width] = {

@@ -62,7 +62,7 @@ def test_shortened_names_stay_distinct(names, most):
 )
 def test_the_labels_of_many_sites_do_not_overlap_on_a_phone(content, topology):
     sites = {"a": {"nodes": 1, "jobs": [job(0, 9)]}, "department": {"nodes": 1, "count": 60}}
-    sites = figure(content(sites, {"topology": topology}), "Topology").views[0]
+    sites = figure(content(sites, {"topology": topology}), "Replay").views[0]
     height = int(re.search(r"narrow \? (\d+)", str(sites.chart["params"]))[1])
     labels = sites.data["sites"]["x_narrow", "y_narrow", "label_narrow"].rows()
     for (x, y, one), (x2, y2, other) in combinations(labels, 2):

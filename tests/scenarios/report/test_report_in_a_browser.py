@@ -118,12 +118,12 @@ const crowded = () => {
     faults: marks.map(pointAt),
     hidden: overlaps([...marks, ...boxes]).filter((pair) => marks.includes(pair[0])).length,
     boxes: boxes.map(pointAt),
-    topology: texts(figureIn(frame, "Topology"), ".plot text:not([stroke])"),
+    topology: texts(figureIn(frame, "Replay"), ".label_marks text"),
   };
 };
 seen.crowded = [crowded()];
 seen.names = ticks(figureIn(frame, "Mean wait by site"), "y");
-seen.hostile = pointable(figureIn(frame, "Topology")).map(pointAt);
+seen.hostile = pointable(figureIn(frame, "Replay")).map(pointAt);
 seen.crowdedSites = tables(frame).Sites;
 seen.images = all(frame.contentDocument, "img").length;
 seen.svgs = [];
@@ -337,7 +337,7 @@ def test_forty_sites_have_labels_that_can_be_read_and_told_apart(seen):
 
 def test_names_stay_text(seen):
     assert {"constructor", "2024"} <= set(seen["names"])
-    assert f"{HOSTILE} | CPUs: 1" in seen["hostile"]
+    assert any(tip.startswith(f"{HOSTILE} | ") for tip in seen["hostile"])
     assert seen["images"] == 0
     assert len(seen["svgs"]) >= 9
     assert all(ElementTree.fromstring(svg).findall(".//{*}path") for svg in seen["svgs"])
