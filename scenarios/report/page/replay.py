@@ -143,7 +143,9 @@ def _cuts() -> Spec:
 def _moves(most: int) -> list[Spec]:
     """A line for each flow of jobs, and an arrowhead two thirds of the way along it."""
     tip = _field(
-        "tip", "'Jobs of ' + datum.site + ' that start at ' + datum.site2 + ': ' + datum.jobs"
+        "tip",
+        "datum.site + ' to ' + datum.site2 + ': ' + datum.jobs + ' job'"
+        " + (datum.jobs > 1 ? 's' : '')",
     )
     width = f"(1.2 + 3 * log(datum.jobs) / {math.log(most):.4f})"
     line = {"type": "rule", "color": GREEN, "opacity": 0.7, "strokeWidth": {"expr": width}}

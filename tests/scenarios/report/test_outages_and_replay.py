@@ -105,7 +105,7 @@ def test_the_replay_opens_at_the_costliest_fault_and_can_be_played(seen):
     ]
     assert opening["state"] == [f"{B}: down"]
     assert opening["cut"] == [f"The link from {NAMES[20]} to {NAMES[21]} is cut"]
-    assert seen["played"]["move"] == [f"Jobs of {A} that start at {B}: 1"]
+    assert seen["played"]["move"] == [f"{A} to {B}: 1 job"]
     assert seen["played"]["state"] == seen["played"]["cut"] == []
     # This outage lasted a hundredth of a second.
     assert seen["late"]["state"] == [f"{NAMES[30]}: nodes down"]

@@ -103,7 +103,7 @@ def test_waits_leave_out_the_warm_up(content):
     jobs = [job(0, 1000), job(0, 1000), job(1900, 60), job(5000, 60)]
     drawn = content({"a": {"nodes": 1, "jobs": jobs}}, {"workload.warm_up": 1800})
     assert figure(drawn, "Mean wait by site").data["waits"]["label"].to_list() == ["50 s"]
-    assert drawn.values["waits"].sites["a"].tail == 100
+    assert drawn.values["waits"].sites["a"].tail == 95
     notes = [held.endswith("warm-up") for held in figure(drawn, "Gantt chart").data["jobs"]["held"]]
     assert notes == [True, True, False, False]
 

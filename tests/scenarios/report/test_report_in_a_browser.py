@@ -60,7 +60,7 @@ const seen = {};
 let frame = await load("faulty", 1280);
 let gantt = figureIn(frame, "Gantt chart");
 seen.tables = tables(frame);
-seen.words = frame.contentDocument.querySelector("main > p:not(.source)").textContent;
+seen.words = frame.contentDocument.querySelector("main > p:not(.source, #faults)").textContent;
 seen.wide = unreadable(frame);
 seen.hovers = {};
 for (const figure of figures(frame)) seen.hovers[titleOf(figure)] = hovers(figure);
@@ -285,7 +285,7 @@ def test_every_hover_label_has_a_unit(seen):
     for title, labels in seen["hovers"].items():
         assert labels, title
         for label in labels:
-            assert re.search(r"\d(%| (s|min|h|minutes|jobs|messages)\b)|CPUs: \d", label), title
+            assert re.search(r"\d(%| (s|min|h|minutes|jobs?|messages)\b)", label), title
 
 
 def test_a_rows_change_is_the_difference_of_the_waits_beside_it(seen):
