@@ -11,7 +11,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, product
+from decimal import Decimal
+from itertools import islice, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,16 @@ class Variant:
 
 def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Variant]:
     """The variants that the `--vary` options ask for. Each of `varied` is written KEY=A,B,C."""
+    return variants_along(base, options, _parsed(varied))
+
+
+def first_faults(varied: Sequence[str]) -> dict[str, object]:
+    """The first value of each varied key of a fault, without which the fault may be incomplete."""
+    axes = _parsed(varied)
+    return {key: next(iter(axes[key].values())) for key in axes if key.startswith("fault.")}
+
+
+def _parsed(varied: Sequence[str]) -> Axes:
     axes: Axes = {}
     for setting in varied:
         key, values = split_setting("--vary", setting)
@@ -44,8 +55,28 @@ def vary(base: Scenario, options: Options, varied: Sequence[str]) -> list[Varian
             raise InputError(f"--vary {key}: is given twice: list all its values once")
         if not all(texts := _split_values(values)):
             raise InputError(f"--vary {setting}: a value is empty: write KEY=A,B,C")
+        texts = _with_steps(texts, f"--vary {setting}")
         axes[key] = {text: text if key in _OPTIONS else parse_value(text) for text in texts}
-    return variants_along(base, options, axes)
+    return axes
+
+
+def _with_steps(texts: list[str], where: str) -> list[str]:
+    """Fill in each `...`, as in 0,0.1,...,0.5, by repeating the step before it."""
+    filled: list[str] = []
+    for text, following in pairwise([*texts, ""]):
+        if text != "...":
+            filled.append(text)
+            continue
+        try:
+            before, last, end = map(Decimal, [*filled[-2:], following])
+            steps = math.ceil((end - last) / (last - before))
+        except (ArithmeticError, ValueError):
+            steps = 0
+        if steps < 1:
+            raise InputError(f"{where}: put ... between plain numbers, as in 0,0.1,...,0.5")
+        check_runs(steps, where)
+        filled += [f"{(last + n * (last - before)).normalize():f}" for n in range(1, steps)]
+    return filled
 
 
 def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:

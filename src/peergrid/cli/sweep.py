@@ -46,11 +46,11 @@ def sweep(
 
     To resume an interrupted sweep, repeat the command with the same --out.
     """
-    from peergrid.scenarios.experiments.sweeps.variants import vary
+    from peergrid.scenarios.experiments.sweeps.variants import first_faults, vary
     from peergrid.scenarios.running import Options
     from peergrid.scenarios.spec.loading import load, parse_settings
 
-    base = load(*inputs, set=parse_settings(settings, seed))
+    base = load(*inputs, set=parse_settings(settings, seed) | first_faults(varied or ()))
     variants = vary(base, Options(engine, actors, time_scale, address), varied or ())
     _run(None, variants, seeds, windows, out, no_report)
 

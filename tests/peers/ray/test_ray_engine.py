@@ -55,8 +55,8 @@ def test_ray_writes_the_bytes_that_inline_does(scenario, tmp_path, policy, actor
 
 def test_shares_cuts_traces_and_checkpoints_give_the_same_bytes(scenario, tmp_path, write):
     faults = [
-        {"share": 0.5, "mtbf": "1h", "mttr": "5m", "together": True},
-        {"kind": "cut", "share": 0.7, "mtbf": "30m", "mttr": "20m"},
+        {"kind": "pause", "share": 0.5, "mtbf": "1h", "mttr": "5m", "together": True},
+        {"kind": "cut", "share": 0.7, "mtbf": "30m", "mttr": "20m", "until": "3h"},
         {"kind": "nodes", "trace": str(write("site,start,end\na,40m,1h\nc,2h,3h\n"))},
     ]
     keys = {"scheduler.checkpoint": "1m", "workload.data_per_cpu_second": "10kB"}

@@ -6,6 +6,8 @@ import pytest
 
 from peergrid import InputError
 from peergrid.policies.model.timebase import NEVER
+from peergrid.scenarios.experiments.sweeps.variants import first_faults, vary
+from peergrid.scenarios.running import Options
 from peergrid.scenarios.setup.setup import set_up
 
 TEN = {"a": {"nodes": 4, "count": 10, "jobs": [(0, 1, 1), (5000, 1, 1)]}}
@@ -63,6 +65,16 @@ def test_a_setting_that_fits_two_faults_or_none_says_what_to_write(faults):
         faults(two | {"fault.share": 0.2})
     with pytest.raises(InputError, match=r"fault\.kill\.share=30%"):
         faults({"fault.outage.share": 0.2})
+
+
+def test_a_sweep_may_vary_the_key_that_completes_a_fault(scenario):
+    varied = ["fault.share=0,0.1,...,0.3,1"]
+    base = scenario(TEN, {"fault.kill.at": 7} | first_faults(varied))
+    variants = vary(base, Options("inline"), varied)
+    assert [v.label["fault.share"] for v in variants] == ["0", "0.1", "0.2", "0.3", "1"]
+    assert [len(set_up(v.scenario).plan.faults) for v in variants] == [0, 1, 2, 3, 10]
+    with pytest.raises(InputError, match="between plain numbers"):
+        vary(base, Options("inline"), ["fault.share=0,...,1"])
 
 
 # Recorded failures.
