@@ -54,7 +54,7 @@ class Failure(NamedTuple):
     end: float | None
     site: str | None = None
     nodes: tuple[str, ...] = ()
-    count: int | None = None  # This many nodes failed, if the row does not say which.
+    how_many: int | None = None  # This many nodes failed, if the row does not say which.
     other_end: str | None = None  # The link between `site` and this one failed.
 
 
@@ -197,7 +197,7 @@ def _spans(
 ) -> tuple[pl.Series, pl.Series, bool]:
     """Returns the rows' starts and ends, and whether those count from 1970."""
     start = columns["start"]
-    texts = {n: _times(sheet, columns[n]) for n in ("start", "end") if n in columns}
+    texts = {n: _times(sheet, own) for n, own in columns.items() if n in ("start", "end")}
     stated = texts["start"].drop_nulls()
     is_dated = any(map(dates.is_date, stated)) or (
         start.unit not in units.SECONDS and are_spreadsheet_days(sheet.path, stated, start.heading)

@@ -30,7 +30,7 @@ class Outage(NamedTuple):
     end: int
     peer: int
     node: int | None = None
-    count: int | None = None
+    how_many: int | None = None
     link: Edge | None = None
 
 
@@ -137,15 +137,19 @@ class PlacedTrace:
         nodes = [(site, node) for site in sites for node in range(specs[site].machine.nodes)]
         labels = [specs[s].node_names[n] if specs[s].node_names else "" for s, n in nodes]
         places = self._deal(failures, labels, "nodes")
-        if not self._spec.says_how_many and any(not f.nodes and f.count is None for f in failures):
+        if not self._spec.says_how_many and any(
+            not f.nodes and f.how_many is None for f in failures
+        ):
             self.notices.append(
                 f"{self._file}: a row that names no nodes takes its whole site down"
             )
         for failure in failures:
             for site, node in (nodes[places[name]] for name in failure.nodes if name in places):
                 yield self._outage(failure, site)._replace(node=node)
-            if not failure.nodes and failure.count != 0:
-                yield from (self._outage(failure, s)._replace(count=failure.count) for s in sites)
+            if not failure.nodes and failure.how_many != 0:
+                yield from (
+                    self._outage(failure, s)._replace(how_many=failure.how_many) for s in sites
+                )
 
     def _of_links(self, failures: list[Failure]) -> Iterator[Outage]:
         for failure in failures:

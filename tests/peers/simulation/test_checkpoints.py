@@ -42,6 +42,12 @@ def test_a_checkpoint_that_cannot_reach_home_is_lost(run):
     assert lengths(result) == [500, 1400]
 
 
+def test_a_site_that_takes_over_a_dead_home_has_its_checkpoints(run):
+    sites = AT_HOME | {"b": {"nodes": 1, "count": 2}}
+    result = run(sites, KEYS | {"grid.failover": 10, "fault": [{"site": "a", "at": 350}]})
+    assert lengths(result) == [350, 700]
+
+
 def test_a_hung_job_takes_no_checkpoints(run):
     hang = {"kind": "jobs", "mode": "hang", "at": 350, "duration": 1}
     assert lengths(run(AT_HOME, KEYS | {"fault": [hang]})) == [1000, 700]
