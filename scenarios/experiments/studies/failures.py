@@ -1,39 +1,44 @@
-"""The study `failures`: what each protocol completes and wastes as sites fail more often.
+"""The study `failures`: what is completed as more sites are killed, with and without failover.
 
-A protocol that depends on one central service, its *hub*, also runs with that service down.
+It is a plain sweep over three keys, so its report draws each figure against the share of sites.
 """
 
 from collections.abc import Sequence
+from itertools import product
 
-from peergrid.policies.protocols.registry import PROTOCOLS, SHIPPED
-from .study import Changes, Figures, Study
+from .study import Figures, Study
 
-_PARADIGMS = [n for n, kind in PROTOCOLS.items() if not (kind.pools_machines or n in SHIPPED)]
-_HUBS = {"pool": "pool", "central": "central", "hierarchical": "meta", "broker": "broker"}
-_CASES: dict[tuple[str, str], Changes] = {
-    **{("none", policy): {"fault": []} for policy in _PARADIGMS},
-    **{
-        (f"each site, every {mtbf}", policy): {"fault.outages.mtbf": mtbf}
-        for mtbf in ("2d", "12h", "3h")
-        for policy in _PARADIGMS
-    },
-    **{
-        (f"its hub, {name}", policy): {"fault": [{"site": hub, "at": "58h", **span}]}
-        for name, span in (("for 6h", {"duration": "6h"}), ("for good", {}))
-        for policy, hub in _HUBS.items()
-    },
-}
+_SHARES = [f"{percent}%" for percent in range(0, 70, 10)]
+_POLICIES = ("local", "sender", "pool", "central")
+_FAILOVERS = ("off", "5m")
+_SHOWN = (("completed_share", "%"), ("mean_wait", ""))
 
 
 def _findings(figures: Figures) -> Sequence[Sequence[str]]:
-    shown = (("completed_share", "%"), ("mean_wait", ""), ("replans", ""), ("wasted_share", "%"))
-    return [(*case, *figures.cells(": ".join(case), shown)) for case in _CASES]
+    return [
+        (
+            share,
+            policy,
+            *(
+                figures.value(f"{share}, {policy}, {failover}", figure).show(unit)
+                for (figure, unit), failover in product(_SHOWN, _FAILOVERS)
+            ),
+        )
+        for share, policy in product(_SHARES, _POLICIES)
+    ]
 
 
 STUDY = Study(
-    "unreliable",
-    lambda base: [(": ".join(c), {"grid.policy": c[1], **keys}) for c, keys in _CASES.items()],
-    ("what fails", "policy", "completed", "mean wait (s)", "re-plans", "work wasted"),
+    "half-dead",
+    {"fault.killed.share": _SHARES, "grid.policy": _POLICIES, "grid.failover": _FAILOVERS},
+    (
+        "sites killed",
+        "policy",
+        "completed",
+        "with failover",
+        "mean wait of jobs that ran (s)",
+        "with failover (s)",
+    ),
     _findings,
     labels=2,
 )

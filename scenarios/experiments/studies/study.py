@@ -17,8 +17,9 @@ class Figures:
     seed, and then averaged.
     """
 
-    def __init__(self, rows: Sequence[SweepRow]) -> None:
-        self._rows = {(row["variant"], row["seed"]): row for row in rows}
+    def __init__(self, rows: Sequence[SweepRow], keys: Sequence[str]) -> None:
+        """A variant's name is its values of the `keys`, with commas between them."""
+        self._rows = {(", ".join(row[key] for key in keys), row["seed"]): row for row in rows}
         self._seeds = list(dict.fromkeys(row["seed"] for row in rows))
 
     def __contains__(self, variant: str) -> bool:
@@ -71,14 +72,15 @@ class Study:
 
     - `scenario` names the built-in scenario to start from.
     - `settings` changes that scenario, before the user's own `--set` options do.
-    - `variants` gives the name of each variant, with its changes to the scenario.
+    - `variants` gives the name of each variant, with its changes to the scenario. Or it maps
+      scenario keys to their values, as `--vary` does.
     - `findings` makes the rows of the table, which has these `headings`.
     - `labels` is how many of the table's first columns hold text.
     - `curves` makes any further charts for the report.
     """
 
     scenario: str
-    variants: Callable[[Scenario], Iterable[tuple[str, Changes]]]
+    variants: Callable[[Scenario], Iterable[tuple[str, Changes]]] | Mapping[str, Sequence[str]]
     headings: Sequence[str]
     findings: Callable[[Figures], Sequence[Sequence[str]]]
     labels: int

@@ -59,7 +59,7 @@ class SweepSummary:
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
         if study:
-            figures = Figures(self.rows)
+            figures = Figures(self.rows, self.rivals.keys)
             self.table: Findings = study.headings, study.findings(figures), study.labels
             self._curves = list(study.curves(figures))
         else:

@@ -76,7 +76,7 @@ def study(
     if name not in STUDIES:
         raise InputError(unknown("study", name, STUDIES))
     from peergrid.scenarios.builtin import path
-    from peergrid.scenarios.experiments.sweeps.variants import Variant
+    from peergrid.scenarios.experiments.sweeps.variants import Variant, axes_of, variants_along
     from peergrid.scenarios.results.folder import new_folder
     from peergrid.scenarios.running import Options
     from peergrid.scenarios.spec.loading import load, parse_settings, revise
@@ -84,10 +84,13 @@ def study(
     plan: Study = import_module(f"peergrid.scenarios.experiments.studies.{name}").STUDY
     base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
     how = Options(engine, actors, time_scale, address)
-    variants = [
-        Variant({"variant": label}, revise(base, changes), how)
-        for label, changes in plan.variants(base)
-    ]
+    if callable(plan.variants):
+        variants = [
+            Variant({"variant": label}, revise(base, changes), how)
+            for label, changes in plan.variants(base)
+        ]
+    else:
+        variants = variants_along(base, how, axes_of(plan.variants))
     _run(f"Study: {name}", variants, seeds, None, out or new_folder(name), no_report, plan)
 
 

@@ -124,10 +124,12 @@ def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "rows"),
-    [("migration", 42), ("failures", 44), ("scaling", 15), ("sharing", 14), ("agreements", 64)],
+    [("migration", 42), ("failures", 28), ("scaling", 15), ("sharing", 14), ("agreements", 64)],
 )
 def test_studies_fill_every_row(cli, cluster, name, rows):
     short = ["--set", "workload.until=9h"]
+    if name == "failures":
+        short = ["--set", "workload.until=4h", "--set", "fault.killed.at=2h"]
     if name == "scaling":
         short = ["--set", "site.site.count=12"]
     if name == "agreements":
