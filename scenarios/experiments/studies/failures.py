@@ -9,7 +9,8 @@ from itertools import product
 from .study import Figures, Study
 
 _SHARES = [f"{percent}%" for percent in range(0, 70, 10)]
-_POLICIES = ("local", "sender", "pool", "central")
+# `local` is left out, as its waits are so long that the other curves would lie flat below them.
+_POLICIES = ("sender", "receiver", "pool", "central")
 _FAILOVERS = ("off", "5m")
 _SHOWN = (("completed_share", "%"), ("mean_wait", ""))
 

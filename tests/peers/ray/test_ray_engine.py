@@ -79,6 +79,15 @@ def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, clu
     assert about["actors"][2]["node"] != cluster.head_node.node_id
 
 
+def test_sites_whose_processes_are_killed_for_good_are_taken_over(scenario, tmp_path):
+    sites = {name: SITES["a"] for name in "abcd"}
+    grid = scenario(sites, {"grid.failover": "5m", "fault": [{"share": 0.5, "at": "1h"}]})
+    result = peergrid.run(grid, actors="per-site")
+    assert_same_as_inline(result, grid, tmp_path)
+    assert [result.summary["run"][key] for key in ("real_kills", "takeovers")] == [2, 2]
+    assert result.summary["completed_share"] == 1
+
+
 def test_a_label_that_no_node_has_is_an_error(scenario):
     with pytest.raises(peergrid.RunError, match="no living Ray node has the labels"):
         peergrid.run(scenario({"a": SITES["a"] | {"node_labels": {"zone": "mars"}}}))

@@ -147,6 +147,22 @@ def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage,
     assert judge(small).problems == []
 
 
+def test_chaos_catches_a_takeover_that_does_not_wait_and_shrinks_it(tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        with_an_impatient_successor(patch)
+        drawn = (chaos_scenario(seed) for seed in range(27, 27 + len(SEEDS)))
+        # With no loss of a node or a disk, only a takeover can move a site.
+        plain = (one for one in drawn if not any(f.node or f.kind == "disk" for f in one.fault))
+        verdicts = (judge(one) for one in plain if one.grid.failover is not None)
+        failed = next(verdict for verdict in verdicts if verdict.problems)
+        small = peergrid.load(shrink(failed, math.inf).case.save(tmp_path))
+        verdict = judge(small)
+    assert "still running after home replaced the attempt" in verdict.kinds
+    assert (verdict.sites, verdict.jobs, len(small.fault)) == (2, 1, 1)
+    assert small.grid.failover is not None
+    assert judge(small).problems == []
+
+
 @pytest.mark.parametrize("kind", ["partition", "cut"])
 def test_chaos_notices_data_that_crosses_a_partition(monkeypatch, scenario, kind):
     job = {"submit": 0, "runtime": 5, "cpus": 1, "input": "1GB"}

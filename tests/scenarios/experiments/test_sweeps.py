@@ -129,7 +129,7 @@ def test_a_sweep_survives_the_loss_of_a_node(scenario, cluster, tmp_path):
 def test_studies_fill_every_row(cli, cluster, name, rows):
     short = ["--set", "workload.until=9h"]
     if name == "failures":
-        short = ["--set", "workload.until=4h", "--set", "fault.killed.at=2h"]
+        short = ["--set", "workload.until=1h", "--set", "fault.killed.at=30m"]
     if name == "scaling":
         short = ["--set", "site.site.count=12"]
     if name == "agreements":
