@@ -79,15 +79,20 @@ class Relocation:
         Earlier faults are replayed at once, so that a restarted process learns where the site's
         copies are.
         """
-        runtime = self._runtime
+        runtime, went_down = self._runtime, since
         for time, moment in self._where.moments:
             if time >= since:
                 runtime.events.add(
                     time, FAULT, runtime.id, runtime.number(), self._on_moment, moment
                 )
-            else:
-                self._where.follow(time, moment)
-                self._use_current_journal()
+                continue
+            was_up = not self.is_down
+            self._where.follow(time, moment)
+            self._use_current_journal()
+            if was_up and self.is_down:
+                went_down = time
+        if self.is_down:
+            self._let_runs_lapse(went_down)
 
     def within_reach(self, commands: list[Command]) -> list[Command]:
         """Leaves out the commands for unseen attempts, which this incarnation cannot reach."""
@@ -146,7 +151,7 @@ class Relocation:
         return Halt.SILENT if hits else Halt.NO_QUORUM
 
     def _give_up(self, now: int, is_dead: bool, why: Halt | None) -> None:
-        """Ends the current incarnation. Its jobs run for one more lease at most."""
+        """Ends the current incarnation."""
         runtime, backend, where = self._runtime, self._runtime.backend, self._where
         assert self._journal
         self._journal.is_superseded = True
@@ -159,12 +164,17 @@ class Relocation:
         self._use_current_journal()
         if self._wait:
             runtime.events.cancel(self._wait)
-        for run in backend.runs.values():
-            self._unseen.add((run.job, run.attempt))
-            backend.shorten(run, now + self._settings.lease)
-            backend.freeze_checkpoints(now, run)
+        self._let_runs_lapse(now)
         if not self._stays_down:
             self._go_down(now, not is_dead or where.is_displaced, why)
+
+    def _let_runs_lapse(self, since: int) -> None:
+        """From this time on, the site's jobs are unseen, and run for one more lease at most."""
+        backend = self._runtime.backend
+        for run in backend.runs.values():
+            self._unseen.add((run.job, run.attempt))
+            backend.shorten(run, since + self._settings.lease)
+            backend.freeze_checkpoints(since, run)
 
     def _use_current_journal(self) -> None:
         where = self._where

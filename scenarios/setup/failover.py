@@ -74,8 +74,8 @@ def with_failover(plan: Plan, notices: list[str]) -> Plan:
             stuck.append(site)
     if stuck:
         notices.append(
-            f"these sites stop, or cannot be taken over, while too few copies of their journals "
-            f"are in reach: {some(grid.names[site] for site in stuck)}. "
+            f"these sites stop, even if they are up, while too few copies of their journals are "
+            f"in reach: {some(grid.names[site] for site in stuck)}. "
             + _remedy(grid, delay, outages, stuck)
         )
     return replace(plan, failover=Failover(nodes, outages, absorbed, takeovers))

@@ -135,6 +135,17 @@ async def test_a_home_that_died_takes_up_its_jobs_and_its_missed_submissions(sce
     assert rig.endings() == [(101, Ending.COMPLETED)]
 
 
+async def test_a_takeover_outwaits_the_job_that_a_killed_process_left_running(scenario, tmp_path):
+    sites = SITES | {"a": {"nodes": 1, "jobs": [(0, 100, 1)]}}
+    fault = {"site": "a", "at": 20, "keep_jobs": True}
+    rig = Rig(scenario(sites, {"fault": [fault], "grid.lease": 40, "grid.failover": 10}), tmp_path)
+    await rig.until(25)
+    rig.crash(0)
+    rig.start(0)
+    await rig.until(180)
+    assert rig.endings() == [(60, Ending.EXPIRED), (176, Ending.COMPLETED)]
+
+
 async def test_jobs_that_are_kept_go_on_in_the_next_process(scenario, tmp_path):
     fault = {"site": "b", "at": 20, "duration": 10, "keep_jobs": True}
     rig = Rig(scenario(SITES, {"fault": [fault]}), tmp_path)
