@@ -80,7 +80,7 @@ def test_a_kill_ends_a_real_process_and_labels_pin_sites(scenario, tmp_path, clu
 
 
 def test_sites_whose_processes_are_killed_for_good_are_taken_over(scenario, tmp_path):
-    sites = {name: SITES["a"] for name in "abcd"}
+    sites = dict.fromkeys("abcd", SITES["a"])
     grid = scenario(sites, {"grid.failover": "5m", "fault": [{"share": 0.5, "at": "1h"}]})
     result = peergrid.run(grid, actors="per-site")
     assert_same_as_inline(result, grid, tmp_path)
