@@ -392,7 +392,10 @@ def _about_run(
         for actor in outcome.actors
     ]
     kills = len(history.select(r.Killed)) - len(history.select(r.Halted))
-    moves = {"takeovers": r.TakenOver, "returns": r.Returned} if setup.plan.failover else {}
+    moves = {
+        "takeovers": len(history.select(r.TakenOver)),
+        "returns": len(history.select(r.Returned)),
+    }
     return {
         "engine": engine,
         "wall_seconds": round(time.perf_counter() - began[0], 3),
@@ -400,7 +403,7 @@ def _about_run(
         "actor_calls": outcome.actor_calls,
         "real_kills": outcome.real_kills,
         "simulated_kills": max(0, kills - outcome.real_kills),
-        **{name: len(history.select(record)) for name, record in moves.items()},
+        **(moves if setup.plan.failover else {}),
         "unplanned_deaths": outcome.unplanned_deaths,
         **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),
         **provenance(setup, engine, time.perf_counter() - began[0]),

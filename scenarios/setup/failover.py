@@ -165,7 +165,7 @@ def _places(
         where.follow(time, moment)
         place = (where.node, False) if where.writer else (None, not where.awaits_takeover(time))
         if place != last:
-            yield time, *place
+            yield time, place[0], place[1]
             last = place
 
 

@@ -139,7 +139,8 @@ def with_outages(
     Under failover, a site that is down takes its copies of journals with it. So a disk is lost only
     while every site is up.
     """
-    outage = random.choice([{}, {"keep_jobs": True}, {"kind": "partition"}]) | {
+    kinds: list[Document] = [{}, {"keep_jobs": True}, {"kind": "partition"}]
+    outage = random.choice(kinds) | {
         "sites": random.sample(sites, random.randint(1, max(1, len(sites) // 2))),
         "at": round(random.uniform(*span), 3),
         "duration": lease * random.choice([0.3, 1.5, 3]),
