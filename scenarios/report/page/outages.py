@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from peergrid.policies.model.units import show_number, show_share, show_time
+from peergrid.policies.model.units import show_share, show_time
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.results.stored import StoredRun
 from .table import ReportColumn, ReportTable
@@ -39,16 +39,15 @@ def about_faults(run: StoredRun) -> str:
 def _costs(run: StoredRun) -> Iterator[str]:
     summary, faults = run.summary, run.faults
     if not faults["jobs_hit"].count():  # An older result has only the totals of the run.
-        hours = show_number(summary["wasted_cpu_seconds"] / 3600)
-        yield f"The run wasted {hours} CPU-hours, with {_count(summary['replans'], 're-plan')}."
+        hours = _cpu_hours(summary["wasted_cpu_seconds"])
+        yield f"The run wasted {hours}, with {_count(summary['replans'], 're-plan')}."
     elif hit := int(faults["jobs_hit"].sum()):
         wasted = float(faults["wasted_cpu_seconds"].sum())
         share = wasted and summary["wasted_share"] * wasted / summary["wasted_cpu_seconds"]
         is_one = (faults["jobs_hit"] > 0).sum() == 1
         jobs = _count(hit, "job") if is_one else f"jobs {hit:,} times"
         yield (
-            f"That hit {jobs}, and wasted {show_number(wasted / 3600)} CPU-hours, "
-            f"or {show_share(share)} of all work."
+            f"That hit {jobs}, and wasted {_cpu_hours(wasted)}, or {show_share(share)} of all work."
         )
         if summary["mean_recovery"] is not None:
             took = show_time(summary["mean_recovery"])
@@ -96,6 +95,10 @@ def _places(places: list[str]) -> str:
     names = list(dict.fromkeys(places))
     more = len(names) - PLACES_NAMED
     return ", ".join(names[:PLACES_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def _cpu_hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.1f} CPU-hours" if seconds >= 360 else f"{seconds:,.0f} CPU-seconds"
 
 
 def _count(number: int, noun: str) -> str:

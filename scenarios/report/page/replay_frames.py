@@ -27,6 +27,12 @@ _STATE_OF_KIND = {
     **dict.fromkeys(["partition", "partition of node"], CUT_OFF),
     "nodes": NODES_DOWN,
 }
+_SITES_IN_STATE = {
+    DOWN: "sites down",
+    CUT_OFF: "sites cut off",
+    NODES_DOWN: "sites with nodes down",
+    OTHER: "other faults",
+}
 _WASTED = ("lost", "expired", "crashed", "hung", "preempted", "discarded")
 Grid = NDArray[np.float64]  # It has a row for each site, and a column for each frame.
 
@@ -106,7 +112,7 @@ class Frames:
             pl.when(kind="cut")
             .then(pl.lit("links cut"))
             .when(is_site)
-            .then("state")
+            .then(pl.col("state").replace_strict(_SITES_IN_STATE))
             .otherwise(pl.format("{} {}", "site", "state"))
         )
         places = _by_frame(
@@ -137,9 +143,11 @@ class Frames:
         )
 
     def most_telling(self, loads: pl.DataFrame) -> int:
-        """The frame where the costliest fault begins, or else the one with most moves or load."""
+        """A frame early in the costliest fault, or else the one with most moves or load."""
         if len(self._faults):
-            return int(costliest_first(self._faults)["first"][0])
+            # The fault's first frame still shows the load from before it.
+            first, last = costliest_first(self._faults).select("first", "last").row(0)
+            return int(min(first + 1, last))
         if len(self._moved):
             return int(np.bincount(self._moved["frame"].to_numpy()).argmax())
         return int(np.bincount(loads["frame"].to_numpy(), loads["use"].to_numpy()).argmax())

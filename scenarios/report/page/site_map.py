@@ -1,5 +1,6 @@
 """Places the sites on a plane, so that partners are near each other and no two labels collide."""
 
+import math
 from dataclasses import dataclass
 
 import networkx as nx
@@ -91,7 +92,11 @@ def site_map(run: StoredRun) -> SiteMap:
         edges = []
     if not (is_labelled := len(names) <= SITES_LABELLED):
         caption += " Point at a site to see its name."
-    layout = nx.circular_layout(graph) if is_complete else _by_distance(graph)
+    if is_complete and not edges:  # So many dots would overlap on a circle, so they go in rows.
+        across = math.ceil(math.sqrt(len(names)))
+        layout = {name: np.array([n % across, -(n // across)]) for n, name in enumerate(names)}
+    else:
+        layout = nx.circular_layout(graph) if is_complete else _by_distance(graph)
     places = np.array([layout[name] for name in names], float)
     cpus = np.array([sites[name]["cpus"] for name in names])
     widest = 30 if len(names) <= 12 else 14 if is_labelled else 10

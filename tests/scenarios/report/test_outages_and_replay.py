@@ -86,7 +86,7 @@ def seen(request, seen_at_both_widths):
 @pytest.mark.slow
 def test_the_first_screen_says_what_failed_and_what_it_cost(seen):
     assert seen["about"].startswith(f"3 faults struck: kill at {B}; cut of {NAMES[20]} to")
-    assert "That hit 1 job, and wasted 0.9999 CPU-hours" in seen["about"]
+    assert "That hit 1 job, and wasted 1.0 CPU-hours" in seen["about"]
     assert seen["bottom"] < 600
     assert [row[:2] for row in seen["outages"][1:]] == [
         [f"{NAMES[20]} to {NAMES[21]}", "cut"],
@@ -101,7 +101,7 @@ def test_the_replay_opens_at_the_costliest_fault_and_can_be_played(seen):
     opening = seen["opening"]
     assert opening["words"] == [
         "At 33 minutes, for 100 s; jobs moved: 1",
-        "down: 1, links cut: 1",
+        "links cut: 1, sites down: 1",
     ]
     assert opening["state"] == [f"{B}: down"]
     assert opening["cut"] == [f"The link from {NAMES[20]} to {NAMES[21]} is cut"]
@@ -119,7 +119,7 @@ def test_each_of_forty_sites_has_a_label_of_its_own(seen):
 
 def test_the_replay_is_saved_at_the_same_moment(folder):
     files = render(replay(StoredRun(folder)).spec).by_format
-    assert b"down: 1, links cut: 1" in files["svg"]
+    assert b"links cut: 1, sites down: 1" in files["svg"]
     assert files["pdf"].startswith(b"%PDF")
 
 
@@ -141,6 +141,6 @@ def test_many_outages_and_older_results(run, tmp_path):
     pl.read_csv(path := tmp_path / "out/faults.csv")[:, :4].write_csv(path)
     older = StoredRun(tmp_path / "out")
     assert about_faults(older) == (
-        "30 faults struck: kill at a (30 times). The run wasted 0.01389 CPU-hours, with 1 re-plan."
+        "30 faults struck: kill at a (30 times). The run wasted 50 CPU-seconds, with 1 re-plan."
     )
     assert len(outages_tables(older)[0].columns) == 4

@@ -97,6 +97,28 @@ def test_a_partition_is_blamed_only_if_it_lay_between_runner_and_home(run):
     assert costs(result)[2] == (1, 7200, None)
 
 
+def test_of_several_cuts_the_one_that_took_the_last_path_is_blamed(run):
+    links = {
+        1300: ["a", "b"],
+        1400: ["c", "d"],
+        1500: ["b", "c"],
+        1600: ["b", "d"],
+        1700: ["a", "c"],
+    }
+    cuts = [{"kind": "cut", "links": [link], "at": at} for at, link in links.items()]
+    result = run(AWAY | {"c": {"nodes": 1}, "d": {"nodes": 1}}, {"fault": cuts})
+    assert costs(result) == [(0, 0, None)] * 3 + [(1, 7200, None), (0, 0, None)]
+
+
+def test_a_takeover_ends_the_recovery_from_a_kill_for_good(run):
+    sites = {"a": {"nodes": 1, "jobs": [(0, 10_000, 1)]}, "b": {"nodes": 1}, "c": {"nodes": 1}}
+    result = run(sites, {"grid.failover": 300, "fault": [fault("kill", "a", 500)]})
+    again = result.jobs["start"].item()
+    assert again >= 800
+    assert result.faults["jobs_hit", "wasted_cpu_seconds"].rows() == [(1, 500)]
+    assert result.summary["mean_recovery"] == pytest.approx(again - 500)
+
+
 def test_nodes_that_fail_at_once_each_take_their_own_jobs(run):
     nodes = [{"name": "x", "count": 1, "cpus": 1}, {"name": "y", "count": 1, "cpus": 4}]
     sites = {"a": {"node_types": nodes, "jobs": [(0, 1000, 4), (0, 1000, 1)]}}
