@@ -4,6 +4,7 @@ A job counts in the queue of the site that it was awarded to. Until then it coun
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from peergrid.peers import records as r
@@ -71,7 +72,7 @@ class Board:
         changes += [(fault.end, -1, fault) for fault in faults if fault.end != NEVER]
         # The next change is last in this list.
         self._changes = sorted(changes, key=lambda change: (-change[0], change[1]))
-        self._handlers = {
+        self._handlers: dict[int, Callable[..., None]] = {
             r.Accepted.kind: self._wait_at_home,
             r.Replaced.kind: self._replace,
             r.Awarded.kind: self._award,

@@ -72,9 +72,10 @@ def test_a_real_kill_is_watched_and_costs_only_the_jobs_that_were_running(
     # Four jobs had run for three minutes, and that hour's eight all start four minutes late.
     assert (summary["replans"], summary["wasted_cpu_seconds"]) == (4, 4 * 16 * 180)
     assert summary["mean_wait"] == pytest.approx(300 + 8 * 240 / 40_000)
+    # After the minute's outage, the four that were waiting run first, for ten minutes.
     faults = pl.read_csv(result_folder() / "faults.csv")
-    assert faults["jobs_hit", "wasted_cpu_seconds", "recovery"].rows() == [(4, 4 * 16 * 180, 60)]
-    assert (summary["mean_recovery"], summary["p99_wait"]) == (60, 600)
+    assert faults["jobs_hit", "wasted_cpu_seconds", "recovery"].rows() == [(4, 4 * 16 * 180, 660)]
+    assert (summary["mean_recovery"], summary["p99_wait"]) == (660, 600)
     assert "kill at north. That hit 4 jobs" in (result_folder() / "report.html").read_text()
     assert "The audit passed" in peergrid("audit", result_folder())
 

@@ -174,7 +174,7 @@ def _time(count: int) -> list[Spec]:
     left, right = ({"expr": f"width * (datum.frame + {side}) / {count}"} for side in (0, 1))
     top = "height + 12"
     colour = f"datum.trouble ? '{RED}' : '#d0d7de'"
-    cell = {"type": "rect", "x": left, "x2": right, "y": {"expr": top}}
+    cell: Spec = {"type": "rect", "x": left, "x2": right, "y": {"expr": top}}
     strip = cell | {"y2": {"expr": f"{top} + {_STRIP}"}, "fill": {"expr": colour}}
     strip |= {"stroke": {"expr": colour}, "strokeWidth": 0.5}
     middle = f"width * (datum.frame + 0.5) / {count}"

@@ -158,7 +158,9 @@ class Frames:
 
     def _index(self, column: str) -> pl.Expr:
         numbers = range(len(self._names))
-        return pl.col(column).replace_strict(self._names, numbers, default=None, return_dtype=int)
+        return pl.col(column).replace_strict(
+            self._names, numbers, default=None, return_dtype=pl.Int64
+        )
 
     def _means(self, spans: pl.DataFrame, site: str) -> Grid:
         """Return the mean sum of the `weight` of the spans, each from its `start` to its `end`."""

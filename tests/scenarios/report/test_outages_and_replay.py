@@ -44,13 +44,12 @@ for (const width of [1280, 400]) {
   };
   const labels = marks("label");
   const boxes = labels.map((label) => label.getBoundingClientRect());
-  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   const one = (seen[width] = {
     about: page.querySelector("#faults").textContent,
     bottom: page.querySelector("#faults").getBoundingClientRect().bottom,
     outages: tables(frame).Outages,
     labels: labels.map((label) => label.textContent),
-    collisions: boxes.filter((a, at) => boxes.slice(0, at).some((b) => meet(a, b))).length,
+    collisions: overlaps(labels).length,
     outside: boxes.filter((a) => a.left < 0 || a.right > width).length,
     opening: now(),
   });
