@@ -44,7 +44,7 @@ GAPPED = {
 }
 HOSTILE = "</script><img src=x onerror=document.title='hit'>\"a.b[0]\\"
 TWINS = [f"institute-for-theoretical-{side}-and-computational-chemistry" for side in ("a", "b")]
-# Forty sites with awkward names. A kill costs a job that had started at once, and more kills follow.
+# Forty sites with awkward names. A kill costs a job that had started at once, and others follow.
 CROWDED = {
     "constructor": {"nodes": 1, "jobs": [job(0, 7200, id="long")]},
     **{name: {"nodes": 1, "jobs": [job(0, 60)] * 3} for name in (HOSTILE, "2024", *TWINS)},
@@ -83,9 +83,11 @@ gantt = figureIn(frame, "Gantt chart");
 seen.narrowGapped = unreadable(frame);
 seen.lines = Object.fromEntries(["Utilization", "GPU utilization"].map((title) => {
   const figure = figureIn(frame, title);
-  const [x, y] = ["x", "mean"].map((field) => figure.chart.view.data("means").map((row) => row[field]));
+  const rows = figure.chart.view.data("means");
+  const [x, y] = [rows.map((row) => row.x), rows.map((row) => row.mean)];
   const busy = x.slice(1).reduce((sum, end, at) => sum + (y[at] > 0) * (end - x[at]), 0);
-  return [title, { busy: busy / (x.at(-1) - x[0]), peak: Math.max(...y), ticks: ticks(figure, "x") }];
+  const peak = Math.max(...y);
+  return [title, { busy: busy / (x.at(-1) - x[0]), peak, ticks: ticks(figure, "x") }];
 }));
 seen.choices = all(gantt, "select > option").map((option) => option.text);
 seen.caption = gantt.querySelector("figcaption").textContent;
@@ -133,11 +135,13 @@ seen.crowded.push(crowded());
 
 frame = await load("trifling", 400);
 const changes = figureIn(frame, "Change in mean wait with sharing");
-seen.trifles = pointable(changes).map((bar) => [box(bar).width, bar.getAttribute("fill"), pointAt(bar)]);
+const aboutBar = (bar) => [box(bar).width, bar.getAttribute("fill"), pointAt(bar)];
+seen.trifles = pointable(changes).map(aboutBar);
 const series = figureIn(frame, "Series: backlog");
 seen.series = [texts(series, ".role-axis-title text"), hovers(series), unreadable(frame)];
 
 seen.sweeps = {};
+const lookOf = (line) => `${line.getAttribute("stroke")} ${line.getAttribute("stroke-dasharray")}`;
 for (const name of ["dots", "curves"]) {
   frame = await load(name, 1280);
   const [waits, work] = ["Wait and response", "Work done"].map((title) => figureIn(frame, title));
@@ -148,7 +152,7 @@ for (const name of ["dots", "curves"]) {
     titles: texts(waits, ".role-axis-title text"),
     labels: texts(waits, ".role-mark text"),
     ticks: [waits, work].map((figure) => [ticks(figure, "x"), ticks(figure, "y")]),
-    curves: all(work, ".mark-line path").map((line) => ["stroke", "stroke-dasharray"].map((look) => line.getAttribute(look)).join()),
+    curves: all(work, ".mark-line path").map(lookOf),
     hover: hovers(waits)[0],
     caption: waits.querySelector("figcaption").textContent,
     table: frame.contentDocument.querySelector("section.table p").textContent,
