@@ -126,14 +126,16 @@ def site_map(run: StoredRun) -> SiteMap:
 def _by_distance(graph: "nx.Graph[str]") -> dict[str, Places]:
     """Lay the sites out so that their distances are near their numbers of hops.
 
-    This is stress majorization, begun from classical scaling. Unlike a layout by springs, it
-    unfolds rings and meshes.
+    This is stress majorization. It begins from each site's distances to two pairs of sites that are
+    far apart. Unlike a layout by springs, it unfolds rings and meshes.
     """
     hops = nx.floyd_warshall_numpy(graph)
     hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
-    centring = np.eye(len(hops)) - 1 / len(hops)
-    values, vectors = np.linalg.eigh(-centring @ hops**2 @ centring / 2)
-    places = vectors[:, [-1, -2]] * np.sqrt(values[[-1, -2]].clip(0))
+    west = hops[hops[0].argmax()]
+    east = hops[west.argmax()]
+    north = hops[np.minimum(west, east).argmax()]
+    south = hops[north.argmax()]
+    places = np.column_stack([west - east, south - north]) / 2
     places += np.random.default_rng(1).normal(0, 0.05, places.shape)
     weights = np.divide(1, hops**2, out=np.zeros_like(hops), where=hops > 0)
     points = places[:, 0] + 1j * places[:, 1]
