@@ -31,7 +31,7 @@ def drawable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]", "?", text)
 
 
-def literal(text: str | Sequence[str]) -> str:
+def literal(text: str | Sequence[Any]) -> str:
     """Write a text, or a list of them, for use in an expression."""
     if not isinstance(text, str):
         return f"[{','.join(map(literal, text))}]"
@@ -107,6 +107,20 @@ def names_axis(
     }
 
 
+def two_line_labels(names: Sequence[str], letters: tuple[int, int] = (22, 44)) -> Spec:
+    """The settings of a y axis of names whose rows are high enough for two lines of text."""
+
+    def halves(label: str, most: int) -> list[str]:
+        lines = wrap(label, most) or [""]
+        return lines if len(lines) <= 2 else [label[:most], label[most:]]
+
+    narrow, wide = (
+        [halves(label, most) for label in shortened(names, 2 * most)] for most in letters
+    )
+    lines = _looked_up(names, narrow, wide)
+    return {"labelExpr": lines, "labelOffset": {"expr": f"length({lines}) > 1 ? -6 : 0"}}
+
+
 def colours(field: str, names: Sequence[str], inks: Sequence[str] = (), **legend: Any) -> Spec:
     """A colour for each name, with a legend."""
     inks = inks or list(islice(cycle(COLOURS + _MORE_COLOURS), len(names)))
@@ -116,10 +130,16 @@ def colours(field: str, names: Sequence[str], inks: Sequence[str] = (), **legend
 def keyed(field: str, names: Sequence[str], looks: Sequence[Any], **legend: Any) -> Spec:
     """Give each name one of the looks, with a legend that has as many columns as fit the page."""
     entries = [34 + LETTER_WIDTH * min(len(name), 44) for name in names] or [1]
-    room = f"pageWidth - 20 - min(150, {LETTER_WIDTH * len(legend.get('title') or '')})"
+    room = f"pageWidth - 28 - min(150, {LETTER_WIDTH * len(legend.get('title') or '')})"
     some = f"max(1, floor(({room}) / {max(entries)}))"
     columns = {"expr": f"{room} > {sum(entries)} ? {len(entries)} : {some}"}
-    usual = {"title": None, "titleOrient": "left", "titleLimit": 150, "columns": columns}
+    usual = {
+        "title": None,
+        "titleOrient": "left",
+        "titleLimit": 150,
+        "titlePadding": 12,
+        "columns": columns,
+    }
     return {
         "field": field,
         "type": "nominal",
@@ -132,8 +152,13 @@ def _short_labels(names: Sequence[str], letters: tuple[int, int]) -> Spec:
     narrow, wide = (shortened(names, most) for most in letters)
     if narrow == list(names):
         return {}
+    return {"labelExpr": _looked_up(names, narrow, wide)}
+
+
+def _looked_up(names: Sequence[str], narrow: Sequence[Any], wide: Sequence[Any]) -> str:
+    """An expression for the label of a tick or of an entry in a legend."""
     place = f"indexof({literal(names)}, datum.value)"
-    return {"labelExpr": f"(narrow ? {literal(narrow)} : {literal(wide)})[{place}]"}
+    return f"(narrow ? {literal(narrow)} : {literal(wide)})[{place}]"
 
 
 def zoom(*sides: str) -> list[Spec]:

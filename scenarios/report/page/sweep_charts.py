@@ -29,6 +29,7 @@ from .encodings import (
     names_axis,
     number,
     rounded,
+    two_line_labels,
     unit_for,
     x_axis,
     y_axis,
@@ -56,7 +57,7 @@ def variants_view(rivals: Rivals, column: str, name: str) -> FigureView:
     measure, key = _measure(rivals, column, name), _curve_key(rivals)
     chart, rows = _curves(rivals, measure, key) if key else _dots(rivals, measure)
     notes = [ABOUT_RATIOS.get(column, "")]
-    if rows["low"].count():
+    if _has_intervals(rows):
         notes.append(f"A dot is a mean over the {rivals.repeat}s, and its bar is the 95% interval.")
     return view_of(name, chart, " ".join(notes).strip(), variants=rows.drop_nulls("mean"))
 
@@ -72,7 +73,9 @@ def _measure(rivals: Rivals, column: str, name: str) -> _Measure:
     )
     is_share = not is_own and unit == "%"
     if is_time:
-        unit, length = unit_for(max(means))
+        unit, length = unit_for(
+            min(max(means), 1000 * min(means)) if _is_logarithmic(means) else max(means)
+        )
         factor, title = 1 / length, f"{name} ({unit})"
     elif is_share:
         factor = 100
@@ -97,6 +100,10 @@ def _measure(rivals: Rivals, column: str, name: str) -> _Measure:
     # An interval that reaches down to zero ends at the edge of the chart.
     table = table.with_columns(pl.col("low").clip(scale["domain"][0]))
     return _Measure(table, as_logarithmic(title), scale, ticks)
+
+
+def _has_intervals(rows: pl.DataFrame) -> bool:
+    return "low" in rows.columns and rows["low"].count() > 0
 
 
 def _is_logarithmic(values: Sequence[float]) -> bool:
@@ -159,7 +166,7 @@ def _across(places: pl.Series, title: str, is_logarithmic: bool, from_zero: bool
     """The x axis of curves, with its ticks at the values that were tried."""
     values = sorted({*places, *([0] if from_zero and not is_logarithmic else [])})
     inset = [16, {"expr": "width - 16"}]
-    scale = {"domain": [values[0], values[-1]], "zero": False, "nice": False, "range": inset}
+    scale = {"domain": [values[0], values[-1]], "nice": False, "range": inset}
     ticks = {"values": values, "tickCount": 1000, "labelOverlap": "greedy", "labelFlush": False}
     if is_logarithmic:
         title, scale = as_logarithmic(title), scale | {"type": "log"}
@@ -191,7 +198,7 @@ def _curves_chart(
         "mark": {"type": "rule", "strokeWidth": 1, "opacity": 0.5} | aside,
         "encoding": {"y": y | {"field": "low"}, "y2": {"field": "high"}},
     }
-    layers = [bars, line, dots] if "low" in rows.columns else [line, dots]
+    layers = [bars, line, dots] if _has_intervals(rows) else [line, dots]
     return {"height": 320, "encoding": {"x": x, "y": y, "color": colour}, "layer": layers}, rows
 
 
@@ -205,11 +212,13 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
     )
     scale = measure.scale | {"range": [6, LABEL_ROOM["range"][1]]}
     x, names = x_axis("mean", measure.title, scale, **measure.ticks), _distinct(rows["row"])
-    y = names_axis("row", names, grid=True, tickBand="extent")
+    y = names_axis("row", names, grid=True, tickBand="extent", **two_line_labels(names))
     y["scale"] |= {"type": "band", "paddingInner": 0, "paddingOuter": 0}
     groups = _distinct(rows["colour"])
     offset = {"field": "colour", "scale": {"domain": groups, "type": "point", "padding": 0.8}}
-    colour = colours("colour", groups, title=by_colour[0]) if by_colour else {"value": BLUE}
+    colour = (
+        colours("colour", groups, title=by_colour[0], offset=26) if by_colour else {"value": BLUE}
+    )
     bars = {
         "transform": [{"filter": "isValid(datum.low)"}],
         "mark": {"type": "rule", "strokeWidth": 2, "opacity": 0.6},
@@ -229,9 +238,10 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
         heading = {"titleAngle": 0, "titleAlign": "right", "titleX": -6, "titleY": -4}
         y["axis"] |= {"title": list(by_row), "titleBaseline": "bottom", "titleLimit": 150} | heading
         y["axis"]["titleY"] -= 14 * (len(by_row) - 1)
-    height = len(names) * (12 + 16 * len(groups))
+    height = len(names) * (14 + 16 * len(groups))
     encoding = {"x": x, "y": y, "yOffset": offset}
-    return {"height": height, "encoding": encoding, "layer": [bars, dots, labels]}, rows
+    layers = [bars, dots, labels] if _has_intervals(rows) else [dots, labels]
+    return {"height": height, "encoding": encoding, "layer": layers}, rows
 
 
 def study_figures(stored: Iterable[dict[str, Any]]) -> list[Figure]:

@@ -64,7 +64,7 @@ def _view(by: str, groups: pl.DataFrame) -> FigureView:
         | TIP,
     }
     # The range leaves room for the labels at the ends of the bars.
-    room = {"range": [58 if low < 0 else 0, {"expr": "width - 52"}]}
+    room = {"range": [68 if low < 0 else 0, {"expr": "width - 60"}]}
     scale = {"domain": [low / length, high / length], "nice": False} | room
     encoding = {
         "x": x_axis("change", f"change in mean wait ({unit})", scale),

@@ -28,6 +28,8 @@ class Drawing:
 def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     """Draw a specification, with a title and a note above it if they are given."""
     spec = with_params(_cleaned(spec), hover=False)
+    # An SVG that is shown with a wider font than it was measured in needs room at its sides.
+    spec["padding"] = {"left": 14, "right": 14, "top": 6, "bottom": 6}
     if title:
         spec["title"] = {"text": title_lines(title, 78)}
     if title and note:
