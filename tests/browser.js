@@ -116,7 +116,7 @@ function unreadable(frame) {
   }
   for (const figure of figures(frame)) {
     const view = figure.chart?.view;
-    if (!view) return [`not drawn: ${titleOf(figure)}: ${figure.querySelector("output").textContent}`];
+    if (!figure.querySelector(".plot text")) return [`not drawn: ${titleOf(figure)}: ${figure.querySelector("output").textContent}`];
     if (view.width() < 0.4 * width) faults.push(`squeezed: ${titleOf(figure)}`);
     const words = all(figure, ".plot text:not([stroke])").filter(isShown);
     for (const pair of overlaps(words, 2.5)) faults.push(`overlap: ${pair.map((text) => text.textContent)}`);

@@ -53,17 +53,11 @@ class Figures:
 
 @dataclass(frozen=True)
 class Curves:
-    """A chart. `lines` gives the points of each line, by the line's name.
-
-    The axes are logarithmic, unless some point has an x of 0. A name such as "sender, failover" has
-    its first part shown by colour, and the rest by dashes. Charts with the same `title` are the
-    views of one figure.
-    """
+    """A chart on logarithmic axes. `lines` gives the points of each line, by the line's name."""
 
     x_title: str
     y_title: str
     lines: Mapping[str, Sequence[tuple[float, float | None]]]
-    title: str = "Growth"
 
 
 @dataclass(frozen=True)

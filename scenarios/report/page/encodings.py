@@ -118,7 +118,7 @@ def two_line_labels(names: Sequence[str], letters: tuple[int, int] = (22, 44)) -
         [halves(label, most) for label in shortened(names, 2 * most)] for most in letters
     )
     lines = _looked_up(names, narrow, wide)
-    return {"labelExpr": lines, "labelOffset": {"expr": f"length({lines}) > 1 ? -6 : 0"}}
+    return {"labelExpr": lines, "labelOffset": {"expr": f"length({lines} || []) > 1 ? -6 : 0"}}
 
 
 def colours(field: str, names: Sequence[str], inks: Sequence[str] = (), **legend: Any) -> Spec:

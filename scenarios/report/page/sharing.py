@@ -1,10 +1,11 @@
-"""The figures about sharing: which sites sent jobs to which, and the messages."""
+"""The figures about sharing: which sites sent jobs to which, the topology, and the messages."""
 
 import polars as pl
 
 from peergrid.scenarios.results.stored import StoredRun
 from .encodings import BLUE, LABEL_ROOM, TIP, bar_labels, names_axis, x_axis
 from .figure import INK, Figure
+from .site_map import PLACED, site_map
 
 CELLS_ACROSS = 24
 
@@ -57,6 +58,22 @@ def who_sent_to_whom(run: StoredRun) -> Figure:
     }
     height = max(150, 22 * len(names))
     figure.add("", {"height": height, "encoding": encoding, "layer": [boxes, numbers]}, cells=cells)
+    return figure
+
+
+def topology(run: StoredRun) -> Figure:
+    figure = Figure("topology", "Topology", "Lines join partners. A site's area shows its CPUs.")
+    if len(run.summary["sites"]) == 1:
+        return figure
+    plan = site_map(run)
+    figure.caption += plan.caption
+    tip = "datum.site + '\\nCPUs: ' + format(datum.cpus, ',')"
+    dots = {
+        "transform": [*PLACED, {"calculate": tip, "as": "tip"}],
+        "mark": {"type": "circle", "color": BLUE, "opacity": 1, "stroke": "white"},
+        "encoding": {"size": {"field": "area", "type": "quantitative", "scale": None}} | TIP,
+    }
+    figure.add("", plan.chart(dots), sites=plan.sites, links=plan.links)
     return figure
 
 

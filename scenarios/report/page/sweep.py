@@ -21,7 +21,7 @@ from peergrid.scenarios.results.rivals import (
 from peergrid.scenarios.results.stored import read_marker, read_stored
 from peergrid.scenarios.results.tables import unescape_formulas
 from .figure import Figure
-from .sweep_charts import figure_name, study_figures, variants_view
+from .sweep_charts import growth_figure, variants_view
 from .sweep_tables import NUMBERS, further_columns, sweep_tables
 
 _SHOWN = {
@@ -72,11 +72,12 @@ def content(folder: Path) -> dict[str, Any]:
     if len(lost) > 2:
         lost = ["Some variants lost jobs. A wait covers only the jobs that ran."]
     caption = " ".join([about_intervals(rivals), *lost])
-    charts = [Figure(figure_name(title), title, caption) for title in shown]
+    charts = [Figure(title.lower().replace(" ", "_"), title, caption) for title in shown]
     for chart in charts:
         for column, name in shown[chart.title].items():
             if column in runs.columns and runs[column].abs().max():
                 chart.views.append(variants_view(rivals, column, name))
+    growth = growth_figure(about.get("curves", ()))
     return {
         "doubts": [],  # An older sweep.json lacks these five keys.
         "unsettled": [],
@@ -89,7 +90,7 @@ def content(folder: Path) -> dict[str, Any]:
         "failures": runs.drop_nulls("error").select(*keys, rivals.repeat, "error").rows(),
         "notes": about["notices"],
         "tables": sweep_tables(about, rivals),
-        "figures": study_figures(about.get("curves", ())) + [c for c in charts if c.views],
+        "figures": [chart for chart in (growth, *charts) if chart.views],
     }
 
 

@@ -244,39 +244,29 @@ def _dots(rivals: Rivals, measure: _Measure) -> tuple[Spec, pl.DataFrame]:
     return {"height": height, "encoding": encoding, "layer": layers}, rows
 
 
-def study_figures(stored: Iterable[dict[str, Any]]) -> list[Figure]:
-    """The figures of the curves that a study made itself. See `Curves` in studies/study.py."""
-    figures: dict[str, Figure] = {}
+def growth_figure(stored: Iterable[dict[str, Any]]) -> Figure:
+    """The curves that a study made itself. See `Curves` in studies/study.py."""
+    caption = "Means over the seeds. Both axes are logarithmic, so a 0 is not shown."
+    figure = Figure("growth", "Growth", caption)
     for curves in stored:
-        title, x_title, y_title = (
-            curves.get("title", "Growth"),
-            curves["x_title"],
-            curves["y_title"],
-        )
+        x_title, y_title = curves["x_title"], curves["y_title"]
         points = [
-            (*name.partition(", ")[::2], x, y, _tip(name, {x_title: x, y_title: y}))
+            (name, "", x, y, _tip(name, {x_title: x, y_title: y}))
             for name, line in curves["lines"].items()
             for x, y in line
+            if y
         ]
-        schema = {"colour": str, "dash": str, "x": float, "mean": float, "tip": str}
-        rows, note = pl.DataFrame(points, schema, orient="row").drop_nulls(), ""
-        if is_growth := all(x > 0 for x in rows["x"]):
-            rows, note = rows.filter(pl.col("mean") > 0), "A logarithmic axis cannot show a 0."
-        if rows.is_empty():
+        if not points:
             continue
-        y = y_axis("mean", y_title, ROOMY)
-        if is_growth or _is_logarithmic(rows["mean"].to_list()):
-            scale, ticks = log_scale(rows["mean"])
-            y = y_axis("mean", as_logarithmic(y_title), scale | ROOMY, **ticks)
-        chart, rows = _curves_chart(rows, _across(rows["x"], x_title, is_growth, True), y)
-        figure = Figure(figure_name(title), title, "Means over the seeds.")
-        figures.setdefault(title, figure).add(y_title, chart, note, points=rows)
-    return list(figures.values())
+        schema = {"colour": str, "dash": str, "x": float, "mean": float, "tip": str}
+        rows = pl.DataFrame(points, schema, orient="row")
+        scale, ticks = log_scale(rows["mean"])
+        x = _across(rows["x"], x_title, is_logarithmic=True, from_zero=False)
+        y = y_axis("mean", as_logarithmic(y_title), scale | ROOMY, **ticks)
+        chart, rows = _curves_chart(rows, x, y)
+        figure.add(y_title, chart, points=rows)
+    return figure
 
 
 def _tip(line: str, values: dict[str, float | None]) -> str:
     return "\n".join([line, *(f"{title}: {show_number(value)}" for title, value in values.items())])
-
-
-def figure_name(title: str) -> str:
-    return title.lower().replace(" ", "_")

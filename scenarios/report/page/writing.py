@@ -35,10 +35,17 @@ class ReportContent:
 
     template: str
     values: dict[str, Any]
+    run: StoredRun | None = None  # It is None for a sweep.
 
     @property
     def figures(self) -> list[Figure]:
         return list(self.values["figures"])
+
+    @property
+    def paper_figures(self) -> list[Figure]:
+        """The page's figures, and the bare topology, which the page shows only in its replay."""
+        bare = [sharing.topology(self.run)] if self.run else []
+        return self.figures + [figure for figure in bare if figure.views]
 
     @property
     def tables(self) -> list[ReportTable]:
@@ -49,7 +56,8 @@ def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> R
     """Gather the content of the page for the run, sweep or study in this folder."""
     if (folder / SWEEP_FILES[-1]).is_file():
         return ReportContent("sweep.html", sweep.content(folder))
-    return ReportContent("run.html", _run_content(StoredRun(folder), find_baseline))
+    run = StoredRun(folder)
+    return ReportContent("run.html", _run_content(run, find_baseline), run)
 
 
 def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Path:

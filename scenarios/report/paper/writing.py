@@ -26,12 +26,13 @@ def write_paper(
 
     `summaries` are those of the runs that the report is about.
     """
+    figures = content.paper_figures
     notices = [
         f"{figure.title} has {len(figure.views):,} views: the first {MOST_VIEWS} are written"
-        for figure in content.figures
+        for figure in figures
         if len(figure.views) > MOST_VIEWS
     ]
-    views = [(figure, view) for figure in content.figures for view in figure.views[:MOST_VIEWS]]
+    views = [(figure, view) for figure in figures for view in figure.views[:MOST_VIEWS]]
     titles = [f"{one.title}: {view.name}" if view.name else one.title for one, view in views]
     stems = file_stems([f"figure {title}" for title in titles])
     files: dict[str, bytes] = {}

@@ -48,7 +48,7 @@ def test_a_run_gives_its_figures_tables_and_provenance(cli, scenario, tmp_path):
     folder = tmp_path / "new/figures"
     assert code == 0 and "the font lacks some letters of figure-mean-wait-by-site.pdf" in said
     shown, files = report_content(tmp_path / "out"), contents(folder)
-    views = sum(len(figure.views) for figure in shown.figures)
+    views = sum(len(figure.views) for figure in shown.paper_figures)
     assert len(files) == 2 * views + 2 * len(shown.tables) + 1
     assert all(re.fullmatch(r"[a-z0-9-]+\.(svg|pdf|csv|tex|txt)", name) for name in files)
     assert files["figure-mean-wait-by-site.pdf"].startswith(b"%PDF")
@@ -74,8 +74,8 @@ def test_every_kind_of_figure_in_a_report_can_be_drawn(tmp_path, scenario):
     }
     fault = {"kind": "kill", "site": "a", "at": 100, "duration": 300}
     peergrid.run(scenario(sites, {"fault": [fault]}), engine="inline", out=tmp_path / "out")
-    figures = report_content(tmp_path / "out").figures
-    assert len(figures) >= 12
+    figures = report_content(tmp_path / "out").paper_figures
+    assert len(figures) >= 12 and "Topology" in [figure.title for figure in figures]
     for figure in figures:
         svg = ElementTree.fromstring(render(figure.spec).by_format["svg"])
         layers = [g for g in svg.findall(".//{*}g") if "role-mark" in g.get("class", "")]
