@@ -64,7 +64,7 @@ def variants_view(rivals: Rivals, column: str, name: str) -> FigureView:
 
 def _measure(rivals: Rivals, column: str, name: str) -> _Measure:
     estimates = {variant: rivals.mean(variant, column) for variant in rivals.variants}
-    means = [estimate.mean for estimate in estimates.values() if estimate.mean is not None]
+    means = [estimate.mean for estimate in estimates.values() if estimate.mean is not None] or [0]
     what, _, unit = name.removesuffix(")").partition(" (")
     factor, title = 1.0, name
     is_own = column.startswith(METRIC)
