@@ -12,7 +12,15 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.model.units import show_number, show_share, show_time
-from peergrid.scenarios.results.rivals import METRIC, POLICY, RESPONSE, Rivals, name_of
+from peergrid.scenarios.results.rivals import (
+    METRIC,
+    POLICY,
+    RESPONSE,
+    WAIT,
+    Rivals,
+    losses,
+    name_of,
+)
 from .encodings import (
     BLUE,
     COLOURS,
@@ -57,6 +65,8 @@ def variants_view(rivals: Rivals, column: str, name: str) -> FigureView:
     measure, key = _measure(rivals, column, name), _curve_key(rivals)
     chart, rows = _curves(rivals, measure, key) if key else _dots(rivals, measure)
     notes = [ABOUT_RATIOS.get(column, "")]
+    if column in (WAIT, RESPONSE) and losses(rivals):
+        notes.append("It counts only the jobs that ran, and some variants lost jobs.")
     if _has_intervals(rows):
         notes.append(f"A dot is a mean over the {rivals.repeat}s, and its bar is the 95% interval.")
     return view_of(name, chart, " ".join(notes).strip(), variants=rows.drop_nulls("mean"))
