@@ -9,6 +9,7 @@ from .figure import INK, Figure, Spec
 from .replay_frames import MOVES_IN_A_FRAME, STATES, Frames
 from .site_map import PLACED, site_map
 
+# Marks are faded by their fill or stroke. With `opacity`, a PDF has other bytes each time.
 GREEN = COLOURS[2]
 NOTE = (
     "Grey lines join partners. A site's area shows its CPUs, and its orange halo the jobs "
@@ -112,7 +113,8 @@ def _queues(longest: float) -> Spec:
     mark = {
         "type": "circle",
         "color": ORANGE,
-        "opacity": 0.45,
+        "opacity": 1,
+        "fillOpacity": 0.45,
         "size": {"expr": f"pow({width}, 2)"},
     }
     return _at_sites({"filter": "datum.queue >= 0.5"}) | {"name": "queue", "mark": mark}
@@ -148,7 +150,7 @@ def _moves(most: int) -> list[Spec]:
         " + (datum.jobs > 1 ? 's' : '')",
     )
     width = f"(1.2 + 3 * log(datum.jobs) / {math.log(most):.4f})"
-    line = {"type": "rule", "color": GREEN, "opacity": 0.7, "strokeWidth": {"expr": width}}
+    line = {"type": "rule", "color": GREEN, "strokeOpacity": 0.7, "strokeWidth": {"expr": width}}
     across, down = (f"(scale('{v}', datum.{v}2) - scale('{v}', datum.{v}))" for v in "xy")
     head = {
         "type": "point",

@@ -48,7 +48,7 @@ class SiteMap:
         links = {
             "data": {"name": "links"},
             "transform": _for_screen("x", "y", "x2", "y2"),
-            "mark": {"type": "rule", "color": GREY, "strokeWidth": 0.7, "opacity": opacity},
+            "mark": {"type": "rule", "color": GREY, "strokeWidth": 0.7, "strokeOpacity": opacity},
             "encoding": {"x2": {"field": "x2"}, "y2": {"field": "y2"}},
         }
         label = {"type": "text", "baseline": "bottom", "dy": {"expr": "-sqrt(datum.area) / 2 - 2"}}
