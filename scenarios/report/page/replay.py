@@ -9,7 +9,6 @@ from .figure import INK, Figure, Spec
 from .replay_frames import MOVES_IN_A_FRAME, STATES, Frames
 from .site_map import PLACED, site_map
 
-# Marks are faded by their fill or stroke. With `opacity`, a PDF has other bytes each time.
 GREEN = COLOURS[2]
 NOTE = (
     "Grey lines join partners. A site's area shows its CPUs, and its orange halo the jobs "

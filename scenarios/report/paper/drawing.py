@@ -12,6 +12,7 @@ from peergrid.scenarios.report.page.figure import Spec, with_params
 from peergrid.scenarios.report.page.library import VEGA_LITE
 
 _POINTS_A_PIXEL = 72 / 96
+_RESOURCES = re.compile(rb"(?m)(?:^ +/[a-z]+\d+ \d+ 0 R\n)+")
 _SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 # vl-convert brings the font Liberation Sans, which has Latin, Greek, Cyrillic and common signs.
 _NOT_IN_FONT = re.compile(r"[^\x00-\u052f\u1e00-\u1fff\u2010-\u2026\u2212€←→≤≥]")
@@ -38,6 +39,8 @@ def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     svg = svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
     # The converter takes a pixel for a point, so the PDF would be a third larger than the SVG.
     pdf = vl_convert.svg_to_pdf(_SIZE.sub(_in_points, svg, count=1))
+    # It also lists a page's resources in a random order. Sorting them moves no other byte.
+    pdf = _RESOURCES.sub(lambda found: b"".join(sorted(found[0].splitlines(keepends=True))), pdf)
     return Drawing({"svg": svg.encode(), "pdf": pdf}, bool(_NOT_IN_FONT.search(svg)))
 
 
