@@ -15,3 +15,7 @@ def column_or(name: str, default: bool | float | None) -> pl.Expr:
 # A job is measured, and so counts in the results, unless it falls in a warm-up or outside the
 # window of time that the run measures.
 IS_MEASURED = column_or("is_measured", True)
+
+# A job reaches its site at this time. `counted_hold` is a hold that counts as wait, in
+# microseconds: the wait is still measured from `submit`.
+ARRIVAL = (pl.col("submit") + column_or("counted_hold", 0)).alias("submit")

@@ -13,6 +13,7 @@ import polars as pl
 from peergrid.peers.plan import COLUMNS, Submissions
 from peergrid.policies.model.job import Terms, speed_up
 from peergrid.policies.model.timebase import SECOND
+from peergrid.scenarios.columns import ARRIVAL
 from peergrid.scenarios.readers.workloads.log import SCHEMA
 from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SITES
 from peergrid.scenarios.spec.schema import WorkloadTable
@@ -138,8 +139,11 @@ def has_data(jobs: pl.DataFrame) -> bool:
 def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, Submissions]:
     """Pack the jobs of each home into arrays. `jobs` must be sorted by home and submit time.
 
-    A column that is zero throughout is left out.
+    A job with a `counted_hold` is submitted to the engine when that hold ends. A column that is
+    zero throughout is left out.
     """
+    if "counted_hold" in jobs.columns:
+        jobs = jobs.with_columns(ARRIVAL).sort("home", "submit", maintain_order=True)
     kind, kinds = kinds_of(jobs)
     # Numbering users through an Enum is much faster than ranking their names.
     users = pl.Enum(jobs["user"].drop_nulls().unique().sort())

@@ -27,6 +27,7 @@ from peergrid.policies.protocols.own.code import SERVICE_PREFIX, Code
 from peergrid.policies.protocols.registry import BASELINE, PROTOCOLS, protocol_named
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import Rules
+from peergrid.scenarios.columns import ARRIVAL
 from peergrid.scenarios.compiled import warn_if_not_compiled
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
@@ -38,6 +39,7 @@ from .clusters import pooled_cluster
 from .expanded import Diagnostics, ExpandedSite, SiteNames
 from .failover import with_default_replicas, with_failover
 from .faults import build_faults
+from .holds import with_drawn_holds
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
 from .meters import build_meters, check_meters
@@ -119,6 +121,7 @@ def set_up(
     notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
 
     jobs = with_uneven_jobs_loosened(jobs, grid, diagnostics.repaired)
+    jobs = with_drawn_holds(jobs, sites, scenario.seed)
     jobs = with_whole_bags(jobs, grid.names, notices)
     jobs, terms = with_terms(jobs, grid, scenario.workload.serial, notices)
     faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, notices)
@@ -137,7 +140,7 @@ def _plan(
 ) -> Plan:
     """Return the plan of the run, with all peers on one host."""
     edges = [time for fault in faults for time in (fault.start, fault.end) if time != NEVER]
-    inputs = [*jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0), *edges]
+    inputs = [*jobs.select(first=pl.min("submit"), last=ARRIVAL.max()).row(0), *edges]
     if grid.protocol.pools_machines:
         if faults:
             notices.append(f"policy {grid.settings.policy} has no faults, so they are skipped")

@@ -51,6 +51,7 @@ from .fields import (
     one_of,
 )
 from .hardware import NodeTypeTable, PartitionTable
+from .holds import HoldTable
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
 from .workload import LogFile, ReadingKeys, Workload
@@ -292,8 +293,11 @@ class SiteTable(AgreementTable):
     calibrated_until: Duration | None = None
     """The site's settings were fitted to the jobs before this time, so those jobs do not count in
     the verdict on how well the simulated waits match the site's recorded waits."""
-    # A sweep finds its saved runs by the repr, so the next two keys are left out of the repr.
-    # `__repr_args__` adds `backend` for a Slurm site only.
+    # A sweep finds its saved runs by the repr, so the next three keys are left out of the repr.
+    # `__repr_args__` adds `holds` and `backend` only at a site that uses them.
+    holds: list[HoldTable] | None = Field(default=None, repr=False)
+    """Holds that are drawn at random for the site's jobs, and count as wait. They stand for delays
+    whose cause is not known. `peergrid calibrate` learns them from a log."""
     backend: Annotated[str, one_of(BACKENDS)] | None = Field(default=None, repr=False)
     """What runs the site's jobs in a live grid. By default, they are processes. Under `slurm`, a
     job that has started keeps running even if its lease runs out. That also holds in a
@@ -303,6 +307,8 @@ class SiteTable(AgreementTable):
 
     def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
         yield from super().__repr_args__()
+        if self.holds:
+            yield "holds", self.holds
         # The backend changes a simulation too, since Slurm's jobs outlast their leases.
         if self.batch_system:
             yield "backend", self.backend

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
+from msgspec import structs
 
 from peergrid.peers.records import Concluded, Started, unpack_rows
 from peergrid.peers.simulation.stepped import HaltingHost, HaltingRuntime
@@ -227,6 +228,7 @@ class Simulation:
             elif kind == Started.kind and (since := self._counted_until[job]) is not None:
                 if held := self._held.pop(job, None):
                     parents = (held.terms or model.PLAIN).after
+                    held = structs.replace(held, submit=since)  # A drawn hold counts as wait.
                     since = min(now, held.eligible_at(self._ended[parent] for parent in parents))
                 self._total_wait += now - since
                 self._counted_until[job] = now

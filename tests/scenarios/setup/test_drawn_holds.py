@@ -1,0 +1,30 @@
+"""A site's `holds` delay its jobs, count as wait, and depend only on the seed and the job."""
+
+import pytest
+
+from peergrid.scenarios.setup.setup import set_up
+from tests.helpers import column, job
+
+WIDE_JOBS_WAIT = [{"max_cpus": 1, "share": 0, "lengths": [0]}, {"lengths": ["100s"]}]
+
+
+@pytest.mark.parametrize("policy", ["local", "sender", "ideal"])
+def test_a_drawn_hold_counts_as_wait_and_leaves_the_nodes_to_others(run, policy):
+    site = {"nodes": 2, "jobs": [(0, 50, 2), (10, 120, 1)], "holds": WIDE_JOBS_WAIT}
+    result = run({"site": site}, {"grid.policy": policy})
+    assert column(result, "submit") == [0, 10]
+    assert column(result, "wait") == pytest.approx([130, 0], abs=1)
+
+
+def test_a_job_draws_the_same_hold_among_other_jobs_and_another_under_another_seed(scenario):
+    def holds(numbers, seed=1):
+        jobs = [job(number, 10, id=f"j{number}") for number in numbers]
+        table = {"nodes": 1, "jobs": jobs, "holds": [{"share": "30%", "lengths": [1, 2]}]}
+        drawn = set_up(scenario({"site": table}, {"seed": seed})).jobs
+        return dict(drawn.select("name", "counted_hold").iter_rows())
+
+    every = holds(range(1000))
+    assert holds(range(500, 1000, 2)).items() <= every.items()
+    assert holds(range(1000), seed=2) != every
+    counts = [list(every.values()).count(length) for length in (0, 1_000_000, 2_000_000)]
+    assert counts == pytest.approx([700, 150, 150], abs=45)
