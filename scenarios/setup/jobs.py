@@ -83,7 +83,16 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         "user": given("user"),
         "vo": given("vo"),
     }
-    for term in (*ALWAYS_HEEDED, *LABELS, *_NODE_REQUESTS, "bag", "group", "wait", "is_measured"):
+    recorded = ("wait", "wait_reason")
+    for term in (
+        *ALWAYS_HEEDED,
+        *LABELS,
+        *_NODE_REQUESTS,
+        *recorded,
+        "bag",
+        "group",
+        "is_measured",
+    ):
         if term in stated.columns and stated[term].count():
             columns[term] = pl.col(term)
     columns |= {

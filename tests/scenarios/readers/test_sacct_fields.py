@@ -368,3 +368,8 @@ def test_each_cluster_of_a_dump_is_a_site_unless_a_size_is_stated(write):
     assert {name: site["cpus"] for name, site in sites.items()} == {"all-east": 4, "all-west": 8}
     as_one = peergrid.load(path, set={"site.all.nodes": 12})
     assert list(peergrid.run(as_one, engine="inline").summary["sites"]) == ["all"]
+
+
+def test_the_last_reason_for_waiting_is_kept(read):
+    log = read({"Reason": "None"}, {"Reason": "QOSMaxJobsPerUserLimit"})
+    assert values(log, "wait_reason") == [(None,), ("QOSMaxJobsPerUserLimit",)]

@@ -12,13 +12,13 @@ from peergrid.scenarios.readers.tables import Sheet
 COMMAND = (
     "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 "
     "--starttime now-30days --format JobID,User,Account,Partition,QOS,Reservation,Submit,Eligible,"
-    "Start,End,Elapsed,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,State,Constraints"
+    "Start,End,Elapsed,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,State,Reason,Constraints"
 )
 IDS = ("jobid", "jobidraw")
 WIDTHS = ("alloccpus", "ncpus", "alloctres", "reqcpus", "reqtres")
 LABELS = {"user": "user", "group": "group", "vo": "account", "queue": "partition", "qos": "qos"}
 # These columns only label a job, so the job can be simulated without them.
-NAMES = ("user", "group", "account", "cluster", "qos", "reservation")
+NAMES = ("user", "group", "account", "cluster", "qos", "reservation", "reason")
 _LENGTHS = ("elapsedraw", "elapsed", "end")
 ESSENTIAL = (*IDS, *WIDTHS, *_LENGTHS, "submit", "start", "timelimit", "timelimitraw")
 USED = (

@@ -31,6 +31,7 @@ _HEADER = (
     "cluster",
     "qos",
     "reservation",
+    "reason",
     "state",
     "submit",
     "eligible",
@@ -98,6 +99,7 @@ class _JsonState(Struct):
     """A job's state. Newer versions of Slurm write a list, which includes flags."""
 
     current: str | list[str] | None = None
+    reason: str | None = None
 
 
 class _Required(Struct):
@@ -196,6 +198,7 @@ def _row(job: _JsonJob) -> list[str | None]:
         job.cluster,
         job.qos,
         str(job.reservation.name or ""),
+        job.state.reason,
         states if isinstance(states, str) else " ".join(states),
         *(None if number is None else str(number) for number in numbers),
         _tres(job.tres.allocated),

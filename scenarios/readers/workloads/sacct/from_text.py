@@ -106,7 +106,7 @@ def read_sacct(path: Path, reading: Reading, layout: TextLayout) -> Log:
         remarks.notices.append(f"{path.name}: every JobID has a '.', so every row is a job step")
     sheet = Sheet.of_rows(path, list(used), rows, lines).stripped()
     if layout.is_padded:
-        for name in NAMES:
+        for name in (name for name in NAMES if name != "reason"):
             is_cut = sheet.optional(name).str.ends_with("+")
             remarks.about(is_cut, f"the {name} is cut off, so several may count as one")
     return sacct_log(sheet, reading, remarks)

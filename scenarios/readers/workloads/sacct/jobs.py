@@ -33,6 +33,7 @@ def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
             "estimate": first(sheet, timelimit=clock_time, timelimitraw=duration),
             **{label: sheet.text(name) for label, name in LABELS.items() if name in sheet.header},
             "partition": sheet.optional("partition"),
+            "wait_reason": sheet.optional("reason").replace("None", None),
             "component_of": ids.str.extract(r"^(\d+)\+\d+$"),
             "unstopped": ~state.str.contains("^(TIMEOUT|TO$)"),
         }
