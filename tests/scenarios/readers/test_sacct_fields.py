@@ -257,7 +257,8 @@ FULL = {
     **{"Timelimit": "1-00:00:00", "NNodes": 3, "NCPUS": 12},
     "ReqTRES": "billing=12,cpu=12,gres/gpu:a100=3,gres/gpu=3,mem=6G,node=3",
     "AllocTRES": "billing=12,cpu=12,gres/gpu:a100=3,gres/gpu=3,mem=6G,node=3",
-    **{"NodeList": "g[01,03],h1", "State": "CANCELLED by 5", "Constraints": "a|b,ib"},
+    **{"NodeList": "g[01,03],h1", "State": "CANCELLED by 5"},
+    **{"Reason": "None", "Constraints": "a|b,ib"},
 }
 JOB = {
     **{"id": "7_2", "submit": T, "eligible": T + 30, "wait": 60, "runtime": 600, "estimate": DAY},
