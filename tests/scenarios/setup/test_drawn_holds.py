@@ -13,7 +13,8 @@ def test_a_drawn_hold_counts_as_wait_and_leaves_the_nodes_to_others(run, policy)
     site = {"nodes": 2, "jobs": [(0, 50, 2), (10, 120, 1)], "holds": WIDE_JOBS_WAIT}
     result = run({"site": site}, {"grid.policy": policy})
     assert column(result, "submit") == [0, 10]
-    assert column(result, "wait") == pytest.approx([130, 0], abs=1)
+    assert column(result, "start") == pytest.approx([130, 10], abs=1)
+    assert result.summary["mean_wait"] == pytest.approx(65, abs=1)
 
 
 def test_a_job_draws_the_same_hold_among_other_jobs_and_another_under_another_seed(scenario):
