@@ -46,7 +46,7 @@ def node_names(hardware: Hardware) -> tuple[str, ...]:
     """Return the name of every node, in the order of their numbers."""
     if (count := sum(kind.count for kind in hardware.node_types)) > MAX_NODES:
         raise ValueError(f"node_types: {count:,} nodes; the limit is {MAX_NODES:,}")
-    names = [name for kind in hardware.node_types for name in _names_of(kind)]
+    names = [name for kind in hardware.node_types for name in names_of(kind)]
     _check_distinct("node_types", names, "nodes")
     return tuple(names)
 
@@ -123,7 +123,7 @@ def _node_type(kind: NodeTypeTable, site: SiteTable) -> NodeType:
     )
 
 
-def _names_of(kind: NodeTypeTable) -> list[str]:
+def names_of(kind: NodeTypeTable) -> list[str]:
     if kind.names is None:
         stem = f"{kind.name}-" if kind.name[-1].isdigit() else kind.name
         return [f"{stem}{number}" for number in range(1, kind.count + 1)]

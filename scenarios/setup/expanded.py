@@ -83,6 +83,8 @@ class ExpandedSite:
     measured_from: float | None = None  # Its warm-up ends here, if it has one.
     nodes: int = 0
     cpus_per_node: int = 1  # This is the mean, if its nodes differ.
+    # These are its nodes and the CPUs of each before `add_nodes`, if it has that key.
+    size_before: tuple[int, int] | None = None
     hardware: Hardware | None = None  # It is None if the site is a plain count of nodes.
 
     def states(self, *columns: str) -> bool:

@@ -23,6 +23,7 @@ from peergrid.scenarios.readers.workloads.log import GPU_COUNTS, peak_cpus
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.spec.schema import Scenario
+from .alterations import alter_hardware
 from .expanded import ExpandedSite, Keys, scheduler_keys, with_defaults
 
 _NODE_COLUMNS = (
@@ -99,7 +100,24 @@ def size_sites(
                 notices.append(f'{site.name}: its partitions\' priorities need order = "priority"')
         if site.jobs is not None and "only_nodes" in site.jobs.columns:
             site.jobs = _with_cpus_of_nodes(site, site.jobs)
+        if table.add_nodes or table.partition_changes:
+            _alter(site, obstacle or in_a_live_grid, scenario, notices)
         notices += _unheeded_requests(site)
+
+
+def _alter(site: ExpandedSite, obstacle: object, scenario: Scenario, notices: list[str]) -> None:
+    """Add nodes and change partitions. This comes last, so that it changes no job's request."""
+    had_types = bool(site.hardware)
+    try:
+        alter_hardware(site, notices)
+        if site.hardware and not had_types:
+            jobs = _obstacle_in_grid([site], scenario)
+            if obstacle := obstacle or jobs or _obstacle_at(site, scenario):
+                raise ValueError(f"add_nodes: {obstacle} cannot be combined with unlike nodes")
+    except ValueError as error:
+        raise InputError(f"{scenario.source}: site.{site.table.name}.{error}") from None
+    if site.hardware:
+        _count_nodes(site, site.hardware)
 
 
 def _batch_system_notice(site: ExpandedSite, scenario: Scenario) -> str:
@@ -200,9 +218,13 @@ def _node_count(site: ExpandedSite, notices: list[str]) -> int:
 
 def _set_hardware(site: ExpandedSite, hardware: Hardware, notices: list[str]) -> None:
     site.hardware = replace(hardware, partitions=site.table.partitions or hardware.partitions)
+    _count_nodes(site, hardware)
+    notices += hardware.notices
+
+
+def _count_nodes(site: ExpandedSite, hardware: Hardware) -> None:
     site.nodes = sum(kind.count for kind in hardware.node_types)
     site.cpus_per_node = sum(kind.count * kind.cpus for kind in hardware.node_types) // site.nodes
-    notices += hardware.notices
 
 
 def _ignores_partition_priorities(hardware: Hardware, keys: Keys) -> bool:

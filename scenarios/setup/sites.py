@@ -186,11 +186,13 @@ def _jobs_of(
     elif isinstance(source, Lublin):
         cycle = workload.daily_cycle if source.daily_cycle is None else source.daily_cycle
         try:
-            if not (nodes := source.nodes or site.nodes):
+            # Added nodes must meet the same jobs.
+            nodes, cpus = site.size_before or (site.nodes, site.cpus_per_node)
+            if not (nodes := source.nodes or nodes):
                 raise ValueError("a site without nodes must give the model some: nodes = 64")
             begins = site.begins or 0
             hour = (begins + (site.time_of_week or 0)) % SECONDS["d"]
-            jobs = draw_lublin(source, nodes, site.cpus_per_node, workload.scale, cycle, rng, hour)
+            jobs = draw_lublin(source, nodes, cpus, workload.scale, cycle, rng, hour)
             if begins:
                 jobs = jobs.with_columns(pl.col("submit") + begins)
         except ValueError as error:

@@ -238,3 +238,33 @@ class PartitionTable(_HardwareTable):
     oversubscribe: Annotated[Several, Field(le=2**15)] | None = Field(default=None, repr=False)
     """How many of the partition's jobs may hold the same CPU at once. Where jobs take whole nodes,
     it is how many may hold the same node."""
+
+
+class AddedNodesTable(Table):
+    """Nodes that are added to the site's stated, read or inferred hardware. See
+    docs/simulate/hardware.md."""
+
+    like: Name | None = None
+    """A node type, a node's name, or a partition whose nodes are alike. The new nodes are copies
+    of those, and join the same partitions. It may be left out if all the site's nodes are alike."""
+    count: Annotated[Count, Field(le=MAX_NODES)] = 1
+    """How many nodes are added. It may be 0."""
+    cpus: Annotated[_Each, Field(ge=1)] | None = None
+    """The CPUs of each new node, if they differ."""
+    memory: fields.Size | None = None
+    """The memory of each new node, if it differs."""
+    gpus: _Gpus | None = None
+    """The GPUs of each new node, if they differ."""
+    gpu_type: Name | None = None
+    """The type of the new nodes' GPUs, if it differs."""
+    features: list[_Feature] | None = None
+    """The features of the new nodes, if they differ."""
+    speed: fields.Speed | None = None
+    """The speed of the new nodes, if it differs."""
+
+
+def as_added_nodes(value: Any) -> list[Any]:
+    """Expands the short forms of `add_nodes`, which are a single table and a plain count."""
+    if isinstance(value, list):
+        return value
+    return [value if isinstance(value, dict) else {"count": value}]

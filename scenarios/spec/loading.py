@@ -24,20 +24,19 @@ from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.files import read_text
 from . import own
 from .energy import SERIES_KEYS, is_file_name
-from .fault import KINDS, FaultSpec
 from .fields import Table, expanded
+from .keys import NOT_A_LIST, apply
 from .schema import Scenario
 
 _Checked = TypeVar("_Checked", bound=Table)
 _SITE_FILES = ("agreement", "hardware")
 _PLAIN_WORDS = {
     "missing": "is missing",
-    "list_type": "should be a list; sites and faults are written [[site]] and [[fault]]",
+    "list_type": NOT_A_LIST,
     "model_type": "should be a table of keys",
 }
 
 Document = dict[str, Any]
-_TOPOLOGY_SOURCES = ("kind", "file", "edges")
 
 MAX_DEPTH = 20
 MAX_DIGITS = 100
@@ -232,78 +231,6 @@ def parse_value(text: str, where: str = "a value") -> object:
         return parse_toml(f"value = {text}", where)["value"]
     except tomllib.TOMLDecodeError:
         return text
-
-
-def apply(document: Document, key: str, value: object) -> None:
-    """Sets one dotted key in the document, such as `grid.policy` or `site.north.nodes`."""
-    section, _, rest = key.partition(".")
-    table, path = document, key
-    if section == "fault" and rest:
-        table, path = _fault(document.setdefault(section, []), rest)
-    elif section == "site" and rest:
-        table, path = _named(document.get(section, []), section, rest)
-    elif section == "topology" and rest in _TOPOLOGY_SOURCES:
-        for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
-            _subtable(document, section, key).pop(source, None)
-    *parents, last = path.split(".")
-    for parent in parents:
-        table = _subtable(table, parent, key)
-    table[last] = deepcopy(value)  # Later changes must not alter the caller's value.
-
-
-def _subtable(table: Document, name: str, key: str) -> Document:
-    inner = table.setdefault(name, {})
-    if not isinstance(inner, dict):
-        raise InputError(f"{key}: {name} is a value and not a table, so it has no keys")
-    return inner
-
-
-def _fault(tables: object, rest: str) -> tuple[Document, str]:
-    """Finds the fault that `rest` begins with, and returns it with the key that follows.
-
-    A fault is found by its name, or else by its number or its kind. The only fault needs none of
-    these. If the scenario has no fault of that kind, or none at all, one is added.
-    """
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError(f"fault.{rest}: fault {_PLAIN_WORDS['list_type']}")
-    which, _, key = rest.partition(".")
-    if any(f"{rest}.".startswith(f"{table['name']}.") for table in tables if "name" in table):
-        return _named(tables, "fault", rest)
-    labels = [str(table.get("name", number)) for number, table in enumerate(tables, 1)]
-    if which in map(str, range(1, len(tables) + 1)) and key:
-        return tables[int(which) - 1], key
-    if which in KINDS and key:
-        found = [table for table in tables if table.get("kind", "kill") == which]
-        new = {"kind": which}
-    elif which in FaultSpec.model_fields:
-        found, new, key = tables, {}, rest
-    else:
-        raise InputError(
-            f"fault.{rest}: {unknown('fault', which, labels)}. "
-            "To add a fault, give its kind, as in fault.kill.share=30%"
-        )
-    if len(found) > 1:
-        choices = (f"fault.{labels[n]}.{key}" for n, table in enumerate(tables) if table in found)
-        raise InputError(f"fault.{rest}: say which fault: {some(choices)}")
-    if not found:
-        tables.append(new)
-    return found[0] if found else new, key
-
-
-def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
-    """Finds the site or fault that `rest` begins with, and returns it with the key that follows.
-
-    Names may contain dots, so the longest name that matches wins.
-    """
-    listed = tables if isinstance(tables, list) else []
-    by_name = {str(t["name"]): t for t in listed if isinstance(t, dict) and "name" in t}
-    for name in sorted(by_name, key=len, reverse=True):
-        if rest.startswith(f"{name}."):
-            return by_name[name], rest.removeprefix(f"{name}.")
-    if rest in by_name:
-        raise InputError(f"{section}.{rest}: name one of its keys, as in {section}.{rest}.KEY")
-    name = rest.partition(".")[0]
-    raise InputError(f"{section}.{rest}: {unknown(section, name, by_name)}")
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:

@@ -50,7 +50,7 @@ from .fields import (
     Table,
     one_of,
 )
-from .hardware import NodeTypeTable, PartitionTable
+from .hardware import AddedNodesTable, NodeTypeTable, PartitionTable, as_added_nodes
 from .holds import HoldTable
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
@@ -61,6 +61,11 @@ _ONE_OR_MORE = BeforeValidator(
     lambda files: files if isinstance(files, list) else [files],
     json_schema_input_type=str | list[str],
 )
+_ADDED_NODES = BeforeValidator(
+    as_added_nodes, json_schema_input_type=list[AddedNodesTable] | AddedNodesTable | int
+)
+# These keys of a site are in its repr only if they are set.
+_CHANGES = {"add_nodes", "partition_changes"}
 BACKENDS = ("process", "slurm")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
@@ -244,6 +249,12 @@ class SiteTable(AgreementTable):
     """The site's kinds of node. Use this key if the nodes differ or have GPUs."""
     partitions: list[PartitionTable] | None = None
     """The partitions of its `node_types`."""
+    add_nodes: Annotated[list[AddedNodesTable], _ADDED_NODES] | None = Field(None, repr=False)
+    """Nodes that are added to its stated, read or inferred hardware, as in
+    `[{ like = "g", count = 8 }]`. Where all its nodes are alike, a plain count will do."""
+    partition_changes: list[PartitionTable] | None = Field(default=None, repr=False)
+    """Changes to partitions that were read or inferred, as in
+    `[{ name = "gpu", max_time = "12h" }]`. All that is not named stays as it is."""
     partition_map: dict[Name, Name] | None = None
     """Maps the partitions that jobs from other sites name to this site's own partitions. In
     `{ gpu = "accel", "north/long" = "batch" }`, the first entry applies to jobs from every other
@@ -312,6 +323,7 @@ class SiteTable(AgreementTable):
         # The backend changes a simulation too, since Slurm's jobs outlast their leases.
         if self.batch_system:
             yield "backend", self.backend
+        yield from self.model_dump(include=_CHANGES, exclude_none=True).items()
 
     @property
     def batch_system(self) -> BatchSystemTable | None:
@@ -325,6 +337,11 @@ class SiteTable(AgreementTable):
     @field_serializer("scheduler")
     def _as_it_applies(self, scheduler: SchedulerOverrides) -> Any:
         return scheduler.stated() if self.hardware else scheduler
+
+    @field_serializer("partition_changes")
+    def _as_stated(self, changes: list[PartitionTable] | None) -> Any:
+        """Leaves out the defaults, which would undo a partition's own values when loaded again."""
+        return changes and [one.model_dump(exclude_unset=True) for one in changes]
 
     @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
     @classmethod
