@@ -435,7 +435,7 @@ class SchedulerTable(Table):
         """Returns only the keys that the user wrote, without defaults or the preset's keys."""
         if not (given := self._as_given):
             return {}
-        keys = self.model_dump(include=set(given), exclude_none=True)
+        keys = self.model_dump(include=set(given), exclude_none=True, exclude_unset=True)
         if weights := given.get("weights"):
             keys["weights"] = self.weights.model_dump(include=set(weights), exclude_none=True)
         return keys
