@@ -25,7 +25,7 @@ from .expanded import ExpandedSite, with_defaults
 # These are the fields of a `Request` after CPUs, memory and disk.
 FIELDS = Request.__struct_fields__[3:]
 # This maps each column of the job table to the field that it fills.
-_COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
+REQUEST_COLUMNS = {"gpu_share" if field == "gpu_parts" else field: field for field in FIELDS}
 _BLANK = Request(1)
 
 # This maps a column of the job table to the node type's key that gives each GPU's shards or MPS.
@@ -80,10 +80,10 @@ def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
     order of `FIELDS`, and stop at the last field that `jobs` has a column for. If there is only one
     kind, the series holds a single zero.
     """
-    stated = [column for column in _COLUMNS if column in jobs.columns]
+    stated = [column for column in REQUEST_COLUMNS if column in jobs.columns]
     kinds = jobs.select(stated).unique(maintain_order=True)
     requests = list(map(request_of, kinds.iter_rows(named=True)))
-    needed = FIELDS[: FIELDS.index(_COLUMNS[stated[-1]]) + 1]
+    needed = FIELDS[: FIELDS.index(REQUEST_COLUMNS[stated[-1]]) + 1]
     numbers = pl.zeros(1, pl.Int8, eager=True)
     if len(kinds) > 1:
         numbered = kinds.with_row_index("kind")
@@ -103,7 +103,7 @@ def with_uneven_jobs_loosened(
     """
     if not {"nodes", "was_placed"} <= set(jobs.columns):
         return jobs
-    asked = [column for column in ("cpus", "memory", *_COLUMNS) if column in jobs.columns]
+    asked = [column for column in ("cpus", "memory", *REQUEST_COLUMNS) if column in jobs.columns]
     kinds = jobs.filter(pl.col("nodes") > 1, "was_placed").select("home", *asked).unique()
 
     def is_uneven(home: int, **row: Any) -> bool:

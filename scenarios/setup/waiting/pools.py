@@ -1,0 +1,110 @@
+"""Divides a site's jobs by the nodes that they compete for, and says what each takes of them.
+
+A *pool* is a set of nodes that shares no job with the site's other nodes. A *supply* is one thing
+that can run out in a pool: the CPUs, GPUs or memory of all its nodes, or of those to which some
+jobs are confined.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from peergrid.policies.model.machine import Machine
+from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster
+from peergrid.policies.model.nodes.fit import fits_of
+from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.setup.requests import REQUEST_COLUMNS, request_of
+from .steps import Floats, Indices
+
+# Each supply costs several passes over the log, so only the commonest sets of node types count.
+MOST_SETS = 6
+_MEGABYTE = 2**20
+
+
+@dataclass(frozen=True)
+class Supply:
+    """How much there is of one resource, and how much of it each of the pool's jobs takes."""
+
+    capacity: float
+    amounts: Floats
+    is_whole: bool = True  # It is of all the pool's nodes, and not only of some.
+
+
+@dataclass(frozen=True)
+class Pool:
+    rows: Indices  # These are the rows of its jobs in the site's table.
+    supplies: list[Supply]  # The first is that of all its CPUs.
+    node_types: tuple[str, ...] = ()
+
+
+def pools_of(jobs: pl.DataFrame, machine: Machine) -> list[Pool]:
+    if cluster := machine.named_nodes:
+        return list(_of_cluster(jobs, cluster))
+    cpus, size = pl.col("cpus").cast(float), machine.cpus_per_node
+    if machine.whole_nodes:
+        nodes = (cpus / size).ceil()
+        if machine.cluster:
+            kind = machine.cluster.types[0]
+            by_gpus = column_or("gpus", 0) / kind.gpus if kind.gpus else pl.lit(0)
+            by_memory = column_or("memory", 0) / kind.memory
+            nodes = pl.max_horizontal(nodes, column_or("nodes", 0), by_gpus, by_memory).ceil()
+        cpus = nodes * size
+    elif machine.memory_per_node:
+        by_memory = column_or("memory", 0) / machine.memory_per_node * size
+        cpus = pl.max_horizontal(cpus, by_memory.ceil())
+    amounts = jobs.select(cpus).to_series().to_numpy()
+    return [Pool(np.arange(len(jobs)), [Supply(machine.cpus, amounts)])]
+
+
+def _of_cluster(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Pool]:
+    asked = [name for name in ("cpus", "memory", *REQUEST_COLUMNS) if name in jobs.columns]
+    kinds = jobs.select(asked).unique(maintain_order=True)
+    numbered = kinds.with_row_index("kind")
+    kind = jobs.select(asked).join(numbered, asked, nulls_equal=True, maintain_order="left")["kind"]
+    sets: dict[frozenset[int], int] = {}
+    facts = []
+    for row in kinds.iter_rows(named=True):
+        request = request_of(row)
+        fits = fits_of(cluster, request, cluster.site)
+        usable = fits if request.partition else fits[:1]
+        types = frozenset(n.kind for fit in usable for shape in fit.shapes for n in shape.ranges)
+        if not types:  # The job ran, although the model has no nodes for it.
+            named = cluster.partitions_named(cluster.site, request.partition or "")
+            types = frozenset(cluster.partitions[named[0] if named else 0].types)
+        cpus = fits[0].cpus if fits else request.cpus
+        memory = request.memory // _MEGABYTE
+        facts.append((sets.setdefault(types, len(sets)), cpus, row.get("gpus") or 0, memory))
+    by_job = np.array(facts, float)[kind.to_numpy()]
+    set_of, amounts = by_job[:, 0].astype(np.intp), by_job[:, 1:].T
+    commonest = [list(sets)[n] for n in np.argsort(-np.bincount(set_of), kind="stable")]
+    for whole in _joined(commonest):
+        rows = np.flatnonzero(np.array([own <= whole for own in sets])[set_of])
+        supplies = []
+        for part in [whole, *(own for own in commonest if own < whole)][:MOST_SETS]:
+            is_confined = np.array([own <= part for own in sets])[set_of[rows]]
+            for capacity, each in zip(_capacities(cluster, part), amounts, strict=True):
+                if not supplies or (capacity and each[rows][is_confined].any()):
+                    supplies.append(Supply(capacity, each[rows] * is_confined, part == whole))
+        yield Pool(rows, supplies, tuple(cluster.types[n].name for n in sorted(whole)))
+
+
+def _joined(sets: list[frozenset[int]]) -> list[frozenset[int]]:
+    """Merge the sets that overlap, even by way of others."""
+    merged: list[frozenset[int]] = []
+    for own in sets:
+        union = own.union(*(other for other in merged if other & own))
+        merged = [*(other for other in merged if not other & own), union]
+    return merged
+
+
+def _capacities(cluster: Cluster, numbers: frozenset[int]) -> tuple[float, float, float]:
+    """Return the CPUs, GPUs and megabytes of those node types. Memory that is not stated is 0."""
+    types = [cluster.types[number] for number in numbers]
+    is_stated = all(kind.memory < UNLIMITED for kind in types)
+    return (
+        sum(cluster.types[n].count * cluster.slots_by_type[n] for n in numbers),
+        sum(kind.count * kind.gpus for kind in types),
+        sum(kind.count * kind.memory for kind in types) // _MEGABYTE if is_stated else 0,
+    )
