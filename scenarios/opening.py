@@ -19,7 +19,13 @@ from peergrid.scenarios.experiments.sweeps.trial import FOLDER, Trial
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.report.paper.placing import check_place
-from peergrid.scenarios.results.folder import SCENARIO_FILE, SWEEP_FILES, SWEEP_FORMAT
+from peergrid.scenarios.results.folder import (
+    SCENARIO_FILE,
+    SWEEP_FILES,
+    SWEEP_FORMAT,
+    WHATIF_RUNS,
+    kind_of_result,
+)
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result, input_files
 from peergrid.scenarios.results.stored import StoredRun, read_marker
@@ -66,7 +72,7 @@ def report(
 
         page = peergrid.report("results/demo", figures="paper")
 
-    - `folder` holds the result of a run, a sweep or a study, or the state of a live grid.
+    - `folder` holds the result of a run, a what-if, a sweep or a study, or a live grid's state.
     - `figures` names a folder that gets each figure as SVG and PDF, and each table as CSV and
       LaTeX.
     - `notify` is called with the text of each notice. By default, notices are not shown.
@@ -142,7 +148,9 @@ class _LateBaseline:
 
 
 def _summaries(folder: Path) -> list[dict[str, Any]]:
-    """Return the summary of the run, or of each run of a sweep whose file is still there."""
+    """Return the summary of the run, or of each saved run of a what-if or a sweep."""
+    if kind_of_result(folder) == "what-if":
+        return [StoredRun(folder / name).summary for name in WHATIF_RUNS]
     if not (folder / SWEEP_FILES[-1]).is_file():
         return [StoredRun(folder).summary]
     runs = read_marker(folder, SWEEP_FILES[-1], SWEEP_FORMAT)["runs"]

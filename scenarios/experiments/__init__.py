@@ -2,6 +2,7 @@
 
 - sweeps/ runs variants of a scenario under several seeds or spans of a log, and compares them.
 - studies/ holds ready-made sweeps, each with its own table of findings.
+- whatif/ runs the same jobs with and without a change, or finds a size that meets a target.
 - calibration/ searches for the settings under which a site's simulated waits match its log.
 - chaos/ runs random grids under random faults, and shrinks any that breaks a guarantee.
 - testing/ is `peergrid.testing`, with which users test their own protocols.

@@ -39,6 +39,8 @@ RUN_FILES = (
 )
 COMPARISON_FILES = ("changes.csv", BASELINE_FILE, "summary.json")
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
+WHATIF_FILES = ("changes.csv", REPORT_FILE, "summary.json")
+WHATIF_RUNS = ("before", "after")  # A what-if keeps its two runs in folders of these names.
 SWEEP_FORMAT = 1
 # These are in bytes. The limit on a path leaves room for the names of the files within.
 _LONGEST_NAME, _LONGEST_PATH = 255, 3800
@@ -74,11 +76,14 @@ def check_writable(folder: Path, files: Sequence[str]) -> None:
         raise InputError(f"--out {folder}: {nearest} is a file: name a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"--out {folder}: no permission to write in {nearest}")
-    for marker, kind in ((RUN_FILES[-1], "run"), (SWEEP_FILES[-1], "sweep")):
-        if files and marker != files[-1] and _is_ours(folder / marker):
-            raise InputError(f"--out {folder}: it holds a {kind}'s result: choose another folder")
+    wanted = {SWEEP_FILES: "sweep", WHATIF_FILES: "what-if"}.get(tuple(files), "run")
+    kind = kind_of_result(folder) if files else None
+    if kind not in (None, wanted):
+        raise InputError(f"--out {folder}: it holds a {kind}'s result: choose another folder")
+    for name in WHATIF_RUNS if wanted == "what-if" else ():
+        check_writable(folder / name, RUN_FILES)
     in_the_way = [name for name in files if (folder / name).exists()]
-    if in_the_way and not _is_ours(folder / files[-1]):
+    if in_the_way and not kind:
         raise InputError(
             f"--out {folder}: its {in_the_way[0]} is not from an earlier result, and would be "
             "overwritten: choose another folder"
@@ -121,12 +126,17 @@ def _move(draft: Path, folder: Path, files: Sequence[str], stale: Sequence[str])
             (draft / name).replace(folder / name)
 
 
-def _is_ours(marker: Path) -> bool:
-    """Return whether the file is a summary.json or a sweep.json that peergrid wrote."""
-    try:
-        content = json.loads(marker.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return False
-    return (
-        isinstance(content, dict) and "format" in content and bool({"run", "runs"} & set(content))
-    )
+def kind_of_result(folder: Path) -> str | None:
+    """Return "run", "sweep" or "what-if" if peergrid wrote such a result in the folder."""
+    for marker, kinds in (
+        (SWEEP_FILES[-1], {"runs": "sweep"}),
+        (RUN_FILES[-1], {"run": "run", "after": "what-if"}),
+    ):
+        try:
+            content = json.loads((folder / marker).read_bytes())
+        except (OSError, ValueError, RecursionError):
+            continue
+        for key, kind in kinds.items():
+            if isinstance(content, dict) and "format" in content and key in content:
+                return kind
+    return None

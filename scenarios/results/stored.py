@@ -14,7 +14,7 @@ import polars as pl
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.files import read_text
-from .folder import BASELINE_FILE, WORKLOAD_FILE
+from .folder import BASELINE_FILE, WHATIF_RUNS, WORKLOAD_FILE
 from .summary import FORMAT
 from .tables import unescape_formulas
 
@@ -52,6 +52,9 @@ class StoredRun:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.summary = read_marker(folder, "summary.json", FORMAT)
+        if "after" in self.summary:
+            runs = " or ".join(str(folder / name) for name in WHATIF_RUNS)
+            raise InputError(f"{folder}: a what-if has two runs: name {runs}")
 
     @cached_property
     def workload(self) -> pl.DataFrame:

@@ -213,9 +213,14 @@ def _step(table: Any, part: str | int) -> Any:
 
 def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:
     """Turns the command line's `--set KEY=VALUE` and `--seed` into changes for `load`."""
-    pairs = (split_setting("--set", setting) for setting in settings or ())
-    changes = {key: parse_value(value, f"--set {key}") for key, value in pairs}
+    changes = parse_pairs("--set", settings)
     return changes if seed is None else changes | {"seed": seed}
+
+
+def parse_pairs(option: str, settings: Iterable[str] | None) -> dict[str, object]:
+    """Reads the `KEY=VALUE` of each use of an option."""
+    pairs = (split_setting(option, setting) for setting in settings or ())
+    return {key: parse_value(value, f"{option} {key}") for key, value in pairs}
 
 
 def split_setting(option: str, setting: str) -> tuple[str, str]:

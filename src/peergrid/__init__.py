@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from peergrid.scenarios.errors import InputError, RunError
     from peergrid.scenarios.experiments.stepping.simulation import Simulation
     from peergrid.scenarios.experiments.sweeps.api import sweep
+    from peergrid.scenarios.experiments.whatif.api import WhatIf, whatif
     from peergrid.scenarios.live.executor import Executor
     from peergrid.scenarios.live.grid import LiveGrid
     from peergrid.scenarios.opening import report
@@ -42,11 +43,13 @@ __all__ = [
     "Service",
     "Simulation",
     "Sites",
+    "WhatIf",
     "load",
     "on",
     "report",
     "run",
     "sweep",
+    "whatif",
 ]
 
 # Every actor and command imports this file, so each name is loaded only when it is first used.
@@ -66,11 +69,13 @@ _MODULES = {
     "Service": "peergrid.policies.protocols.own.api",
     "Simulation": "peergrid.scenarios.experiments.stepping.simulation",
     "Sites": "peergrid.policies.protocols.own.checks",
+    "WhatIf": "peergrid.scenarios.experiments.whatif.api",
     "load": "peergrid.scenarios.spec.loading",
     "on": "peergrid.policies.protocols.own.messages",
     "report": "peergrid.scenarios.opening",
     "run": "peergrid.scenarios.running",
     "sweep": "peergrid.scenarios.experiments.sweeps.api",
+    "whatif": "peergrid.scenarios.experiments.whatif.api",
 }
 
 

@@ -119,34 +119,14 @@ class Waits:
         }
         if not self._series:
             return figure
-        longest = max(value or 0 for values in means.values() for value in values)
-        unit, length = unit_for(longest)
-        rows = [
-            (name, label, wait / length, show_time(wait))
+        bars = [
+            (name, label, wait)
             for column, label, _ in self._series
             for name, wait in zip(names, means[column], strict=True)
             if wait is not None
         ]
-        schema = {"site": str, "series": str, "wait": float, "label": str}
-        table = pl.DataFrame(rows, schema, orient="row").with_columns(pl.col("wait").round(6))
-        tip = "datum.site + ': ' + datum.label + '\\n' + datum.series"
-        bars = {
-            "transform": [{"calculate": tip, "as": "tip"}],
-            "mark": "bar",
-            "encoding": {"color": self._colours()} | TIP,
-        }
-        # A wait too short to notice must not fill the chart.
-        scale = {
-            "domain": [0, max(longest, NOTICEABLE_SECONDS) / length],
-            "nice": False,
-        } | LABEL_ROOM
-        encoding = {
-            "x": x_axis("wait", f"mean wait ({unit})", scale),
-            "y": names_axis("site", names),
-            "yOffset": {"field": "series", "scale": {"domain": [s[1] for s in self._series]}},
-        }
-        height = len(names) * (8 + 16 * len(self._series))
-        chart = {"height": height, "encoding": encoding, "layer": [bars, bar_labels("label")]}
+        inks = {label: ink for _, label, ink in self._series}
+        chart, table = wait_bars("site", names, inks, bars, "mean wait")
         figure.add("", chart, waits=table)
         return figure
 
@@ -196,6 +176,40 @@ class Waits:
             tip += " + ' or less\\n' + datum.series"
             figure.add(name, lines(x, y, self._colours(), tip), curves=curves)
         return figure
+
+
+def wait_bars(
+    field: str,
+    names: list[str],
+    inks: dict[str, str],
+    bars: list[tuple[str, str, float]],
+    title: str,
+) -> tuple[Spec, pl.DataFrame]:
+    """Return a chart with a group of bars for each name, and its data.
+
+    Each bar is a name, a series and a wait in seconds. `inks` has the colour of each series. The
+    names are in the data's column `field`.
+    """
+    longest = max((wait for _, _, wait in bars), default=0)
+    unit, length = unit_for(longest)
+    rows = [(name, series, wait / length, show_time(wait)) for name, series, wait in bars]
+    schema = {field: str, "series": str, "wait": float, "label": str}
+    table = pl.DataFrame(rows, schema, orient="row").with_columns(pl.col("wait").round(6))
+    tip = f"datum.{field} + ': ' + datum.label + '\\n' + datum.series"
+    layer = {
+        "transform": [{"calculate": tip, "as": "tip"}],
+        "mark": "bar",
+        "encoding": {"color": colours("series", list(inks), list(inks.values()))} | TIP,
+    }
+    # A wait too short to notice must not fill the chart.
+    scale = {"domain": [0, max(longest, NOTICEABLE_SECONDS) / length], "nice": False} | LABEL_ROOM
+    encoding = {
+        "x": x_axis("wait", f"{title} ({unit})", scale),
+        "y": names_axis(field, names),
+        "yOffset": {"field": "series", "scale": {"domain": list(inks)}},
+    }
+    height = len(names) * (8 + 16 * len(inks))
+    return {"height": height, "encoding": encoding, "layer": [layer, bar_labels("label")]}, table
 
 
 def _by_home(run: StoredRun, jobs: pl.DataFrame) -> dict[str, Means]:

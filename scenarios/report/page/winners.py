@@ -1,4 +1,4 @@
-"""The report's section on which groups of jobs gain by sharing, and which lose."""
+"""The report's section on which groups of jobs gain, and which lose, by sharing or a what-if."""
 
 import polars as pl
 
@@ -20,13 +20,15 @@ _KINDS = ("site", "size", "partition", "account", "user")
 
 
 class Winners:
-    """The changes in waits between the run without sharing and this one, by group of jobs."""
+    """The changes in waits between two runs, by group of jobs.
 
-    def __init__(self, run: StoredRun, baseline: pl.DataFrame) -> None:
-        wait, sites = run.jobs["start"] - run.jobs["queued"], run.summary["sites"]
-        changes = changes_table(run.workload, wait, baseline["wait"], sites).filter(
-            pl.col("jobs") > 0
-        )
+    `changes` is what `changes_table` returns. `title` is the figure's, and `runs` has the headings
+    of the first and the second run's waits.
+    """
+
+    def __init__(self, changes: pl.DataFrame, title: str, runs: tuple[str, str]) -> None:
+        self._title, self._runs = title, runs
+        changes = changes.filter(pl.col("jobs") > 0)
         self.worse_off, self.better_off = (
             changes.filter(by="all")[f"{way}_off_share"].first() for way in ("worse", "better")
         )
@@ -35,13 +37,20 @@ class Winners:
         labelled = changes.with_columns(label=label)
         self._groups = {by: own for by in _KINDS if len(own := labelled.filter(by=by)) > 1}
 
+    @classmethod
+    def by_sharing(cls, run: StoredRun, baseline: pl.DataFrame) -> "Winners":
+        wait, sites = run.jobs["start"] - run.jobs["queued"], run.summary["sites"]
+        changes = changes_table(run.workload, wait, baseline["wait"], sites)
+        runs = "Same jobs alone", "Same jobs shared"
+        return cls(changes, "Change in mean wait with sharing", runs)
+
     def figure(self) -> Figure:
         views = [_view(by, _extremes(groups, by)) for by, groups in self._groups.items()]
         caption = "Of the jobs that ran both ways. Below zero is a gain."
-        return Figure("changes", "Change in mean wait with sharing", caption, views)
+        return Figure("changes", self._title, caption, views)
 
     def tables(self) -> list[ReportTable]:
-        return [_table(by, groups) for by, groups in self._groups.items()]
+        return [_table(by, groups, self._runs) for by, groups in self._groups.items()]
 
 
 def _view(by: str, groups: pl.DataFrame) -> FigureView:
@@ -83,7 +92,7 @@ def _extremes(groups: pl.DataFrame, by: str) -> pl.DataFrame:
     return groups if by == "size" else groups.sort("change", "label")
 
 
-def _table(by: str, groups: pl.DataFrame) -> ReportTable:
+def _table(by: str, groups: pl.DataFrame, runs: tuple[str, str]) -> ReportTable:
     shown = _extremes(groups, by)
     caption = (
         "Of the jobs that ran both ways. A job is worse or better off if its wait changes by over "
@@ -94,8 +103,8 @@ def _table(by: str, groups: pl.DataFrame) -> ReportTable:
     columns = [
         ReportColumn(by.capitalize(), "text", shown["label"].to_list()),
         ReportColumn("Jobs", "count", shown["jobs"].to_list()),
-        ReportColumn("Same jobs alone", "time", shown["wait_alone"].to_list()),
-        ReportColumn("Same jobs shared", "time", shown["wait"].to_list()),
+        ReportColumn(runs[0], "time", shown["wait_alone"].to_list()),
+        ReportColumn(runs[1], "time", shown["wait"].to_list()),
         ReportColumn("Change", "change", shown["change"].to_list()),
         ReportColumn("Better off", "share", shown["better_off_share"].to_list()),
         ReportColumn("Worse off", "share", shown["worse_off_share"].to_list()),

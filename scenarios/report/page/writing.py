@@ -10,11 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError, RunError
-from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES
+from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES, kind_of_result
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.setup.jobs import has_data
-from . import answer, gantt, sharing, sweep, timelines, trust
+from . import answer, gantt, sharing, sweep, timelines, trust, whatif
 from .energy import energy_tables
 from .figure import Figure
 from .library import javascript
@@ -35,7 +35,7 @@ class ReportContent:
 
     template: str
     values: dict[str, Any]
-    run: StoredRun | None = None  # It is None for a sweep.
+    run: StoredRun | None = None  # It is None for a sweep or a what-if.
 
     @property
     def figures(self) -> list[Figure]:
@@ -53,9 +53,11 @@ class ReportContent:
 
 
 def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> ReportContent:
-    """Gather the content of the page for the run, sweep or study in this folder."""
+    """Gather the content of the page for the run, what-if, sweep or study in this folder."""
     if (folder / SWEEP_FILES[-1]).is_file():
         return ReportContent("sweep.html", sweep.content(folder))
+    if kind_of_result(folder) == "what-if":
+        return ReportContent("whatif.html", whatif.content(folder))
     run = StoredRun(folder)
     return ReportContent("run.html", _run_content(run, find_baseline), run)
 
@@ -87,7 +89,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
             notes.append(f"There is no comparison with local: {error}")
     waits = answer.Waits(run, baseline)
     sites, stays = sites_table(run, waits), read_stays(run)
-    winners = None if baseline is None else Winners(run, baseline)
+    winners = None if baseline is None else Winners.by_sharing(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
     further = outages_tables(run) + energy_tables(run) + metric_tables(run)
     figures = (

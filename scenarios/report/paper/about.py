@@ -24,7 +24,7 @@ def about_paper(
         for one in run.get("inputs", ())
     ]
     is_recorded = bool(runs) and all("inputs" in run for run in runs)
-    if "runs" in content.values:
+    if "runs" in content.values or "repeat" in content.values:
         repeat = content.values.get("repeat", _UNRECORDED_SWEEP)
     else:
         repeat = runs[0].get("repeat", "peergrid run scenario.resolved.toml")

@@ -13,7 +13,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import calibrate, chaos, live, results, run, scenarios, sweep
+from . import calibrate, chaos, live, results, run, scenarios, sweep, whatif
 from .console import complain
 
 OUT_OF_MEMORY = (
@@ -27,6 +27,7 @@ app = Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(whatif.whatif)
 app.command()(sweep.sweep)
 app.command()(sweep.study)
 app.command()(calibrate.calibrate)

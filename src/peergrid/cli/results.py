@@ -92,7 +92,7 @@ def report(
         Path,
         Argument(
             metavar="DIR",
-            help="The result folder of a run or a sweep, or a live grid's state folder.",
+            help="The result folder of a run, a what-if or a sweep, or a live grid's state folder.",
         ),
     ],
     figures: Annotated[

@@ -57,7 +57,7 @@ def show_overview(summary: Summary) -> None:
     policy, baseline = summary["policy"], summary.get("baseline")
     if idle := sites_without_jobs(summary):
         say(idle, style="bold")
-    _show_trust(summary.get("trust"))
+    show_trust(summary.get("trust"))
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
     _show_metrics(summary)
@@ -115,7 +115,7 @@ def _show_energy(summary: Summary, baseline: Summary) -> None:
             say(f"{name}: {whole} {unit}, of which jobs add {own} to idling{alone}")
 
 
-def _show_trust(trust: Summary | None) -> None:
+def show_trust(trust: Summary | None) -> None:
     if trust and trust["headline"]:
         say(trust["headline"], style="bold")
         for number, cause in enumerate(trust["causes"]):

@@ -1,0 +1,156 @@
+"""`peergrid.whatif`, which takes a question from its checks to its saved answer."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.experiments.calibration.calibration import workers
+from peergrid.scenarios.result import Result, make_report
+from peergrid.scenarios.results import folder as files
+from peergrid.scenarios.results.summary import FORMAT, is_shared
+from peergrid.scenarios.results.tables import escape_formulas
+from peergrid.scenarios.results.trust import add_trust
+from peergrid.scenarios.results.whatif import headline
+from peergrid.scenarios.running import (
+    Options,
+    add_verdict,
+    require_clean_audit,
+    run_alone,
+    simulate,
+)
+from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.schema import Scenario
+from .comparison import Comparison
+from .question import Change, Question
+
+
+@dataclass(frozen=True, repr=False)
+class WhatIf:
+    """The answer to a what-if, as `peergrid.whatif` returns it.
+
+    `summary` is a dict with the keys of its `summary.json`. `before` and `after` are the `Result`s
+    of the unchanged and the changed run. `changes` is a polars table with the columns of
+    `changes.csv`, which has a row for each site, size of job, partition, account and user.
+    """
+
+    summary: dict[str, Any]
+    before: Result
+    after: Result
+    changes: pl.DataFrame
+
+    def __repr__(self) -> str:
+        return f"<WhatIf: {headline(self.summary)}>"
+
+
+def whatif(
+    scenario: Scenario,
+    change: Mapping[str, object] | None = None,
+    *,
+    find: str | None = None,
+    target: Mapping[str, object] | None = None,
+    engine: str = "ray",
+    address: str | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    report: bool = True,
+) -> WhatIf:
+    """Run the same jobs with and without a change, as `peergrid whatif` does.
+
+        scenario = peergrid.load("campus")
+        answer = peergrid.whatif(scenario, {"scheduler.backfill": "none"}, engine="inline")
+        print(answer.summary["gain"])
+
+    - `change` has the keys to change, with their new values, as `set` has in `peergrid.load`.
+    - `find` names a numeric key, and `target` a figure with its limit, such as
+      `{"p90_wait": "4h"}`. The changed run then has the least value of that key which meets the
+      target, and `summary["found"]` is that value, or None if no value meets it.
+    - `engine` is `"ray"` or `"inline"`. Both give the same answer.
+    - `address`, `seed`, `out` and `report` are as in `peergrid.run`.
+
+    Raises `InputError` for bad input, before anything runs, and `RunError` if a run fails.
+    See docs/simulate/whatif.md.
+    """
+    if seed is not None:
+        scenario = revise(scenario, {"seed": seed})
+    folder = None if out is None else Path(out)
+    if folder:
+        files.check_writable(folder, files.WHATIF_FILES)
+    answer = answer_of(scenario, change or {}, find, target or {}, engine, address)
+    if folder:
+        save(answer, folder, report)
+    return answer
+
+
+def answer_of(
+    scenario: Scenario,
+    change: Change,
+    find: str | None,
+    target: Mapping[str, object],
+    engine: str,
+    address: str | None,
+    status: Callable[[str], None] = lambda text: None,
+) -> WhatIf:
+    """Check the question, and then do its runs. `status` is told what is being done."""
+    if not (change or find):
+        raise InputError(
+            "say what would change: --change KEY=VALUE, or --find KEY --target p90_wait=4h"
+        )
+    options = Options(engine, address=address)
+    question = Question(scenario, list(change), options)
+    changed = question.after(change)
+    with workers(engine, address):
+        status("simulating the unchanged model")
+        before = simulate(question.before, options)
+        _judge(before, question)
+        status("simulating the changed model")
+        after = simulate(changed, options)
+    require_clean_audit(before)
+    require_clean_audit(after)
+    comparison = Comparison(before, after)
+    compared = comparison.figures()
+    then, now = compared["before"]["mean_wait"], compared["after"]["mean_wait"]
+    gain = 1 - now / then if then else None
+    summary = {
+        "format": FORMAT,
+        "source": before.summary["source"],
+        "change": json.loads(json.dumps(dict(change), default=str)),
+        "is_kept_apart": question.is_kept_apart,
+        "trust": before.summary["trust"],
+        "gain": {"low": gain, "high": gain},
+        "found": None,
+        "search": None,
+        "lost": comparison.lost(),
+        "compared": compared,
+        "notices": list(dict.fromkeys(before.summary["notices"] + after.summary["notices"])),
+        "before": before.summary,
+        "after": after.summary,
+    }
+    return WhatIf(summary, before, after, comparison.changes())
+
+
+def _judge(before: Result, question: Question) -> None:
+    """Add the verdict to the unchanged run. Only waits without sharing compare with a log's."""
+    setup = before._setup
+    if is_shared(before.summary) and "wait" in setup.jobs.columns:
+        alone = run_alone(setup.scenario, read=question.read)
+        add_trust(before.summary, setup, alone._times()["wait"], is_shared=True)
+    add_verdict(before)
+
+
+def save(answer: WhatIf, folder: Path, report: bool) -> None:
+    """Write the answer's files, with each of its two runs as a result folder of its own."""
+    with files.replacing(folder, files.WHATIF_FILES) as draft:
+        answer.before.save(folder / "before")
+        answer.after.save(folder / "after")
+        changes = answer.changes.with_columns(escape_formulas("home"), escape_formulas("name"))
+        changes.write_csv(draft / "changes.csv", float_scientific=False)
+        text = json.dumps(answer.summary, indent=2, allow_nan=False)
+        (draft / "summary.json").write_text(text + "\n", encoding="utf-8")
+    if report:
+        make_report(folder)

@@ -1,0 +1,188 @@
+"""Puts the summary of a what-if into words and rows, which the terminal and the report share.
+
+Jobs that the change turns away come before any gain, since the waits of the other jobs fall when
+they go.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from peergrid.policies.model.units import show_number, show_share, show_time
+from peergrid.scenarios.errors import some
+from .changes import NOTICEABLE_SECONDS, NOTICEABLE_SHARE
+
+Summary = dict[str, Any]
+WAITS = {
+    "mean_wait": "mean wait",
+    **{f"p{n}_wait": f"{n}th percentile of the wait" for n in (90, 95, 99)},
+    "max_wait": "longest wait",
+}
+MOST_NAMED = 3  # This many winners are named, and as many losers.
+_SIZES = {"nodes": "nodes", "cpus": "CPUs", "gpus": "GPUs"}
+
+
+def headline(summary: Summary) -> str:
+    """Return the answer in one sentence, without a full stop."""
+    if lost := summary["lost"]:
+        fate = "be rejected" if set(lost["states"]) == {"rejected"} else "no longer run"
+        return (
+            f"{_jobs(lost['jobs'])} would {fate}: {_small_share(lost['job_share'])} of the jobs, "
+            f"and {_small_share(lost['work_share'])} of the work"
+        )
+    return _effect(summary)
+
+
+def _effect(summary: Summary) -> str:
+    compared, gain = summary["compared"], summary["gain"]
+    then, now = (compared[side]["mean_wait"] for side in ("before", "after"))
+    if compared["is_same"] and not (gain["low"] or gain["high"]):
+        return "The change makes no difference: every job runs when and where it did"
+    if then is None:
+        return "No job runs both with and without the change, so no waits can be compared"
+    if gain["low"] is None:
+        return f"The mean wait would go from {show_time(then)} to {show_time(now)}"
+    low, high = round(100 * gain["low"]), round(100 * gain["high"])
+    if low == high == 0:
+        return "The mean wait would stay about the same"
+    if low >= 0:
+        return f"The mean wait would fall by {_span(low, high)}"
+    if high <= 0:
+        return f"The mean wait would rise by {_span(-high, -low)}"
+    return f"The mean wait could rise by {-low:,}% or fall by {high}%"
+
+
+def _span(low: int, high: int) -> str:
+    return f"{low:,}%" if low == high else f"{low:,}% to {high:,}%"
+
+
+def warnings(summary: Summary) -> Iterator[str]:
+    """Yield what must be read with the headline: whose jobs are lost, why, and any remedy."""
+    if not (lost := summary["lost"]):
+        return
+    has_sites = len(summary["before"]["sites"]) > 1 and lost["owned_by"] == "user"
+    owners = ", ".join(
+        f"{one['home'] + '/' if has_sites else ''}{one['name']} ({one['jobs']:,})"
+        for one in lost["most_affected"]
+    )
+    if lost["owners"] > len(lost["most_affected"]):
+        yield f"They belong to {lost['owners']:,} {lost['owned_by']}s, above all to {owners}."
+    else:
+        yield f"They belong to the {lost['owned_by']}{'s' * (lost['owners'] > 1)} {owners}."
+    if (job := lost["example"])["reason"]:
+        yield f"For example, job {job['home']}/{job['id']}: {job['reason']}."
+
+
+def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:
+    """Yield the sentences that follow the headline. `changes` has the rows of changes.csv."""
+    compared = summary["compared"]
+    if summary["lost"] and compared["jobs"]:
+        effect = _effect(summary)
+        yield f"For the {_jobs(compared['jobs'])} that still run, {effect[0].lower()}{effect[1:]}."
+    if added := compared["added_jobs"]:
+        yield (
+            f"The change adds {_jobs(added)}. The waits here are those of the jobs that were "
+            f"there already. Over all jobs, the mean wait is "
+            f"{show_time(summary['after']['mean_wait'])}."
+        )
+    if removed := compared["removed_jobs"]:
+        yield f"The change takes away {_jobs(removed)}, which the waits here leave out."
+    if newly := compared["newly_run_jobs"]:
+        yield f"{_jobs(newly)} would run only with the change, and the waits here leave them out."
+    if compared["is_same"] or not compared["jobs"]:
+        return
+    better, worse = (show_share(compared[f"{way}_off_share"]) for way in ("better", "worse"))
+    yield f"{better} of jobs would be better off, and {worse} worse off."
+    for by in ("site", "partition", "size", "user"):
+        yield from _winners_and_losers(changes, by, len(summary["before"]["sites"]) > 1)
+
+
+def _winners_and_losers(changes: pl.DataFrame, by: str, has_sites: bool) -> Iterator[str]:
+    """Name the groups of one kind whose jobs gain and lose the most time in all."""
+    groups = changes.filter(pl.col("jobs") > 0, by=by)
+    if len(groups) < 2:
+        return
+    change = pl.col("change")
+    least = (NOTICEABLE_SHARE * pl.col("wait_before")).clip(NOTICEABLE_SECONDS)
+    ranked = groups.filter(change.abs() > least).sort(-change.abs() * pl.col("jobs"), "name")
+    is_at_one_home = has_sites and by not in ("site", "size")
+    for words, side in (("Shorter", change < 0), ("Longer", change > 0)):
+        own = ranked.filter(side)
+        named = [
+            f"{home + '/' if is_at_one_home else ''}{name} ({show_time(then)} to {show_time(now)})"
+            for home, name, then, now in own["home", "name", "wait_before", "wait_after"]
+            .head(MOST_NAMED)
+            .rows()
+        ]
+        more = f", and {len(own) - len(named):,} more" if len(own) > len(named) else ""
+        if named:
+            yield f"{words} waits, by {by}: {', '.join(named)}{more}."
+
+
+def premises(summary: Summary) -> Iterator[str]:
+    """Yield sentences that say what was changed, and whether the sites share jobs."""
+    if summary["change"]:
+        pairs = (f"{key}={_value(value)}" for key, value in summary["change"].items())
+        yield f"The change: {', '.join(pairs)}."
+    before, after = summary["before"], summary["after"]
+    if resized := list(_resized(before["sites"], after["sites"])):
+        yield f"{some(resized)}."
+    if len(before["sites"]) == 1:
+        return
+    if before["policy"] != after["policy"]:
+        yield f"The policy is {before['policy']} before, and {after['policy']} after."
+    elif summary["is_kept_apart"]:
+        yield (
+            "The sites share no jobs, before or after, as in their logs. "
+            "To let them share in both: --set grid.policy=sender"
+        )
+    elif before["policy"] == "local":
+        yield "The sites share no jobs, before or after."
+    else:
+        yield f"The sites share jobs both before and after, under the policy {before['policy']}."
+
+
+def _resized(before: Summary, after: Summary) -> Iterator[str]:
+    for name, site in after.items():
+        old = before.get(name, {})
+        sizes = [
+            f"{old.get(key, 0):,} to {site.get(key, 0):,} {unit}"
+            for key, unit in _SIZES.items()
+            if old.get(key, 0) != site.get(key, 0)
+            and not (key == "cpus" and site["cpus"] == site["nodes"])
+        ]
+        if sizes:
+            yield f"{name} goes from {' and from '.join(sizes)}"
+
+
+def rows(summary: Summary) -> list[tuple[str, str, str]]:
+    """Return the main figures, each with its name, its value before and its value after."""
+    runs = summary["before"], summary["after"]
+    waits = summary["compared"]["before"], summary["compared"]["after"]
+    table = [["jobs that ran", *(f"{run['jobs'] * run['ran_share']:,.0f}" for run in runs)]]
+    table += [[name, *(show_time(own[key]) for own in waits)] for key, name in WAITS.items()]
+    for key, name, show in (
+        ("utilization", "utilization", show_share),
+        ("gpu_utilization", "GPU utilization", show_share),
+        ("migrated_job_share", "jobs that ran away from home", show_share),
+        ("cost", "cost", lambda cost: f"{cost or 0:,.2f}"),
+        ("energy_kwh", "energy (kWh)", show_number),
+        ("carbon_kg", "carbon (kg)", show_number),
+    ):
+        if any(run.get(key) for run in runs) or (key == "cost" and any(key in r for r in runs)):
+            table.append([name, *(show(run.get(key)) for run in runs)])
+    return [(name, then, now) for name, then, now in table]
+
+
+def _jobs(count: int) -> str:
+    return f"{count:,} job{'s' * (count != 1)}"
+
+
+def _small_share(share: float) -> str:
+    return "under 0.1%" if share < 0.001 else show_share(share)
+
+
+def _value(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,77 @@
+"""`peergrid whatif`, and the answer that it prints."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from . import options
+from .console import notify, say, show_table, status_line
+from .run import show_trust
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.experiments.whatif.api import WhatIf
+
+
+def whatif(
+    inputs: options.Inputs,
+    change: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUE",
+            help="A key that differs in the changed model, as in site.north.nodes=80. Repeat the "
+            "option for more keys. --set changes a key in both models.",
+        ),
+    ] = None,
+    engine: Annotated[
+        str,
+        Option(
+            metavar="ray|inline",
+            help="What runs the simulations: ray runs them on Ray, and inline runs them in this "
+            "process. The answer is the same.",
+            autocompletion=options.among(["ray", "inline"]),
+        ),
+    ] = "ray",
+    address: options.AddressOption = None,
+    seed: options.Seed = None,
+    settings: options.SettingsOption = None,
+    no_report: Annotated[bool, Option("--no-report", help="Do not write report.html.")] = False,
+    out: options.Out = None,
+) -> None:
+    """Run the same jobs with and without a change, and say who gains and who loses.
+
+    It can also find the least size that meets a target. See docs/simulate/whatif.md.
+    """
+    from peergrid.scenarios.experiments.whatif.api import answer_of, save
+    from peergrid.scenarios.results.folder import (
+        REPORT_FILE,
+        WHATIF_FILES,
+        check_writable,
+        new_folder,
+    )
+    from peergrid.scenarios.spec.loading import load, parse_pairs, parse_settings
+
+    changes = parse_pairs("--change", change)
+    scenario = load(*inputs, set=parse_settings(settings, seed))
+    check_writable(out or new_folder(scenario.source), WHATIF_FILES)
+    with status_line() as status:
+        answer = answer_of(scenario, changes, None, {}, engine, address, status)
+    notify(answer.summary["notices"])
+    _show(answer)
+    out = out or new_folder(scenario.source)
+    save(answer, out, not no_report)
+    say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
+
+
+def _show(answer: "WhatIf") -> None:
+    from peergrid.scenarios.results import whatif as words
+
+    summary = answer.summary
+    say(f"{words.headline(summary)}.", style="bold")
+    for line in words.warnings(summary):
+        say(line)
+    show_trust(summary["trust"])
+    for line in words.premises(summary):
+        say(line)
+    show_table(["", "before", "after"], words.rows(summary))
+    for line in words.explanation(summary, answer.changes):
+        say(line)
