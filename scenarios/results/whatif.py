@@ -20,19 +20,112 @@ WAITS = {
     **{f"p{n}_wait": f"{n}th percentile of the wait" for n in (90, 95, 99)},
     "max_wait": "longest wait",
 }
+TARGETS = WAITS | {"mean_response": "mean response"}
+MODELS = {"plain": "plain model", "held": "with the log's holds"}
 MOST_NAMED = 3  # This many winners are named, and as many losers.
 _SIZES = {"nodes": "nodes", "cpus": "CPUs", "gpus": "GPUs"}
 
 
 def headline(summary: Summary) -> str:
     """Return the answer in one sentence, without a full stop."""
-    if lost := summary["lost"]:
-        fate = "be rejected" if set(lost["states"]) == {"rejected"} else "no longer run"
+    if summary["lost"]:
+        return _loss(summary["lost"])
+    return finding(summary["search"]) if summary["search"] else _effect(summary)
+
+
+def _loss(lost: Summary) -> str:
+    fate = "be rejected" if set(lost["states"]) == {"rejected"} else "no longer run"
+    return (
+        f"{_jobs(lost['jobs'])} would {fate}: {_small_share(lost['job_share'])} of the jobs, "
+        f"and {_small_share(lost['work_share'])} of the work"
+    )
+
+
+def target_name(search: Summary) -> str:
+    return TARGETS[search["figure"]] + (f" at {search['site']}" if search["site"] else "")
+
+
+def finding(search: Summary) -> str:
+    answers = [model["found"] for model in search["models"].values()]
+    goal = f"the {target_name(search)} within {show_time(search['limit'])}"
+    key, reached = search["key"], sorted({found for found in answers if found is not None})
+    if not reached:
+        return f"The target is unreachable: no value of {key} keeps {goal}"
+    if None in answers:
         return (
-            f"{_jobs(lost['jobs'])} would {fate}: {_small_share(lost['job_share'])} of the jobs, "
-            f"and {_small_share(lost['work_share'])} of the work"
+            f"The target may be unreachable: keeping {goal} takes {key} = "
+            f"{show_value(reached[0])} in one model, and no value is enough in the other"
         )
-    return _effect(summary)
+    return f"Keeping {goal} takes {key} = {' to '.join(map(show_value, reached))}"
+
+
+def _about_search(search: Summary) -> Iterator[str]:
+    """Yield each model's answer, with why a target is unreachable."""
+    key, name, models = search["key"], target_name(search), search["models"]
+    openings = {
+        "plain": "In the plain model," if len(models) > 1 else "In the model,",
+        "held": "If the holds and outages that the log shows stay as they were,",
+    }
+    for model, own in models.items():
+        opening, found, curve = openings[model], own["found"], own["curve"]
+        if found is None and own["holds_alone"] > search["limit"]:
+            yield (
+                f"{opening} the holds alone make the {name} {show_time(own['holds_alone'])}. "
+                "They do not depend on the machine, so look for their cause."
+            )
+        elif found is None:
+            last = curve[-1]
+            yield (
+                f"{opening} the {name} is still {show_time(last['figure'])} with {key} = "
+                f"{show_value(last['value'])}. The rest comes from something else, such as "
+                "limits, reservations, or jobs that cannot use what is added."
+            )
+        else:
+            yield f"{opening} {_about_answer(search, found, curve)}"
+
+
+def _about_answer(search: Summary, found: float, curve: list[Summary]) -> str:
+    points = {point["value"]: point for point in curve}
+    text = f"{show_value(found)} gives {show_time(points[found]['figure'])}"
+    if below := [point for point in curve if point["value"] < found]:
+        point = below[-1]
+        text += f", and {show_value(point['value'])} " + (
+            f"leaves {_jobs(point['not_run'])} unable to run"
+            if point["turns_jobs_away"]
+            else f"gives {show_time(point['figure'])}"
+        )
+    text += "."
+    if points.get(search["start"], {}).get("meets"):
+        text += f" The target is met already, at {show_value(search['start'])}."
+    if misses := [p["value"] for p in curve if p["value"] > found and not p["meets"]]:
+        text += f" Waits do not fall steadily: it is missed at {some(map(show_value, misses))}."
+    return text
+
+
+def curve(search: Summary) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and the rows of a table with a row for each value that was tried."""
+    by_model = {
+        model: {point["value"]: point for point in own["curve"]}
+        for model, own in search["models"].items()
+    }
+
+    def cell(point: Summary | None) -> str:
+        if point is None:
+            return ""
+        if point["turns_jobs_away"]:
+            return f"{_jobs(point['not_run'])} cannot run"
+        return f"{show_time(point['figure'])}, {'met' if point['meets'] else 'missed'}"
+
+    values = sorted({value for points in by_model.values() for value in points})
+    headings = [search["figure"]]
+    if len(by_model) > 1:
+        headings = [f"{search['figure']}, {MODELS[model]}" for model in by_model]
+    rows = [[show_value(v), *(cell(own.get(v)) for own in by_model.values())] for v in values]
+    return [search["key"], *headings], rows
+
+
+def show_value(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) else f"{value:,}"
 
 
 def _effect(summary: Summary) -> str:
@@ -59,9 +152,16 @@ def _span(low: int, high: int) -> str:
 
 
 def warnings(summary: Summary) -> Iterator[str]:
-    """Yield what must be read with the headline: whose jobs are lost, why, and any remedy."""
-    if not (lost := summary["lost"]):
-        return
+    """Yield what must be read with the headline: lost jobs, and the answers of a search."""
+    if summary["lost"]:
+        yield from _about_loss(summary)
+    if search := summary["search"]:
+        yield from [f"{finding(search)}."] if summary["lost"] else []
+        yield from _about_search(search)
+
+
+def _about_loss(summary: Summary) -> Iterator[str]:
+    lost = summary["lost"]
     has_sites = len(summary["before"]["sites"]) > 1 and lost["owned_by"] == "user"
     owners = ", ".join(
         f"{one['home'] + '/' if has_sites else ''}{one['name']} ({one['jobs']:,})"
@@ -81,6 +181,8 @@ def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:
     if summary["lost"] and compared["jobs"]:
         effect = _effect(summary)
         yield f"For the {_jobs(compared['jobs'])} that still run, {effect[0].lower()}{effect[1:]}."
+    elif summary["search"]:
+        yield f"{_effect(summary)}."
     if added := compared["added_jobs"]:
         yield (
             f"The change adds {_jobs(added)}. The waits here are those of the jobs that were "

@@ -9,8 +9,8 @@ from typing import Any
 
 import polars as pl
 
-from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.experiments.calibration.calibration import workers
+from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.experiments.calibration.calibration import ENGINES, workers
 from peergrid.scenarios.result import Result, make_report
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results.summary import FORMAT, is_shared
@@ -27,6 +27,7 @@ from peergrid.scenarios.running import (
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 from .comparison import Comparison
+from .finding import Finder
 from .question import Change, Question
 
 
@@ -101,15 +102,23 @@ def answer_of(
         raise InputError(
             "say what would change: --change KEY=VALUE, or --find KEY --target p90_wait=4h"
         )
+    if target and not find:
+        raise InputError("--target goes with --find KEY, as in --find nodes")
+    if engine not in ENGINES:
+        raise InputError(f"--engine: {unknown('engine', engine, ENGINES)}")
     options = Options(engine, address=address)
-    question = Question(scenario, list(change), options)
-    changed = question.after(change)
-    with workers(engine, address):
+    question = Question(scenario, {**change, find: 1} if find else change, options)
+    finder = Finder(question, change, find, target) if find else None
+    changed = None if finder else question.after(change, options)
+    with workers(engine, address) as map_calls:
+        if finder:
+            finder.run({"plain": lambda setup: setup}, map_calls, status)
+            change = finder.change_to(finder.best)
         status("simulating the unchanged model")
         before = simulate(question.before, options)
         _judge(before, question)
         status("simulating the changed model")
-        after = simulate(changed, options)
+        after = simulate(changed or question.after(change, options), options)
     require_clean_audit(before)
     require_clean_audit(after)
     comparison = Comparison(before, after)
@@ -123,8 +132,8 @@ def answer_of(
         "is_kept_apart": question.is_kept_apart,
         "trust": before.summary["trust"],
         "gain": {"low": gain, "high": gain},
-        "found": None,
-        "search": None,
+        "found": finder.found if finder else None,
+        "search": finder.summary() if finder else None,
         "lost": comparison.lost(),
         "compared": compared,
         "notices": list(dict.fromkeys(before.summary["notices"] + after.summary["notices"])),

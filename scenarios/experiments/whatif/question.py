@@ -1,11 +1,12 @@
 """Sets up the unchanged scenario of a what-if, and each changed one, so that they can be compared.
 
-A change is applied as `--set` would apply it, except that it does not alter what was derived from
-the unchanged scenario. Jobs that a model draws to suit a site's size stay the same when the size
-changes.
+A change is applied as `--set` would apply it, except that it keeps what was derived from the
+unchanged scenario. A model that draws jobs to suit a site's size draws the same jobs at a new size,
+and a site whose hardware was read or inferred keeps its kind of node when `nodes` changes.
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cache
 from pathlib import Path
 
@@ -15,71 +16,111 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.running import Options, prepare
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.spec.loading import revise
-from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.hardware import as_added_nodes
+from peergrid.scenarios.spec.keys import Document, apply
+from peergrid.scenarios.spec.loading import check, check_bounds, revise
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Lublin
 
 Change = Mapping[str, object]
 _SECTIONS_OF_SHARING = ("grid", "topology", "network")
-_SITE_KEYS_OF_SHARING = ("lend", "partners", "partition_map", "price")
+_SITE_KEYS_OF_SHARING = ("name", "lend", "partners", "partition_map")
 
 
 class Question:
     """The unchanged scenario, set up, and the means to set up changed ones on the same jobs.
 
-    `keys` are all the keys that the question changes or searches.
+    `example` is a change with every key that the question changes or searches.
     """
 
-    def __init__(self, scenario: Scenario, keys: list[str], options: Options) -> None:
-        self.read, self.options = cache(read_log), options
-        self.is_kept_apart = _is_about_separate_clusters(scenario, keys)
-        self.scenario = scenario
-        if self.is_kept_apart:
-            self.scenario = revise(scenario, {"grid.policy": BASELINE})
-        self.before = prepare(self.scenario, options, self.read)
+    def __init__(self, scenario: Scenario, example: Change, options: Options) -> None:
+        self.read, self._given = cache(read_log), scenario
+        self.is_kept_apart = _is_about_separate_clusters(scenario, self.document(example))
+        self.before = prepare(self._kept_apart(scenario), options, self.read)
+
+    def document(self, change: Change) -> Document:
+        """Return the scenario as the user gave it, with the change, but unchecked."""
+        check_bounds(dict(change), self._given.source)
+        document = deepcopy(self._given._as_given)
+        for key, value in change.items():
+            apply(document, key, value)
+        return document
 
     def changed(self, change: Change) -> Scenario:
-        """Return the scenario with the change."""
-        return revise(self.scenario, self._sizes_of_models(change) | dict(change))
+        """Return the checked scenario with the change."""
+        document, source = self.document(change), self._given.source
+        tables = document.get("site")
+        for table in tables if isinstance(tables, list) else ():
+            if isinstance(table, dict):
+                self._keep_kind_of_node(table)
+        scenario = self._kept_apart(check(document, source, {}))
+        sizes = {
+            f"site.{table.name}.workload.nodes": nodes
+            for table in scenario.site
+            if (nodes := self._nodes_to_draw_for(table))
+        }
+        return revise(scenario, sizes) if sizes else scenario
 
-    def after(self, change: Change, options: Options | None = None) -> Setup:
+    def after(self, change: Change, options: Options) -> Setup:
         """Set up the scenario with the change."""
-        return prepare(self.changed(change), options or self.options, self.read)
+        return prepare(self.changed(change), options, self.read)
 
-    def _sizes_of_models(self, change: Change) -> dict[str, object]:
-        """Return keys that keep each model drawing its jobs for the site's unchanged size."""
-        sizes: dict[str, object] = {}
-        for site in self.before.grid.sites:
-            table = self.before.tables[site.name]
-            source, prefix = table.workload, f"site.{table.name}."
-            if not (isinstance(source, Lublin) and any(key.startswith(prefix) for key in change)):
-                continue
-            if change.get(f"{prefix}cpus_per_node", table.cpus_per_node) != table.cpus_per_node:
-                raise InputError(
-                    f"{prefix}cpus_per_node: the site's model draws jobs to suit its nodes, so the "
-                    "jobs would differ. Give the site the workload.parquet of a run as its log"
-                )
-            sizes[f"{prefix}workload.nodes"] = source.nodes or site.machine.nodes
-        return sizes
+    def nodes_of(self, table: str) -> int:
+        """Return the nodes that the site of this table has unchanged, or 0 if it is a new site."""
+        sites, tables = self.before.grid.sites, self.before.tables
+        return next((site.machine.nodes for site in sites if tables[site.name].name == table), 0)
+
+    def _kept_apart(self, scenario: Scenario) -> Scenario:
+        if self.is_kept_apart and "policy" not in scenario.grid.model_fields_set:
+            return revise(scenario, {"grid.policy": BASELINE})
+        return scenario
+
+    def _keep_kind_of_node(self, table: Document) -> None:
+        """Turn a new `nodes` into `add_nodes`, at a site that has node types.
+
+        Otherwise the site would become that many nodes of one CPU each.
+        """
+        before, nodes = self.before, table.get("nodes")
+        site = next((site for site in before.grid.sites if site.name == table.get("name")), None)
+        if not (site and site.machine.cluster and type(nodes) is int):
+            return
+        if before.tables[site.name].nodes is None and "cpus_per_node" not in table:
+            added = {"count": table.pop("nodes") - site.machine.nodes}
+            table["add_nodes"] = [*as_added_nodes(table.get("add_nodes", [])), added]
+
+    def _nodes_to_draw_for(self, table: SiteTable) -> int | None:
+        """Return the unchanged size of a resized site whose model draws jobs to suit its size."""
+        old = next((old for old in self._given.site if old.name == table.name), None)
+        if not (old and isinstance(table.workload, Lublin)):
+            return None
+        if table.cpus_per_node != old.cpus_per_node:
+            raise InputError(
+                f"site.{table.name}.cpus_per_node: the site's model draws jobs to suit its nodes, "
+                "so the jobs would differ. Give the site the workload.parquet of a run as its log"
+            )
+        if table.workload.nodes or (table.nodes, table.node_types) == (old.nodes, old.node_types):
+            return None
+        return old.nodes or sum(kind.count for kind in old.node_types or ())
 
 
-def _is_about_separate_clusters(scenario: Scenario, keys: list[str]) -> bool:
+def _is_about_separate_clusters(scenario: Scenario, changed: Document) -> bool:
     """Return whether the sites are bare logs, and the question does not assume that they share.
 
     The clusters that wrote the logs share no jobs today, and a what-if starts from today. A change
-    of `grid.policy` asks what sharing would gain, so that starts from separate clusters too.
+    of policy asks what sharing would gain, so that starts from separate clusters too.
     """
     source, given = scenario.source, scenario._as_given
     is_scenario = Path(source).suffix.lower() == ".toml" or source in builtin.names()
     is_one_site = len(scenario.site) == 1 and not scenario.workload.split
-    if is_scenario or is_one_site or "grid" in given or "policy" in scenario.grid.model_fields_set:
+    if is_scenario or is_one_site or "policy" in scenario.grid.model_fields_set:
         return False
-    known = tuple(f"site.{table.name}." for table in scenario.site)
+    if isinstance(grid := changed.get("grid"), dict) and "policy" in grid:
+        return True
 
-    def assumes_sharing(key: str) -> bool:
-        parts = key.split(".")
-        if parts[0] != "site":
-            return parts[0] in _SECTIONS_OF_SHARING
-        return not key.startswith(known) or any(part in _SITE_KEYS_OF_SHARING for part in parts[2:])
+    def about_sharing(document: Document) -> list[object]:
+        sites = document["site"] if isinstance(document["site"], list) else []
+        tables = (site for site in sites if isinstance(site, dict))
+        return [table.get(key) for table in tables for key in _SITE_KEYS_OF_SHARING]
 
-    return "grid.policy" in keys or not any(map(assumes_sharing, keys))
+    states_sharing = any(section in changed for section in _SECTIONS_OF_SHARING)
+    return not states_sharing and about_sharing(given) == about_sharing(changed)

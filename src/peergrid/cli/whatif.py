@@ -22,6 +22,21 @@ def whatif(
             "option for more keys. --set changes a key in both models.",
         ),
     ] = None,
+    find: Annotated[
+        str | None,
+        Option(
+            metavar="KEY",
+            help="Search for the least value of this numeric key that meets --target, as in nodes "
+            "or add_nodes.gpu.",
+        ),
+    ] = None,
+    target: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FIGURE=TIME",
+            help="The most that a figure may be, as in p90_wait=4h or north.mean_wait=30m.",
+        ),
+    ] = None,
     engine: Annotated[
         str,
         Option(
@@ -50,11 +65,11 @@ def whatif(
     )
     from peergrid.scenarios.spec.loading import load, parse_pairs, parse_settings
 
-    changes = parse_pairs("--change", change)
+    changes, limits = parse_pairs("--change", change), parse_pairs("--target", target)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), WHATIF_FILES)
     with status_line() as status:
-        answer = answer_of(scenario, changes, None, {}, engine, address, status)
+        answer = answer_of(scenario, changes, find, limits, engine, address, status)
     notify(answer.summary["notices"])
     _show(answer)
     out = out or new_folder(scenario.source)
@@ -70,6 +85,8 @@ def _show(answer: "WhatIf") -> None:
     for line in words.warnings(summary):
         say(line)
     show_trust(summary["trust"])
+    if search := summary["search"]:
+        show_table(*words.curve(search), labels=0)
     for line in words.premises(summary):
         say(line)
     show_table(["", "before", "after"], words.rows(summary))
