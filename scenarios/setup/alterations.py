@@ -33,9 +33,13 @@ def alter_hardware(site: ExpandedSite, notices: list[str]) -> None:
 def _add_nodes(site: ExpandedSite, added: AddedNodesTable, notices: list[str]) -> None:
     own = added.model_dump(exclude={"like", "count"}, exclude_none=True)
     hardware = site.hardware
+    if added.count < 0 and own:
+        raise ValueError(f"add_nodes: a negative count takes nodes away: leave out {some(own)}")
     if not hardware:
         if added.like:
             raise ValueError("add_nodes: the site is a plain count of nodes: leave out like")
+        if site.nodes + added.count < 0:
+            raise ValueError(f"add_nodes: the site has only {site.nodes:,} nodes to take away")
         if own in ({}, {"cpus": site.cpus_per_node}) or not added.count:
             site.nodes += added.count
             return
@@ -48,6 +52,9 @@ def _add_nodes(site: ExpandedSite, added: AddedNodesTable, notices: list[str]) -
     if not added.count:
         return
     model = max(models, key=lambda kind: kind.count)
+    if added.count < 0:
+        site.hardware = _without(hardware, model, -added.count)
+        return
     new = _like(model, own, added.count, hardware)
     kinds, partitions = list(hardware.node_types), hardware.partitions
     if own:
@@ -69,6 +76,18 @@ def _add_nodes(site: ExpandedSite, added: AddedNodesTable, notices: list[str]) -
         f"{site.name}: add_nodes adds {new.count:,} like {model.name} ({_size(new)} each)"
         + (f", in the partitions {some(joined)}" if joined else "")
     )
+
+
+def _without(hardware: Hardware, model: NodeTypeTable, nodes: int) -> Hardware:
+    """Return the hardware without the last nodes of one type."""
+    if nodes >= model.count:
+        raise ValueError(
+            f"add_nodes: at least one of the {model.count:,} nodes of type {model.name} must stay"
+        )
+    names = fold(names_of(model)[:-nodes])
+    shrunk = model.model_copy(update={"count": model.count - nodes, "names": names})
+    kinds = [shrunk if kind is model else kind for kind in hardware.node_types]
+    return replace(hardware, node_types=kinds)
 
 
 def _like(model: NodeTypeTable, own: Keys, nodes: int, hardware: Hardware) -> NodeTypeTable:

@@ -247,8 +247,8 @@ class AddedNodesTable(Table):
     like: Name | None = None
     """A node type, a node's name, or a partition whose nodes are alike. The new nodes are copies
     of those, and join the same partitions. It may be left out if all the site's nodes are alike."""
-    count: Annotated[Count, Field(le=MAX_NODES)] = 1
-    """How many nodes are added. It may be 0."""
+    count: Annotated[int, fields.NOT_A_FLAG, Field(ge=-MAX_NODES, le=MAX_NODES)] = 1
+    """How many nodes are added. It may be 0, and a negative count takes such nodes away."""
     cpus: Annotated[_Each, Field(ge=1)] | None = None
     """The CPUs of each new node, if they differ."""
     memory: fields.Size | None = None

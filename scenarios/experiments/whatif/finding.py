@@ -82,7 +82,7 @@ class Finder:
 
     def _values(self) -> tuple[float, list[float], bool]:
         """Return the first value, the larger ones that may follow, and whether values are whole."""
-        question, mark = self._question, object()
+        question, mark = self._question, ...  # No key has this value, and copying keeps it.
         marked = question.document({**self._change, self._key: mark})
         path = next(_paths_to(mark, marked))
         if "workload" in path or path == ("seed",):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios import builtin
-from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.running import Options, prepare
 from peergrid.scenarios.setup.setup import Setup
@@ -85,6 +85,13 @@ class Question:
         if not (site and site.machine.cluster and type(nodes) is int):
             return
         if before.tables[site.name].nodes is None and "cpus_per_node" not in table:
+            if len(types := site.machine.cluster.types) > 1:
+                common = max(types, key=lambda kind: kind.count).name
+                listed = some(f"{kind.name} ({kind.count:,})" for kind in types)
+                raise InputError(
+                    f"nodes: {site.name} has nodes of several types, so say which to add, as in "
+                    f"site.{site.name}.add_nodes.{common}. The types are {listed}"
+                )
             added = {"count": table.pop("nodes") - site.machine.nodes}
             table["add_nodes"] = [*as_added_nodes(table.get("add_nodes", [])), added]
 
