@@ -20,10 +20,11 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.records import FIELDS, Concluded, DeadlineSet
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import RunError
+from peergrid.scenarios.setup.eligibility import has_holds
 from peergrid.scenarios.setup.setup import Setup
 from .caps import claims_of
 from .history import SCHEMA, Header, History, NodeDetails, chunk_count, chunk_of_record, promises_of
-from .holds import eligible_times, has_holds
+from .holds import eligible_times
 
 BLOCK_BYTES = 2**23
 # At most this many blocks stay in memory. If the run has so many jobs that its history is divided

@@ -16,11 +16,11 @@ from peergrid.policies.model.units import SECONDS, show_share, show_time
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import some
 from peergrid.scenarios.readers.workloads.log import peak_cpus
+from peergrid.scenarios.setup.eligibility import as_logged
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.schema import SiteTable
 from peergrid.scenarios.spec.workload import LogFile
 from .changes import size_class
-from .holds import as_logged
 
 SITES_EXPLAINED = 3
 # A site may be too large if its stated size is over this many times its log's peak use.

@@ -6,8 +6,8 @@ grids and scripted tests use it too.
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import polars as pl
 from msgspec import structs
@@ -50,6 +50,8 @@ from .sites import expand_sites
 from .spans import measured_span, work_begins
 from .terms import has_scheduling_terms, with_terms, with_whole_bags
 from .topology import build_topology
+from .waiting.causes import Waiting
+from .waiting.sites import LogEdges, explain_sites
 
 ROUND_TRIPS_PER_LEASE = 4  # With fewer, grants would lapse before they could be renewed.
 _TIMES = (
@@ -87,6 +89,15 @@ class Setup:
     measured_from: int | None = None
     measured_until: int | None = None
     work_begins: float = 0  # Jobs submitted before this time, in seconds, are stragglers.
+    log_edges: LogEdges = field(default_factory=LogEdges)
+
+    @cached_property
+    def waiting(self) -> dict[int, Waiting]:
+        """Why the jobs of each site with recorded waits waited, by the site's number.
+
+        The rows of a site's `Waiting.jobs` are its rows of `jobs`, in the same order.
+        """
+        return explain_sites(self.grid, self.jobs, self.log_edges, self.plan.faults)
 
 
 def set_up(
@@ -128,7 +139,8 @@ def set_up(
     plan = _plan(grid, jobs, terms, faults, notices)
     tables = {site.name: site.table for site in sites}
     since, until = measured_span(sites, jobs, scenario.workload, notices)
-    return Setup(scenario, grid, jobs, plan, diagnostics, tables, since, until, work_begins(sites))
+    begins, edges = work_begins(sites), LogEdges.of(sites, scenario.workload)
+    return Setup(scenario, grid, jobs, plan, diagnostics, tables, since, until, begins, edges)
 
 
 def _plan(

@@ -59,6 +59,9 @@ def within_span(
         return within
     diagnostics.skipped += Counter(outside_span=len(jobs) - len(within))
     if workload.scale == 1:
+        if is_bounded and len(within) and "wait" in jobs.columns:
+            last = within.select(RECORDED_END.max()).item()
+            site.cut_jobs = jobs.filter(~is_within, pl.col("submit") < last, first < RECORDED_END)
         return within
     # The recorded waits belong to another load, so they cannot be compared with this run's.
     jobs, within = jobs.drop("wait", strict=False), within.drop("wait", strict=False)

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from peergrid.policies.model.timebase import NEVER, SECOND
-from peergrid.scenarios.results.holds import as_run, has_holds, hold_ends
+from peergrid.scenarios.results.holds import as_run
+from peergrid.scenarios.setup.eligibility import has_holds, hold_ends
 
 # When each job started and ended, according to the log.
 START = pl.col("submit") + (pl.col("wait").fill_null(0) * SECOND).round().cast(pl.Int64)

@@ -28,9 +28,9 @@ from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.result import Result
-from peergrid.scenarios.results.holds import has_holds
 from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.running import Options, finish_run, policy_failure, prepare, result_of_run
+from peergrid.scenarios.setup.eligibility import has_holds
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario

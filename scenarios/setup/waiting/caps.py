@@ -5,12 +5,11 @@ some level, and its next job starts late, just as one of its own ends.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from .schedule import Schedule
+from .schedule import Schedule, Timeline
 from .steps import Flags, Floats, Indices, after_last_above, total
 
 CAPS = pl.Schema(
@@ -21,22 +20,14 @@ CAPS = pl.Schema(
 PERIOD = 28 * 86_400
 # A plateau must explain this many late starts, and this share of its owner's late starts.
 LEAST_STARTS, LEAST_SHARE = 3, 1 / 3
+MOST_EXCEEDED = 0.05  # A stated cap is believed if at most this share of starts exceed it.
 _OWNERS = (("user",), ("account",), ("user", "partition"), ("user", "queue"), ("user", "qos"))
-
-
-@dataclass(frozen=True)
-class StatedCap:
-    """One kind of cap, with a value in each array for each of a site's jobs."""
-
-    owners: Indices  # Jobs with the same number share a cap. It is -1 for a job that is under none.
-    amounts: Floats
-    most: Floats  # This is infinite for a job that counts towards the cap but is not bound by it.
 
 
 class _Owned:
     """The schedules of several owners of jobs, laid end to end as one step function."""
 
-    def __init__(self, schedule: Schedule, rows: Indices, owners: Indices) -> None:
+    def __init__(self, schedule: Timeline, rows: Indices, owners: Indices) -> None:
         self._schedule, self._rows, self._offsets = schedule, rows, owners * schedule.steps
         own = np.concatenate([schedule.start[rows], schedule.end[rows]])
         self._keys, steps = np.unique(own + np.tile(self._offsets, 2), return_inverse=True)
@@ -57,13 +48,20 @@ class _Owned:
         return np.where(edge > first, self._keys[edge] - self._offsets, 0)
 
 
-def under_stated_cap(schedule: Schedule, cap: StatedCap) -> Indices:
-    """Return the step until which the cap kept each job from starting, or else 0."""
-    until, rows = np.zeros_like(schedule.start), np.flatnonzero(cap.owners >= 0)
-    if len(rows):
-        owned, amounts = _Owned(schedule, rows, cap.owners[rows]), cap.amounts[rows]
-        until[rows] = owned.capped_until(owned.use(amounts), (cap.most[rows] - amounts).clip(0))
-    return until
+def under_stated_caps(timeline: Timeline, caps: pl.DataFrame) -> Floats:
+    """Return the time until which stated caps kept each job waiting, or else its submit time.
+
+    `caps` has the columns of `Stated.caps`. A cap that the log often exceeds is left out, since it
+    is then something that the scenario tries, and not something that was in force.
+    """
+    rows, owners, amounts, most = (caps[c].to_numpy() for c in ("row", "cap", "amount", "most"))
+    owned, until = _Owned(timeline, rows, owners), timeline.submit.copy()
+    use = owned.use(amounts)
+    exceeded = np.bincount(owners, use[owned.start] > most)
+    is_real = exceeded <= MOST_EXCEEDED * np.bincount(owners)
+    own = owned.capped_until(use, np.where(amounts > 0, (most - amounts).clip(0), np.inf))
+    np.maximum.at(until, rows, own * is_real[owners])
+    return timeline.times[until]
 
 
 def infer_caps(schedule: Schedule, is_late: Flags) -> tuple[Indices, pl.DataFrame]:

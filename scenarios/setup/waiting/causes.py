@@ -2,22 +2,22 @@
 
 A job that was at a cap or on hold at some moment would not have started before then on any
 machine. So its wait up to the last such moment counts as `limit` or `held`. Each later moment
-counts as `full` if the job did not fit, as `outage` if there was one, and otherwise as `behind`.
+counts as `outage` if there was one that kept the job out, or else as `full` if the job did not fit,
+and otherwise as `behind`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from math import inf
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from peergrid.policies.model.machine import Machine
-from peergrid.scenarios.readers.workloads.recorded_use import RecordedUse
-from .caps import CAPS, StatedCap, infer_caps, under_stated_cap
-from .outages import infer_outages
-from .pools import Pool, Supply, pools_of
-from .schedule import PATIENCE, Schedule
+from peergrid.scenarios.columns import column_or
+from .caps import CAPS, infer_caps, under_stated_caps
+from .outages import infer_outages, planned_drains
+from .pools import Pool, pools_of
+from .schedule import PATIENCE, Schedule, Timeline
+from .stated import Stated
 from .steps import Flags, Floats, Indices, time_above
 
 CAUSES = ("full", "behind", "limit", "outage", "held")
@@ -26,15 +26,12 @@ OUTAGES = pl.Schema(
     dict.fromkeys(["start", "end", "share", "cpus"], pl.Float64)
     | {"node_types": pl.List(pl.String)}
 )
-
-
-@dataclass(frozen=True)
-class Stated:
-    """What the scenario says of a site, besides its hardware. Times are seconds."""
-
-    caps: Sequence[StatedCap] = ()
-    # The log lacks some of the jobs that used the machine outside this span.
-    seen: tuple[float, float] = (-inf, inf)
+_LONG_WAIT = (
+    0.9  # A job whose wait is unknown is taken to wait at most this quantile of the others.
+)
+# These patterns match Slurm's reasons. Its `Priority` and `Resources` match neither.
+_LIMITS = r"^(Assoc|QOS|Max|AccountingPolicy|Licenses|JobArrayTaskLimit|Partition\w+Limit)"
+_OUTAGES = r"^(ReqNodeNotAvail|NodeDown|PartitionDown|PartitionInactive|Nodes required)"
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Waiting:
     in CAUSES add up to the wait. The job was at a limit until `limit_until`, and at a limit or on
     hold until `held_until`. Each of those is the job's submit time if there was no such delay.
 
-    `outages` has the inferred outages, with their drains. From `start` to `end`, a `share` of the
+    `outages` has the inferred outages, with their drains, but none that were stated. From `start` to `end`, a `share` of the
     nodes of `node_types` was down, which is `cpus` CPUs. No types are named if the site's nodes are
     all alike. Rows for the same nodes do not overlap, and the recorded jobs fit in what is left.
 
@@ -64,63 +61,78 @@ def explain_waits(jobs: pl.DataFrame, machine: Machine, stated: Stated | None = 
     The jobs are rows of `Setup.jobs`, but with `submit`, `runtime` and `estimate` in seconds, as
     `wait` is. Only `submit`, `wait`, `runtime` and `cpus` are required.
     """
-    stated = stated or Stated()
-    known = np.flatnonzero((jobs["wait"] >= 0).fill_null(False).to_numpy())
-    timed = jobs if len(known) == len(jobs) else jobs[known]
+    stated, jobs = stated or Stated(), _with_guesses(jobs)
+    is_guessed = jobs["is_guessed"].to_numpy()
     columns = np.full((len(JOBS), len(jobs)), np.nan)
     outages, caps = [pl.DataFrame(schema=OUTAGES)], [pl.DataFrame(schema=CAPS)]
-    for pool in pools_of(timed, machine) if len(known) else ():
-        rows, own = known[pool.rows], timed if len(pool.rows) == len(timed) else timed[pool.rows]
-        schedule = Schedule(own, [_as_used(own, supply) for supply in pool.supplies], stated.seen)
-        limited = schedule.submit
-        for cap in stated.caps:
-            own_cap = StatedCap(cap.owners[rows], cap.amounts[rows], cap.most[rows])
-            limited = np.maximum(limited, under_stated_cap(schedule, own_cap))
-        columns[:, rows], up, own_caps = _explain(schedule, limited)
+    limited = jobs["submit"].cast(float).to_numpy()
+    if len(own_caps := stated.caps.filter(~is_guessed[stated.caps["row"].to_numpy()])):
+        limited = under_stated_caps(Timeline(jobs), own_caps)
+    for pool in () if is_guessed.all() else pools_of(jobs, machine):
+        own = jobs if len(pool.rows) == len(jobs) else jobs[pool.rows]
+        schedule = Schedule(own, pool.supplies, stated)
+        ready = np.minimum(schedule.step_at(limited[pool.rows]), schedule.start)
+        columns[:, pool.rows], up, own_caps = _explain(schedule, ready)
         outages.append(_outage_rows(schedule, pool, up))
         caps.append(own_caps)
+    columns[:, is_guessed] = np.nan
     table = pl.DataFrame(dict(zip(JOBS, columns, strict=True)), nan_to_null=True)
-    return Waiting(table, pl.concat(outages).sort("start"), pl.concat(caps))
+    return Waiting(table, pl.concat(outages).sort("start", maintain_order=True), pl.concat(caps))
 
 
-def _as_used(jobs: pl.DataFrame, supply: Supply) -> Supply:
-    """Raise the capacity to what the log used, since a scenario may have made the site smaller."""
-    start = (jobs["submit"] + jobs["wait"]).cast(float).to_numpy()
-    use = RecordedUse(start, start + jobs["runtime"].to_numpy(), supply.amounts)
-    if use.peak <= supply.capacity:
-        return supply
-    return replace(supply, capacity=max(supply.capacity, use.capacity()))
+def _with_guesses(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Let each job whose wait is unknown hold its nodes for all the time when it may have run.
+
+    Without such jobs the machine would seem idle, and the jobs that waited for them would seem held.
+    """
+    wait = pl.when(pl.col("wait") >= 0).then(pl.col("wait").cast(float))
+    return jobs.with_columns(
+        pl.col("runtime") + wait.is_null() * wait.quantile(_LONG_WAIT).fill_null(0),
+        wait=wait.fill_null(0),
+        is_guessed=wait.is_null(),
+    )
 
 
 def _explain(schedule: Schedule, limited: Indices) -> tuple[list[Floats], Floats, pl.DataFrame]:
-    """Return the columns of JOBS, the share of the pool that was up at each step, and the caps."""
+    """Return the columns of JOBS, the share of the pool that was up at each step, and the caps.
+
+    `limited` has the step until which each job was at a stated cap.
+    """
     times, start = schedule.times, schedule.start
 
-    def is_free(ready: Indices) -> Flags:
-        return np.greater_equal(schedule.started - times[ready], PATIENCE)
+    def has_waited(since: Indices) -> Flags:
+        return np.greater_equal(schedule.started - times[since], PATIENCE)
 
-    is_late = schedule.late_starts(schedule.has_blocker(limited)) & is_free(limited)
+    has_blocker = schedule.has_blocker(limited)
+    is_late = schedule.late_starts(has_blocker) & has_waited(limited)
     capped, caps = infer_caps(schedule, is_late)
     limited = np.maximum(limited, capped)
-    is_late &= is_free(limited)
-    up = infer_outages(schedule, is_late)
-    is_down = up < 1
+    is_late &= has_waited(limited)
+    up = infer_outages(schedule, is_late, limited, has_blocker)
+    is_down = (up < 1) | planned_drains(schedule)
     is_late &= schedule.time_within(is_down, (schedule.just_before - 1).clip(0)) == 0
     held = np.where(is_late, start, limited)
     # While no job is a blocker, every job that waits is held. A held job blocks no other.
-    is_idle = ~schedule.has_blocker(held) & ~is_down & schedule.is_seen
-    held = np.maximum(held, schedule.last_idle(is_idle))
+    held = np.maximum(held, schedule.last_idle(~schedule.has_blocker(held) & ~is_down))
 
-    def time_full(lengths: Floats, first: Indices) -> Floats:
-        pairs = zip(schedule.uses, schedule.bounds, strict=True)
-        last = schedule.fits_since
-        return np.max([time_above(use, lengths, first, last, most) for use, most in pairs], 0)
+    def time_without_room(uses: list[Floats], lengths: Floats) -> Floats:
+        pairs, last = zip(uses, schedule.bounds, strict=True), schedule.fits_since
+        return np.max([time_above(use, lengths, held, last, most) for use, most in pairs], 0)
 
+    while_up = schedule.lengths * ~is_down
+    full = time_without_room(schedule.busy, while_up)
     outage = schedule.time_within(is_down, held)
-    full = time_full(schedule.lengths * ~is_down, held)
+    if schedule.uses is not schedule.busy:
+        outage += (time_without_room(schedule.uses, while_up) - full).clip(0)
     behind = (schedule.started - times[held] - full - outage).clip(0)
+    # The log's own reason for a delay tells what kind of hold it was.
+    reason = column_or("wait_reason", None).cast(pl.String).str.contains
+    reasons = schedule.jobs.select(limit=reason(_LIMITS), outage=reason(_OUTAGES)).fill_null(False)
+    limited = np.where(reasons["limit"], held, limited)
     limit, hold = times[limited] - times[schedule.submit], times[held] - times[limited]
-    return [full, behind, limit, outage, hold, times[limited], times[held]], up, caps
+    for_nodes = hold * reasons["outage"].to_numpy()
+    parts = [full, behind, limit, outage + for_nodes, hold - for_nodes]
+    return [*parts, times[limited], times[held]], up, caps
 
 
 def _outage_rows(schedule: Schedule, pool: Pool, up: Floats) -> pl.DataFrame:

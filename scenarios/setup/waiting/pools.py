@@ -29,6 +29,7 @@ class Supply:
 
     capacity: float
     amounts: Floats
+    per_node: Floats  # A node of each of the site's types has this much of it.
     is_whole: bool = True  # It is of all the pool's nodes, and not only of some.
 
 
@@ -55,7 +56,7 @@ def pools_of(jobs: pl.DataFrame, machine: Machine) -> list[Pool]:
         by_memory = column_or("memory", 0) / machine.memory_per_node * size
         cpus = pl.max_horizontal(cpus, by_memory.ceil())
     amounts = jobs.select(cpus).to_series().to_numpy()
-    return [Pool(np.arange(len(jobs)), [Supply(machine.cpus, amounts)])]
+    return [Pool(np.arange(len(jobs)), [Supply(machine.cpus, amounts, np.array([size], float))])]
 
 
 def _of_cluster(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Pool]:
@@ -84,9 +85,10 @@ def _of_cluster(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Pool]:
         supplies = []
         for part in [whole, *(own for own in commonest if own < whole)][:MOST_SETS]:
             is_confined = np.array([own <= part for own in sets])[set_of[rows]]
-            for capacity, each in zip(_capacities(cluster, part), amounts, strict=True):
-                if not supplies or (capacity and each[rows][is_confined].any()):
-                    supplies.append(Supply(capacity, each[rows] * is_confined, part == whole))
+            for per_node, each in zip(_per_node(cluster, part), amounts[:, rows], strict=True):
+                capacity, taken = per_node @ [k.count for k in cluster.types], each * is_confined
+                if not supplies or (capacity and taken.any()):
+                    supplies.append(Supply(capacity, taken, per_node, part == whole))
         yield Pool(rows, supplies, tuple(cluster.types[n].name for n in sorted(whole)))
 
 
@@ -99,12 +101,15 @@ def _joined(sets: list[frozenset[int]]) -> list[frozenset[int]]:
     return merged
 
 
-def _capacities(cluster: Cluster, numbers: frozenset[int]) -> tuple[float, float, float]:
-    """Return the CPUs, GPUs and megabytes of those node types. Memory that is not stated is 0."""
-    types = [cluster.types[number] for number in numbers]
-    is_stated = all(kind.memory < UNLIMITED for kind in types)
-    return (
-        sum(cluster.types[n].count * cluster.slots_by_type[n] for n in numbers),
-        sum(kind.count * kind.gpus for kind in types),
-        sum(kind.count * kind.memory for kind in types) // _MEGABYTE if is_stated else 0,
-    )
+def _per_node(cluster: Cluster, numbers: frozenset[int]) -> Floats:
+    """Return the CPUs, GPUs and megabytes of a node of each type, or 0 for types not in `numbers`.
+
+    Memory is 0 throughout unless all those types state it.
+    """
+    sizes = np.zeros((3, len(cluster.types)))
+    is_stated = all(cluster.types[number].memory < UNLIMITED for number in numbers)
+    for number in numbers:
+        kind = cluster.types[number]
+        memory = kind.memory // _MEGABYTE * is_stated
+        sizes[:, number] = cluster.slots_by_type[number], kind.gpus, memory
+    return sizes

@@ -5,13 +5,16 @@ not fit, and for which a scheduler may therefore keep nodes idle. A start is *la
 fitted for a while, and no blocker accounts for that.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.readers.workloads.recorded_use import RecordedUse
 from .pools import Supply
+from .stated import Stated
 from .steps import Flags, Floats, Indices, after_last_above, largest, running, spans, total
 
 # A real scheduler may take this many seconds to start a job that could run.
@@ -20,25 +23,50 @@ _ROUNDING = 1.0  # Logs keep whole seconds.
 _TOLERANCE = 1e-6  # Sums of fractions of a GPU are not exact.
 
 
-class Schedule:
-    """Times are seconds. `submit`, `start` and `end` give each job's steps, which index `times`."""
+class Timeline:
+    """The times of some jobs' events, in seconds. Step N lasts from `times[N]` until the next time.
 
-    def __init__(self, jobs: pl.DataFrame, supplies: list[Supply], seen: tuple[float, float]):
-        """`seen` is the span of time in which the log has all the jobs that used the machine."""
-        self.jobs, self.supplies = jobs, supplies
+    `submit`, `start` and `end` have the steps of each job's own events.
+    """
+
+    def __init__(self, jobs: pl.DataFrame, others: Floats | None = None) -> None:
+        """`others` has any more times at which a step must begin."""
+        self.jobs = jobs
         submit, wait, runtime = (
             jobs[name].cast(float).to_numpy() for name in ("submit", "wait", "runtime")
         )
-        moments = np.concatenate([submit, submit + wait, submit + wait + runtime]).round(3)
+        own = [submit, submit + wait, submit + wait + runtime]
+        moments = np.concatenate(own if others is None else [*own, others]).round(3)
         self.times, steps = np.unique(moments, return_inverse=True)
-        self.submit, self.start, self.end = np.split(steps, 3)
+        self.submit, self.start, self.end = np.split(steps[: 3 * len(jobs)], 3)
         self.steps, self.lengths = len(self.times), np.diff(self.times, append=self.times[-1])
         self.started = self.times[self.start]
-        self.is_seen = (self.times >= seen[0]) & (self.times <= seen[1])
-        self.uses = [total(self.start, self.end, s.amounts, self.steps) for s in supplies]
-        # A job fits while the use of each supply is at most this.
+
+    def step_at(self, times: Floats) -> Indices:
+        """Return the first step that begins no earlier than each time."""
+        return self.times.searchsorted(times.round(3))
+
+
+class Schedule(Timeline):
+    """What one pool's jobs held and needed. Each list has an item for each supply.
+
+    `busy` is what jobs held at each step, and `uses` also counts the nodes that were stated to be
+    down. A job fits while each of `uses` is at most its value in `bounds`.
+    """
+
+    def __init__(self, jobs: pl.DataFrame, supplies: list[Supply], stated: Stated) -> None:
+        """A job that `is_guessed` holds its supplies throughout the time when it may have run."""
+        down, begins = stated.outages, [] if stated.begins is None else [stated.begins]
+        super().__init__(jobs, np.concatenate([down["start"], down["end"], begins]))
+        self.busy = [total(self.start, self.end, s.amounts, self.steps) for s in supplies]
+        self.supplies = [self._as_used(*pair) for pair in zip(supplies, self.busy, strict=True)]
+        for supply, busy in zip(self.supplies, self.busy, strict=True) if begins else ():
+            # What the log does not show is taken to be busy, so that it is no sign of a hold.
+            busy[: self.step_at(np.array(begins))[0]] = supply.capacity
+        self.uses, self.planned = self._with_outages(down)
         self.bounds = [
-            np.where(s.amounts > 0, s.capacity - s.amounts + _TOLERANCE, np.inf) for s in supplies
+            np.where(s.amounts > 0, s.capacity - s.amounts + _TOLERANCE, np.inf)
+            for s in self.supplies
         ]
         self.fits_since: Indices = np.maximum.reduce(
             [
@@ -47,6 +75,40 @@ class Schedule:
             ]
         )
         self.fitted = self.started - self.times[self.fits_since]
+        estimates = jobs.select(column_or("estimate", None).fill_null(pl.col("runtime")))
+        self.estimates = estimates.to_series().to_numpy()
+
+    def _as_used(self, supply: Supply, busy: Floats) -> Supply:
+        """Raise the capacity to what the log used, as a scenario may make its site smaller."""
+        if busy.max() <= supply.capacity + _TOLERANCE:
+            return supply
+        amounts = supply.amounts * ~self.jobs["is_guessed"].to_numpy()
+        used = RecordedUse(self.started, self.times[self.end], amounts).capacity()
+        return replace(supply, capacity=max(supply.capacity, used))
+
+    def _with_outages(self, down: pl.DataFrame) -> tuple[list[Floats], Indices]:
+        """Return `uses`, and the steps at which planned outages begin.
+
+        An outage is left out if jobs started in it that could not have, since it is then something
+        that the scenario tries, and not something that happened.
+        """
+        if down.is_empty():
+            return self.busy, np.zeros(0, np.intp)
+        first, last = (self.step_at(down[edge].to_numpy()) for edge in ("start", "end"))
+        nodes, kinds = down["nodes"].to_numpy(), down["type"].to_numpy()
+        cpus = self.supplies[0]
+        at_starts = np.zeros(self.steps)
+        at_starts[self.start] = self.busy[0][self.start]
+        left = (cpus.capacity - nodes * cpus.per_node[kinds]).clip(0) + _TOLERANCE
+        is_real = (after_last_above(at_starts, first, last, left) == first) & (left < cpus.capacity)
+        uses = [
+            np.minimum(
+                busy + total(first, last, nodes * is_real * supply.per_node[kinds], self.steps),
+                np.maximum(busy, supply.capacity),
+            )
+            for supply, busy in zip(self.supplies, self.busy, strict=True)
+        ]
+        return uses, np.unique(first[is_real & down["is_planned"].to_numpy()])
 
     @cached_property
     def reaction(self) -> float:
@@ -57,12 +119,12 @@ class Schedule:
     @cached_property
     def just_before(self) -> Indices:
         """For each job, the first step at which an event may have led to its start."""
-        return self.times.searchsorted(self.started - self.reaction)
+        return self.times.searchsorted(self.times - self.reaction)[self.start]
 
     @cached_property
     def just_after(self) -> Indices:
         """For each job, the first step that is clearly later than its start."""
-        return self.times.searchsorted(self.started + _ROUNDING, "right")
+        return self.times.searchsorted(self.times + _ROUNDING, "right")[self.start]
 
     @cached_property
     def follows_an_end(self) -> Flags:
@@ -72,7 +134,11 @@ class Schedule:
     @cached_property
     def users(self) -> Indices:
         """A number for each job's user. A job with no user is taken to have one of its own."""
-        names = pl.col("user").rank("dense") if "user" in self.jobs.columns else pl.lit(None)
+        names = (
+            pl.col("user").cast(pl.Categorical).to_physical()
+            if "user" in self.jobs.columns
+            else pl.lit(None)
+        )
         numbers = self.jobs.select(pl.coalesce(names, -pl.int_range(pl.len()))).to_series()
         return numbers.to_numpy().astype(np.intp)
 
@@ -88,9 +154,9 @@ class Schedule:
 
     def late_starts(self, has_blocker: Flags) -> Flags:
         """Return which jobs started late."""
-        has_fitted = (self.fitted >= PATIENCE) & self.is_seen[self.start]
+        has_fitted = self.fitted >= PATIENCE
         blocked = running(has_blocker)
-        recently = self.times.searchsorted(self.started - PATIENCE, "right") - 1
+        recently = self.times.searchsorted(self.times - PATIENCE, "right")[self.start] - 1
         was_blocked = blocked[self.start] > blocked[recently.clip(0)]
         # A blocker that starts frees the jobs behind it.
         blockers = np.flatnonzero((self.fits_since > self.submit) & (self.fitted < PATIENCE))
@@ -98,8 +164,7 @@ class Schedule:
         follows_blocker = starts[self.just_after] > starts[self.just_before]
         # A job that ends early moves the reservations, and so may let another start. That does not
         # explain a job that could have run to its time limit while it waited.
-        estimates = self.jobs.select(column_or("estimate", None).fill_null(pl.col("runtime")))
-        is_brief = self.fitted < estimates.to_series().to_numpy()
+        is_brief = self.fitted < self.estimates
         is_explained = was_blocked & (follows_blocker | (self.follows_an_end & is_brief))
         return np.logical_and(has_fitted, ~is_explained)
 

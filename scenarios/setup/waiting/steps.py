@@ -75,6 +75,14 @@ def time_above(
     return result
 
 
+def crossings(first: Indices, last: Indices, points: Indices) -> tuple[Indices, Indices]:
+    """Return the number of a range and of a point, for each of the sorted points in each range."""
+    low = points.searchsorted(first)
+    counts = (points.searchsorted(last) - low).clip(0)
+    ranges = np.repeat(np.arange(len(first)), counts)
+    return ranges, np.arange(len(ranges)) + (low + counts - counts.cumsum())[ranges]
+
+
 def running(values: Floats | Flags) -> Floats:
     """Return the sum of the values before each step, and then the sum of them all."""
     sums = np.zeros(len(values) + 1)
