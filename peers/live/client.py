@@ -257,6 +257,15 @@ class Cluster:
             ) from None
 
 
+def run_steps(
+    prefix: Sequence[str], script: str, thinking_seconds: float
+) -> Mapping[str, tuple[int, str]]:
+    """Runs a script on a login node, and returns the exit code and the output of each `step`."""
+    from .slurm.shell import Shell
+
+    return Shell(prefix, os.environ, thinking_seconds=thinking_seconds).steps(script)
+
+
 def pack(sources: Mapping[Path, Path], upload: Write, skip: archive.Skip) -> list[Blob]:
     """Sends files and folders as one archive. `sources` gives the path for each name in it."""
     walks = [archive.walk(path, name, skip) for name, path in sources.items()]

@@ -143,7 +143,10 @@ class Replies(dict[str, Reply]):
 
 
 class Shell:
-    """Runs bash scripts on one cluster. They may call the functions in `functions.sh`."""
+    """Runs bash scripts on one cluster. They may call the functions in `functions.sh`.
+
+    A script may stay silent for `thinking_seconds` longer than a connection otherwise may.
+    """
 
     def __init__(
         self,
@@ -151,7 +154,9 @@ class Shell:
         environment: Mapping[str, str],
         scratch: Path | None = None,
         login: Login | None = None,
+        thinking_seconds: float = 0,
     ) -> None:
+        self._thinking_seconds = thinking_seconds
         self._command, self._scratch = [*prefix, "bash"], scratch
         self._login = login if prefix else None
         # Nobody is there to type a password. Without these settings, ssh would open a window to ask
@@ -216,7 +221,7 @@ class Shell:
             raise Unreachable(f"cannot run {self._command[0]}: {error.strerror}") from None
         give_up = time.monotonic() + STALL_SECONDS
         while True:
-            with suppress(subprocess.TimeoutExpired):
+            with _killed_on_interrupt(process), suppress(subprocess.TimeoutExpired):
                 process.wait(_LOGIN_CHECK_SECONDS)
             if _between(output, mark)[1] >= 0:
                 return process
@@ -237,8 +242,8 @@ class Shell:
             if moved == before:
                 break
             before = moved
-            with suppress(subprocess.TimeoutExpired):
-                return process.wait(STALL_SECONDS)
+            with _killed_on_interrupt(process), suppress(subprocess.TimeoutExpired):
+                return process.wait(STALL_SECONDS + self._thinking_seconds)
         _kill(process)
         raise NoReply(f"{self._command[0]} hangs")
 
@@ -262,6 +267,16 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     if process.returncode is None:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextmanager
+def _killed_on_interrupt(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Passes Ctrl-C on to a process that has no terminal, and so would not hear of it."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _kill(process)
+        raise
 
 
 def _text_of(file: IO[bytes]) -> str:

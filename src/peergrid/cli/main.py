@@ -13,7 +13,7 @@ import sys
 from typer import Typer
 
 from peergrid.scenarios.errors import InputError, RunError
-from . import calibrate, chaos, live, results, run, scenarios, sweep, whatif
+from . import calibrate, chaos, collect, live, results, run, scenarios, sweep, whatif
 from .console import complain
 
 OUT_OF_MEMORY = (
@@ -26,6 +26,7 @@ app = Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(collect.collect)
 app.command()(run.run)
 app.command()(whatif.whatif)
 app.command()(sweep.sweep)
