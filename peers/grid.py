@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from peergrid.policies.model.budget import Allowance
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.machine import Machine
@@ -53,6 +54,7 @@ class SiteSpec:
     # If this is true, as at a Slurm cluster, a lease limits only when a job may start, and not how
     # long it may run.
     lets_jobs_run_on: bool = False
+    allowances: Sequence[Allowance] = ()  # what its jobs may cost at the sites that have budgets
 
     @property
     def only_starts_jobs(self) -> bool:

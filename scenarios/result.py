@@ -17,6 +17,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.messages import Messages
+from peergrid.scenarios.results.parts import with_parts_joined
 from peergrid.scenarios.results.tables import (
     ROWS_AT_ONCE,
     Tables,
@@ -149,12 +150,15 @@ class Result:
     def _times(self) -> pl.DataFrame:
         """Return each job's wait and response time in seconds.
 
-        Both are null for a job that did not run or is not measured.
+        Both are null for a job that did not run or is not measured. The times of a split job are
+        in the row of its last part.
         """
         since_submit = pl.col("start", "returned") / SECOND - pl.col("submit") / SECOND
         since_submit = pl.when(IS_MEASURED).then(since_submit)
-        return self._tables.jobs.select(since_submit).rename(
-            {"start": "wait", "returned": "response"}
+        return (
+            with_parts_joined(self._tables.jobs)
+            .select(since_submit)
+            .rename({"start": "wait", "returned": "response"})
         )
 
     def _changes(self, alone: pl.Series) -> pl.DataFrame:

@@ -27,6 +27,7 @@ from peergrid.policies.protocols.interface import Protocol
 from .dependencies import Dependencies
 from .leases import Renewals, retry_after
 from .runner import Runner
+from .spending import Spending
 from .state import GRANTED, SPLIT, UNPLACED, Award, OwnJob, SiteState
 
 AWARD_SENDS = 3  # An award is dropped once it has been sent this often without an answer.
@@ -57,6 +58,7 @@ class Home:
         "grid",
         "out",
         "owned",
+        "spending",
     )
 
     def __init__(self, grid: Grid, state: SiteState, runner: Runner, protocol: Protocol) -> None:
@@ -72,6 +74,7 @@ class Home:
             release=self._release,
             cancel=lambda job: self._conclude(self.owned[job.id], State.CANCELLED),
         )
+        self.spending = Spending(grid, runner) if grid.sites[self.out.peer].allowances else None
         full_wait = handoff.full_wait(grid.settings.lease)
         self._renewals = Renewals(self.out, full_wait, self._on_silence)
 
@@ -102,6 +105,11 @@ class Home:
         owned = self.owned.get(job.id)
         if owned is None or owned.stage is not UNPLACED:  # It was cancelled meanwhile.
             return
+        if self.spending:
+            if (within_budget := self.spending.pay_or_divert(owned.job, site)) is None:
+                self.reject(job)
+                return
+            site, max_wait = within_budget, max_wait if within_budget == site else None
         out, attempt = self.out, owned.attempt + 1
         if bids:
             # Bids are most of a history, so the cells that they have in common are made only once.
@@ -114,6 +122,9 @@ class Home:
             owned.max_wait = max_wait if owned.refusals < MAX_REFUSALS else None
             owned.sends = 0
             self._hand_over(job.id)
+
+    def can_afford(self, job: Job, site: int) -> bool:
+        return not self.spending or self.spending.allows(job, site)
 
     def reject(self, job: Job, offers: Sequence[tuple[int, int]] = ()) -> None:
         if not self._ignores_answer(job) and job.id in self.owned:
@@ -280,6 +291,8 @@ class Home:
         for attempt, award in list(owned.awards.items()):
             if attempt not in to_stop or owned.stage is not GRANTED:
                 why = cause if len(owned.awards) == 1 else Cause.WITH_OTHER_PARTS
+                if self.spending:
+                    self.spending.replaced(owned.job, award.runner, award.kept)
                 if award.kept and not award.is_part:
                     self._go_on_from_checkpoint(owned, attempt, award)
                 self._record(r.Replaced(job, attempt, award.runner, why))
@@ -317,6 +330,8 @@ class Home:
         self._cancel_timers(owned)
         runner = last.runner if last else NOBODY
         self._record(r.Concluded(job.id, owned.attempt, runner, state))
+        if self.spending:
+            self.spending.concluded(job, runner, ran)
         self._protocol.concluded(job, (_LABELS[state], runner, ran))
         if job.terms:
             self.dependencies.concluded(job.id, state is State.COMPLETED)

@@ -128,6 +128,8 @@ class Site(Peer):
 
     def boot(self, sender: int, boot: Boot) -> None:
         self.saved_state = boot.saved.state
+        if self.incarnation and self._home.spending:
+            self._home.spending.restart()
         self.protocol.start(restarted=self.incarnation > 0)
         recover(self.state, self._home, self.runner, boot)
 

@@ -253,6 +253,9 @@ class Bidding(Protocol):
         """End a round, when all have answered or the time is up. Home adds its own bid now."""
         auction = self.auctions[job]
         self.wake(None, self._close, job)
+        if self.settings.has_site_budgets:
+            can_afford, quotes = self.site.home.can_afford, auction.quotes
+            auction.quotes = {s: quote for s, quote in quotes.items() if can_afford(auction.job, s)}
         if own := self.quote(auction.job):
             auction.quotes[self.site.id] = own
         if not auction.quotes and not auction.then:

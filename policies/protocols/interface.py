@@ -124,6 +124,9 @@ class HomeView(typing.Protocol):
         `bids` has each bidder with its response time, for the record.
         """
 
+    def can_afford(self, job: Job, site: int) -> bool:
+        """Whether the site's budget, if any, would pay for the job. If not, it stays at home."""
+
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
         """Give a job to several sites at once, each of which holds the nodes for its part."""
 

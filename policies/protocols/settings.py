@@ -42,6 +42,7 @@ class Settings(Struct, frozen=True):
 
     # The remaining fields are not keys of a scenario. They are worked out when a grid is set up.
     has_deadlines_or_budgets: bool = False
+    has_site_budgets: bool = False
     slack: int = SECOND  # An answer is allowed this long, on top of its time in transit.
     # The time limits of real jobs say little about their run times. So in a live grid, a job that
     # was to start at once is recalled if it has not started after this long.

@@ -10,6 +10,8 @@ from peergrid.policies.model.job import MONEY, Job
 from peergrid.policies.model.shares.agreement import ALL_HOMES, BANDWIDTH, DISK, EPOCH, LENT, Limit
 from peergrid.policies.model.shares.division import REST
 from peergrid.policies.model.timebase import SECOND
+from peergrid.policies.model.units import show_duration
+from peergrid.scenarios.setup.long_jobs import limit_exceeded, time_limits
 from peergrid.scenarios.setup.setup import Setup
 from .caps import describe_cap, jobs_with_ids
 from .history import History
@@ -91,6 +93,7 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
             if why := _over_limit(setup, job) or _no_share(setup, job):
                 found[job.id] = why
     if is_rejected.any():
+        found = _over_time_limits(setup, set(is_rejected.arg_true())) | found
         vetoed = history.select(r.Vetoed)["job"]
         found |= dict.fromkeys(
             vetoed.filter(is_rejected.gather(vetoed)), "the protocol rejected it"
@@ -110,6 +113,18 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
                 f"deadline {t // SECOND} with budget {_money(m)}" for t, m in pairs
             )
             found[job] = f"impossible within its deadline and budget: nearest is {nearest}"
+    return found
+
+
+def _over_time_limits(setup: Setup, rejected: set[int]) -> dict[int, str]:
+    """Return a reason for each of these jobs that only a time limit keeps from its home."""
+    sites = setup.plan.grid.sites
+    limits = [time_limits(site.machine) for site in sites]
+    found = {}
+    for job in jobs_with_ids(setup, rejected) if any(limits) else ():
+        if limit := limit_exceeded(job, sites[job.home].machine, limits[job.home]):
+            asked, most = (show_duration(t / SECOND) for t in (job.asked_of(job.estimate), limit))
+            found[job.id] = f"asks for {asked}, over the time limit of {most} at its home"
     return found
 
 

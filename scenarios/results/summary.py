@@ -20,6 +20,7 @@ from peergrid.scenarios.spec.own import label
 from .energy import energy_of
 from .faults import recovery_figures
 from .history import History
+from .parts import IS_WHOLE, with_parts_joined
 from .tables import RAN, Tables
 
 FORMAT = 1
@@ -44,7 +45,8 @@ def summarize(
 
     `running.build_result` adds the summary's other keys.
     """
-    jobs, is_pooled = tables.jobs.filter(IS_MEASURED), setup.grid.protocol.pools_machines
+    whole = with_parts_joined(tables.jobs)
+    jobs, is_pooled = whole.filter(IS_MEASURED & IS_WHOLE), setup.grid.protocol.pools_machines
     ran = jobs if jobs.select(RAN.all()).item() else jobs.drop(pl.selectors.string()).filter(RAN)
     is_away = (pl.col("site") != pl.col("home")) & (not is_pooled)
     ran = ran.with_columns(away=is_away)
@@ -69,7 +71,7 @@ def summarize(
     ).row(0, named=True)
     stays = tables.of_measured_jobs(tables.allocations)
     wasted = float(tables.of_measured_jobs(tables.waste())["wasted"].sum())
-    unmeasured = len(tables.jobs) - len(jobs)
+    unmeasured = whole.select((IS_WHOLE & ~IS_MEASURED).sum()).item()
     is_preempted = pl.col("is_suspended").fill_null(pl.col("ending") == Ending.PREEMPTED)
     own_bytes = dict(sorted(traffic.own_bytes.items()))
     energy = energy_of(setup, history, tables)

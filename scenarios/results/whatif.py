@@ -173,6 +173,11 @@ def _about_loss(summary: Summary) -> Iterator[str]:
         yield f"They belong to the {lost['owned_by']}{'s' * (lost['owners'] > 1)} {owners}."
     if (job := lost["example"])["reason"]:
         yield f"For example, job {job['home']}/{job['id']}: {job['reason']}."
+        if "time limit of" in job["reason"] or "max_time" in job["reason"]:
+            yield (
+                "To split such jobs into parts that fit, add --change scheduler.long_jobs=split. "
+                "scheduler.restart_cost=10m would add that much to each later part."
+            )
 
 
 def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:

@@ -27,7 +27,7 @@ from peergrid.scenarios.readers.workloads.log import MOMENTS
 from peergrid.scenarios.readers.workloads.swf import SwfLog
 from peergrid.scenarios.spec.schema import WorkloadTable
 from peergrid.scenarios.spec.workload import LogFile, Lublin
-from .expanded import Diagnostics, ExpandedSite
+from .expanded import Diagnostics, ExpandedSite, LogDates
 
 # The gain from sharing is in doubt if the logs overlap for less than this share of their whole
 # span.
@@ -53,7 +53,7 @@ class _LogTimes:
     is_dated: bool
     align: bool | None  # It is None if the user has not chosen.
     to_local: float | None  # Add this to a time of the log to get the site's local time.
-    has_zone: bool
+    zone: tzinfo | None
     epoch: float | None  # Add this to a time of the log to get seconds since 1970.
     submits: pl.Series = field(compare=False)
 
@@ -69,8 +69,11 @@ def align_of(source: LogFile, workload: WorkloadTable) -> bool | None:
 
 def put_on_one_clock(
     sites: Sequence[ExpandedSite], workload: WorkloadTable, diagnostics: Diagnostics
-) -> None:
-    """Move each site's jobs, and set its `begins`, `zero_date` and `time_of_week`."""
+) -> dict[_LogTimes, float]:
+    """Move each site's jobs, and set its `begins`, `zero_date`, `dates` and `time_of_week`.
+
+    Return the origin of each log, for `overlap_doubts`.
+    """
     with_logs = {id(site.source): site for site in sites if site.log and len(site.log.jobs)}
     times = {key: _times(site, workload) for key, site in with_logs.items()}
     if _are_of_different_periods(list(times.values())):
@@ -82,7 +85,6 @@ def put_on_one_clock(
     logs = list(times.values())
     origins = _origins(logs, [log for log in logs if log.is_aligned])
     diagnostics.notices += _notices(logs)
-    diagnostics.doubts += _doubts(logs, origins, workload)
     weeks = {
         log: (origin + log.to_local - _FIRST_MONDAY) % _WEEK
         for log, origin in origins.items()
@@ -98,10 +100,14 @@ def put_on_one_clock(
             continue
         site.time_of_week = weeks.get(log, site.time_of_week)
         site.zero_date = None if log.epoch is None else log.epoch + origins[log]
+        if site.zero_date is not None:
+            span = log.first - origins[log], log.last - origins[log]
+            site.dates = LogDates(site.zero_date, log.zone or UTC, *span)
         if site.jobs is not None and origins[log]:
             moments = pl.col(f"^({'|'.join(MOMENTS)})$") - origins[log]
             site.jobs = site.jobs.with_columns(moments)
             site.begins = None if site.begins is None else site.begins - origins[log]
+    return origins
 
 
 def _are_of_different_periods(logs: Sequence[_LogTimes]) -> bool:
@@ -146,7 +152,7 @@ def _times(site: ExpandedSite, workload: WorkloadTable) -> _LogTimes:
         is_dated=log.dated,
         align=align_of(source, workload),
         to_local=to_local,
-        has_zone=bool(where),
+        zone=where,
         epoch=epoch,
         submits=log.jobs["submit"],
     )
@@ -210,7 +216,7 @@ def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
     aligned = [log for log in logs if log.is_aligned]
     if undated := [log.name for log in aligned if log.to_local is None]:
         yield f"workload.align: with no dates to tell the weekday, {some(undated)} starts at once"
-    zoneless = [log.name for log in aligned if log.to_local is not None and not log.has_zone]
+    zoneless = [log.name for log in aligned if log.to_local is not None and not log.zone]
     if zoneless:
         yield (
             f"workload.align: the times of {some(zoneless)} are taken as written, or as UTC if "
@@ -218,15 +224,13 @@ def _notices(logs: Sequence[_LogTimes]) -> Iterator[str]:
         )
 
 
-def _doubts(
-    logs: Sequence[_LogTimes], origins: dict[_LogTimes, float], workload: WorkloadTable
-) -> Iterator[str]:
+def overlap_doubts(origins: dict[_LogTimes, float], workload: WorkloadTable) -> Iterator[str]:
     """Yield a warning and a remedy if the logs overlap too little to trust a gain from sharing.
 
     Outside the span of its own log a site is idle, so it lends CPUs that were in truth busy.
     """
-    spans = _spans(origins, workload)
-    if len(logs) < 2 or _is_enough(spans):
+    logs, spans = list(origins), _spans(origins, workload)
+    if len(origins) < 2 or _is_enough(spans):
         return
     fixes = []
     moved = _origins(logs, logs)

@@ -7,6 +7,7 @@ sites is an `ExpandedSite`, whose fields the other modules of set-up fill in and
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 import polars as pl
@@ -16,6 +17,7 @@ from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log
 from peergrid.scenarios.spec import presets
 from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.moments import Date
 from peergrid.scenarios.spec.scheduler import SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Source
@@ -45,6 +47,8 @@ _DEFAULTS = (
     "features",
     "exclusive",
 )
+# These can be filled in before the logs are on the scenario's clock.
+UNTIMED_DEFAULTS = tuple(key for key in _DEFAULTS if key != "not_before")
 
 Keys = dict[str, Any]
 
@@ -61,6 +65,32 @@ class Diagnostics:
     notices: list[str] = field(default_factory=list)
     # Each of these says why the run's gain from sharing cannot be trusted, and what to do about it.
     doubts: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LogDates:
+    """How the dates of a log relate to the scenario's clock. Times are seconds."""
+
+    zero: float  # This is the date of time zero, in seconds since 1970.
+    zone: tzinfo
+    first: float  # The log's jobs are submitted between these times.
+    last: float
+
+    def time_of(self, date: Date) -> float:
+        if not date.is_local:
+            return date.seconds - self.zero
+        written = datetime.fromtimestamp(date.seconds, UTC)
+        return written.replace(tzinfo=self.zone).timestamp() - self.zero
+
+    def date_at(self, time: float) -> datetime:
+        return datetime.fromtimestamp(self.zero + time, self.zone)
+
+    def distance(self, time: float) -> float:
+        """Return how far a time lies outside the log."""
+        return max(0, self.first - time, time - self.last)
+
+    def __str__(self) -> str:
+        return " to ".join(f"{self.date_at(t):%Y-%m-%d %H:%M}" for t in (self.first, self.last))
 
 
 @dataclass
@@ -82,6 +112,7 @@ class ExpandedSite:
     time_of_week: float | None = None
     # This is the date of time zero according to the site's log, in seconds since 1970.
     zero_date: float | None = None
+    dates: LogDates | None = None
     measured_from: float | None = None  # Its warm-up ends here, if it has one.
     nodes: int = 0
     cpus_per_node: int = 1  # This is the mean, if its nodes differ.

@@ -24,7 +24,7 @@ from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradict
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.spec.schema import Scenario
 from .alterations import alter_hardware
-from .expanded import ExpandedSite, Keys, scheduler_keys, with_defaults
+from .expanded import UNTIMED_DEFAULTS, ExpandedSite, Keys, scheduler_keys, with_defaults
 
 _NODE_COLUMNS = (
     "gpus",
@@ -52,12 +52,16 @@ def size_sites(
         table = site.table
         if table.batch_system and not is_live:
             notices.append(_batch_system_notice(site, scenario))
+        if is_live and table.budget is not None:
+            raise InputError(
+                f"{scenario.source}: site.{table.name}.budget: only a simulation keeps to a budget"
+            )
         site.cpus_per_node = table.cpus_per_node
         site.hardware = _stated(site, read)
         if is_live and site.hardware and not table.batch_system:
             _check_live_gpus(site, site.hardware, scenario)
         if site.jobs is not None:
-            site.jobs = with_defaults(site, site.jobs)
+            site.jobs = with_defaults(site, site.jobs, UNTIMED_DEFAULTS)
 
         may_be_typed = site.hardware or table.nodes is None or table.partitions or asks_by_node
         in_a_live_grid = "a live grid" if is_live and not table.node_types else ""

@@ -10,7 +10,7 @@ from functools import lru_cache
 from msgspec import structs
 
 from peergrid.peers.grid import SiteSpec
-from peergrid.policies.model.admission import Admission, Queue
+from peergrid.policies.model.admission import OPEN_QUEUE, Admission, Queue
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster
 from peergrid.policies.model.timebase import WEEK, from_seconds
@@ -93,6 +93,12 @@ def _site_spec(
     )
     agreement = build_agreement(number, site, machine, scenario, names)
     queues = tuple(Queue(**_in_microseconds(queue)) for queue in keys.pop("queues"))
+    if limit := keys.pop("max_time"):
+        queues = tuple(
+            structs.replace(queue, max_time=min(limit, queue.max_time or limit))
+            for queue in queues or (OPEN_QUEUE,)
+        )
+    del keys["long_jobs"], keys["restart_cost"]  # Set-up splits the jobs before the run.
     keys["has_malleable_jobs"] = "max_cpus" in stated
     keys = with_accounting(keys, number, site, scenario, machine)
     rules = _rules(keys | {"rank": table.rank or ""}, machine, nodes, site)

@@ -35,13 +35,17 @@ from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.spec.schema import GridTable, Scenario, SiteTable
 from peergrid.topology.routes import Topology
 from .agreements import agreement_notices
+from .budgets import with_allowances
 from .clusters import pooled_cluster
+from .dates import with_dates_placed
 from .expanded import Diagnostics, ExpandedSite, SiteNames
 from .failover import with_default_replicas, with_failover
 from .faults import build_faults
 from .holds import with_drawn_holds
+from .idle_keys import idle_key_notices
 from .jobs import has_data, job_table, runtimes, submissions
 from .limits import check_limits
+from .long_jobs import with_long_jobs_split
 from .meters import build_meters, check_meters
 from .own_code import CodeByKey, own_code
 from .requests import components_without, with_uneven_jobs_loosened
@@ -119,6 +123,7 @@ def set_up(
 
     diagnostics = Diagnostics()
     sites = expand_sites(scenario, diagnostics, read or cache(read_log))
+    scenario = with_dates_placed(scenario, sites, [])
     notices = diagnostics.notices
     jobs = job_table(sites, scenario.workload)
     if jobs.is_empty():
@@ -130,9 +135,12 @@ def set_up(
     check_limits(scenario, grid, jobs)
     check_meters(scenario, grid, jobs, notices)
     notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
+    notices += idle_key_notices(sites, scenario)
 
     jobs = with_uneven_jobs_loosened(jobs, grid, diagnostics.repaired)
     jobs = with_drawn_holds(jobs, sites, scenario.seed)
+    jobs = with_long_jobs_split(jobs, grid, sites, scenario, notices)
+    grid = with_allowances(grid, sites, jobs, scenario, notices)
     jobs = with_whole_bags(jobs, grid.names, notices)
     jobs, terms = with_terms(jobs, grid, scenario.workload.serial, notices)
     faults = build_faults(scenario, grid, SiteNames(sites, scenario.source), jobs, notices)

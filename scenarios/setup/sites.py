@@ -15,14 +15,15 @@ import polars as pl
 from peergrid.policies.model.chance import digest
 from peergrid.policies.model.units import SECONDS, show_share
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.adjusting import with_drawn_vos, with_mapped_vos
+from peergrid.scenarios.readers.workloads.adjusting import grown, with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading, span_begins
 from peergrid.scenarios.readers.workloads.models import draw_bag, draw_lublin, expected_jobs
 from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
-from .clock import align_of, put_on_one_clock
+from .clock import align_of, overlap_doubts, put_on_one_clock
+from .dates import with_dates_placed
 from .expanded import Diagnostics, ExpandedSite, with_defaults
 from .hardware import size_sites
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
@@ -43,6 +44,7 @@ def expand_sites(
     sites = _list_sites(scenario, _read_logs(scenario, read), diagnostics)
     _check_size(scenario, len(sites), "sites", MAX_SITES)
     jobs = sum(map(_jobs_expected, sites)) * scenario.workload.scale
+    jobs *= 1 + (scenario.workload.growth or 0)
     _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
     users = sum(site.source.users or 0 for site in sites if isinstance(site.source, Lublin))
     _check_size(scenario, users, "users of models", MAX_USERS)
@@ -51,7 +53,9 @@ def expand_sites(
     named = sum(site.nodes for site in sites if site.hardware)
     _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
 
-    put_on_one_clock(sites, scenario.workload, diagnostics)
+    origins = put_on_one_clock(sites, scenario.workload, diagnostics)
+    scenario = _place_dates(scenario, sites, diagnostics.notices, is_live)
+    diagnostics.doubts += overlap_doubts(origins, scenario.workload)
     clusters = _distinct_clusters(sites)
     for site in sites:
         if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
@@ -60,6 +64,22 @@ def expand_sites(
     mark_measured(sites, scenario, diagnostics)
     diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
     return sites
+
+
+def _place_dates(
+    scenario: Scenario, sites: list[ExpandedSite], notices: list[str], is_live: bool
+) -> Scenario:
+    """Return the scenario without dates, and give each site its table from that scenario."""
+    placed = with_dates_placed(scenario, [] if is_live else sites, notices)
+    pairs = [
+        (old, new) for old, new in zip(scenario.site, placed.site, strict=True) if new is not old
+    ]
+    tables = {id(old): new for old, new in pairs}
+    sources = {id(old.workload): new.workload for old, new in pairs}
+    for site in sites:
+        site.table = tables.get(id(site.table), site.table)
+        site.source = sources.get(id(site.source), site.source)
+    return placed
 
 
 def _read_logs(scenario: Scenario, read: Reader) -> dict[str, Log]:
@@ -213,7 +233,11 @@ def _jobs_of(
             raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
     if "id" not in jobs.columns:
         jobs = jobs.with_row_index("number", offset=1)
-    return within_span(site, jobs, workload, rng, diagnostics)
+    jobs = within_span(site, jobs, workload, rng, diagnostics)
+    if not workload.growth or jobs.is_empty():
+        return jobs
+    rng = np.random.default_rng(digest(scenario.seed, site.name, "growth"))
+    return grown(jobs, workload.growth, rng, site.begins)
 
 
 def _with_overruns(log: Log, overruns: str | None) -> Log:

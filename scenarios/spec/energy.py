@@ -4,6 +4,7 @@
 explains all three keys.
 """
 
+import re
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -15,6 +16,7 @@ from .fields import Name, Period, Table
 
 MAX_RATE = 1e6  # This bounds both the intensity of carbon and a price.
 SERIES_KEYS = ("carbon", "price")
+HOURLY = re.compile(r"(\d*\.?\d+) ?/ ?h(?:our)?")  # This is a price for a CPU-hour.
 _Draw = Annotated[fields.Number, Field(ge=0, le=1e9)]
 
 
@@ -88,7 +90,7 @@ def is_file_name(value: object) -> bool:
     try:
         float(value)
     except ValueError:
-        return True
+        return not HOURLY.fullmatch(value)
     return False
 
 

@@ -20,6 +20,7 @@ from .fields import (
     number_or_text,
     one_of,
 )
+from .moments import LaterMoment, Moment
 
 _KEYS_OF_KIND = {
     "kill": {"keep_jobs", "after_save", "node"},
@@ -56,9 +57,9 @@ class FailureRow(Table):
     """The site that failed, or whose node failed."""
     node: Name | None = None
     """The node that failed."""
-    start: Duration
+    start: Moment
     """When the failure began."""
-    end: Duration | None = None
+    end: Moment | None = None
     """When it ended. By default, it never did."""
 
     @model_validator(mode="after")
@@ -95,7 +96,7 @@ class FaultSpec(Table):
     role: Name | None = None
     """In place of `site`: the fault strikes the sites whose protocol has this `self.site.role` when
     the fault begins, such as `"leader"`."""
-    at: Duration = 0
+    at: Moment = 0
     """When the fault begins. With an `mtbf`, no random fault begins before this time."""
     duration: Period | None = None
     """How long the fault lasts. By default, it never ends, except that a failed `disk` is replaced
@@ -105,7 +106,7 @@ class FaultSpec(Table):
     mttr: Period | None = None
     """The mean time that a repair takes. The times are exponential. For repairs of a fixed length,
     give `duration` instead."""
-    until: Period | None = None
+    until: LaterMoment | None = None
     """When faults with an `mtbf` or a `trace` stop. With an `mtbf`, that is by default well after
     all work should be done."""
     together: bool | None = None

@@ -6,7 +6,7 @@ overflow later in a run.
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
+    PlainSerializer,
     WithJsonSchema,
     model_validator,
 )
@@ -58,6 +59,20 @@ class Table(BaseModel):
         return table
 
 
+class SparseTable(Table):
+    """A table whose repr shows the keys that are marked `repr=False` only if they are set."""
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """Yields the usual keys of the repr, and then each `repr=False` key that is set.
+
+        A sweep finds its saved runs by the repr, so a key that is not set must not change the repr.
+        """
+        yield from super().__repr_args__()
+        for key, field in type(self).model_fields.items():
+            if not field.repr and getattr(self, key):
+                yield key, getattr(self, key)
+
+
 @dataclass(frozen=True, eq=False)
 class Choice:
     """An annotation for a text key. It holds the key's check, and the values that editors offer."""
@@ -94,6 +109,12 @@ def _fraction(value: object) -> object:
     if isinstance(value, int | float) and 1 < value <= 100:
         raise ValueError(f'is a fraction, up to 1: write "{value:g}%" or {value / 100:g}')
     return _not_a_flag(value)
+
+
+def _growth(value: object) -> object:
+    if isinstance(value, int | float) and value > 1:
+        raise ValueError(f'{value:g} could mean several things: write a percentage, such as "30%"')
+    return _fraction(value)
 
 
 def _signed_duration(value: object) -> float:
@@ -160,6 +181,13 @@ Drift = Annotated[
     BeforeValidator(_fraction),
     Field(ge=-0.9, le=1),
     number_or_text("fraction", "2%", "-2%", is_signed=True),
+]
+Growth = Annotated[
+    float,
+    BeforeValidator(_growth),
+    Field(gt=-1, le=1000),
+    PlainSerializer(lambda growth: growth if growth <= 1 else f"{100 * growth:.15g}%"),
+    number_or_text("fraction", "30%", "-20%", is_signed=True),
 ]
 DurationOrOff = Annotated[
     Duration | None,

@@ -5,7 +5,6 @@ checks. docs/simulate/nodes.md explains how the keys work together.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,7 +17,7 @@ from pydantic import (
 from peergrid.policies.model.nodes.cluster import GpuGroup
 from . import fields
 from .energy import WattsTable
-from .fields import Count, Name, Period, Several, Table
+from .fields import Count, Name, Period, Several, SparseTable, Table
 
 MAX_NODES = 1_000_000  # This is the most nodes that one site's node types may add up to.
 # This is the most GPUs that a node may have if its GPUs differ in type or in number of shards.
@@ -57,21 +56,7 @@ _DefaultMemory = Annotated[
 ]
 
 
-class _HardwareTable(Table):
-    """A table whose repr shows the keys that are marked `repr=False` only if they are set."""
-
-    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """Yields the usual keys of the repr, and then each `repr=False` key that is set.
-
-        A sweep finds its saved runs by the repr, so a key that is not set must not change the repr.
-        """
-        yield from super().__repr_args__()
-        for key, field in type(self).model_fields.items():
-            if not field.repr and getattr(self, key):
-                yield key, getattr(self, key)
-
-
-class NodeTypeTable(_HardwareTable):
+class NodeTypeTable(SparseTable):
     """Nodes of one kind. See docs/simulate/nodes.md."""
 
     name: Name
@@ -194,7 +179,7 @@ def _total(value: object) -> int:
     return sum(number for number in numbers if isinstance(number, int))
 
 
-class PartitionTable(_HardwareTable):
+class PartitionTable(SparseTable):
     """A set of nodes with limits of its own. A job runs within one partition. See
     docs/simulate/nodes.md."""
 

@@ -40,13 +40,15 @@ def apply(document: Document, key: str, value: object) -> None:
         _set_under_site(document, rest, value, key)
     elif section == "scheduler" and rest:
         _set_in_scheduler(document, None, rest, value, key)
-    elif section in Scenario.model_fields:
+    elif section in Scenario.model_fields and key != "workload.demand":
         if section == "topology" and rest in _TOPOLOGY_SOURCES:
             for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
                 _subtable(document, section, key).pop(source, None)
         _set(document, key, value, key)
     elif section in (*SiteTable.model_fields, *_SCHEDULER_KEYS):
         _set_in_site(document, _only_site(document, key), key, value, key)
+    elif key in ("demand", "workload.demand", "load"):
+        raise InputError(f"{key}: for 30% more work, write growth=30%")
     else:
         _set(document, f"workload.{key}" if section in _WORKLOAD_KEYS else key, value, key)
 
@@ -73,9 +75,13 @@ def _set_under_site(document: Document, rest: str, value: object, key: str) -> N
 
 
 def _only_site(document: Document, key: str) -> Document:
-    """Returns the site that a key without a site means: the only one, or the only one with jobs."""
+    """Returns the site that a key without a site means: the only one, or the only one with jobs.
+
+    A price or a budget is instead that of the only site with a price.
+    """
     sites = _tables(document.get("site"))
-    meant = [site for site in sites if "workload" in site] or sites
+    mark = "price" if key.startswith(("price", "budget")) else "workload"
+    meant = [site for site in sites if mark in site] or sites
     if len(meant) != 1:
         choices = some(f"site.{name}.{key}" for name in _names(meant))
         raise InputError(f"{key}: say which site: {choices or 'there are none'}")
@@ -112,7 +118,7 @@ def _set_in_scheduler(
     path = _SHORT.get(first, first) + dot + rest
     first, _, rest = path.partition(".")
     own = _subtable(document if site is None else site, "scheduler", key)
-    if rest and first not in own:
+    if rest and first not in own and first in SchedulerTable.model_fields:
         common = _subtable(document, "scheduler", key)
         named = presets.SCENARIOS.get(str(document.get("preset")), {}).get("scheduler", {})
         preset = presets.SCHEDULERS.get(str((named | common | own).get("preset")), {})

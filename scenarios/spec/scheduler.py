@@ -37,6 +37,7 @@ from .fields import (
     Table,
     one_of,
 )
+from .moments import Moment
 from .own import built_in_or_own
 
 _RESOURCES = ("cpu", "memory", "gpu", "node")
@@ -181,9 +182,9 @@ class UserTable(_AssociationTable):
 class WindowTable(Table):
     """A span of time, which may recur."""
 
-    at: Duration = 0
-    """When the span begins. If the span recurs and `every` divides a day, `at` counts from
-    midnight. With any other `every`, `at` counts from the start of Monday."""
+    at: Moment = 0
+    """When the span begins. If the span recurs and `every` divides a day, a duration here counts
+    from midnight. With any other `every`, it counts from the start of Monday."""
     duration: Period
     """How long it lasts."""
     every: Recurrence | None = None
@@ -304,7 +305,7 @@ class WeightsTable(Table):
     amount that the job asks for divided by the total in the job's partition."""
 
 
-class SchedulerTable(Table):
+class SchedulerTable(fields.SparseTable):
     """How each site orders and starts its own jobs. See docs/simulate/batch.md and
     docs/simulate/accounts.md."""
 
@@ -428,6 +429,16 @@ class SchedulerTable(Table):
     unnormalized: list[Annotated[str, one_of(["qos", "association", "resources"])]] | None = None
     """The terms of a job's priority that are not normalized. Otherwise, `qos` and `association` are
     divided by the highest such priority, and `resources` by the partition's total."""
+    max_time: Period | None = Field(default=None, repr=False)
+    """The longest time limit that any job may have at the site, whatever its queue, partition or
+    QOS allows."""
+    long_jobs: Annotated[str, one_of(["reject", "split"])] | None = Field(default=None, repr=False)
+    """What becomes of the site's own jobs that are over one of its time limits. By default, the
+    site will `reject` them. Under `split`, a simulated job runs as a chain of parts that each fit,
+    and a job that only asked for too long asks for the limit."""
+    restart_cost: Duration | None = Field(default=None, repr=False)
+    """Under `long_jobs = "split"`, the run time that each part after the first spends on
+    restarting. By default, it is 0."""
 
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
 

@@ -14,7 +14,9 @@ from typing import Annotated, Any, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PlainSerializer,
     PrivateAttr,
+    WrapValidator,
     field_serializer,
     field_validator,
     model_validator,
@@ -37,7 +39,7 @@ from peergrid.policies.protocols.settings import Settings
 from . import fields, presets
 from .agreement import AgreementTable, SharesTable
 from .batch_system import BatchSystemTable
-from .energy import SERIES_KEYS, NumberOrSeries, SeriesFile, WattsTable
+from .energy import HOURLY, SERIES_KEYS, NumberOrSeries, SeriesFile, WattsTable
 from .fault import FaultSpec
 from .fields import (
     Count,
@@ -52,6 +54,7 @@ from .fields import (
 )
 from .hardware import AddedNodesTable, NodeTypeTable, PartitionTable, as_added_nodes
 from .holds import HoldTable
+from .moments import Moment
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
 from .workload import LogFile, ReadingKeys, Workload
@@ -65,7 +68,13 @@ _ADDED_NODES = BeforeValidator(
     as_added_nodes, json_schema_input_type=list[AddedNodesTable] | AddedNodesTable | int
 )
 # These keys of a site are in its repr only if they are set.
-_CHANGES = {"add_nodes", "partition_changes"}
+_CHANGES = {"add_nodes", "partition_changes", "budget", "budget_period"}
+_BudgetPeriod = Annotated[
+    Period,
+    WrapValidator(lambda period, as_duration: period if period == "month" else as_duration(period)),
+    PlainSerializer(lambda period: period),
+    fields.number_or_text("duration", "7d", "month"),
+]
 BACKENDS = ("process", "slurm")
 KINDS = ("complete", "ring", "star", "tree", "lattice", "regular", "small-world", "scale-free")
 
@@ -204,7 +213,7 @@ class NetworkTable(Table):
     """The bandwidth of each LAN."""
 
 
-class WorkloadTable(ReadingKeys):
+class WorkloadTable(ReadingKeys, fields.SparseTable):
     """Settings for the workloads of all sites. See docs/simulate/workloads.md."""
 
     data_per_cpu_second: fields.Size = 0
@@ -215,9 +224,12 @@ class WorkloadTable(ReadingKeys):
     output."""
     scale: Annotated[Positive, Field(le=1000)] = 1.0
     """Multiplies the number of jobs. 1.4 gives 40% more jobs in the same time."""
-    from_: Duration | None = Field(default=None, alias="from")
+    growth: fields.Growth | None = Field(default=None, repr=False)
+    """How much more work is submitted, such as `"30%"`. Copies of some jobs are added at the same
+    weekdays and hours, and the other jobs stay as they are. Below 0, jobs are left out."""
+    from_: Moment | None = Field(default=None, alias="from")
     """Only jobs that are submitted at or after this time are run."""
-    until: Duration | None = None
+    until: Moment | None = None
     """Only jobs that are submitted before this time are run."""
     warm_up: Duration | None = None
     """For how long jobs fill the queues before any job is measured."""
@@ -281,7 +293,14 @@ class SiteTable(AgreementTable):
     """An expression that gives each job a score. The site starts the jobs with the highest score
     first, whatever its `order` is."""
     price: NumberOrSeries = 0
-    """The price of a CPU-second here: a number, or a file of prices that vary in time."""
+    """The price of a CPU-second here: a number, or a file of prices that vary in time. The price
+    of a CPU-hour is written as `"0.05/h"`."""
+    budget: fields.Money | None = Field(default=None, repr=False)
+    """The most that other sites' jobs may cost here, at the site's `price`, in a simulation. Jobs
+    that get none of the money stay at home."""
+    budget_period: _BudgetPeriod | None = Field(default=None, repr=False)
+    """How often the `budget` is renewed: each `"month"` of the log's calendar, or after a duration.
+    By default, it is for the whole run."""
     watts: WattsTable | None = None
     """The power that each node draws."""
     carbon: NumberOrSeries | None = None
@@ -301,7 +320,7 @@ class SiteTable(AgreementTable):
     workload: Workload | None = None
     """The jobs that are submitted here: a file's name, or a table that names a `file` or a
     `model`."""
-    calibrated_until: Duration | None = None
+    calibrated_until: Moment | None = None
     """The site's settings were fitted to the jobs before this time, so those jobs do not count in
     the verdict on how well the simulated waits match the site's recorded waits."""
     # A sweep finds its saved runs by the repr, so the next three keys are left out of the repr.
@@ -343,6 +362,11 @@ class SiteTable(AgreementTable):
         """Leaves out the defaults, which would undo a partition's own values when loaded again."""
         return changes and [one.model_dump(exclude_unset=True) for one in changes]
 
+    @field_validator("price", mode="before")
+    @classmethod
+    def _by_the_second(cls, price: Any) -> Any:
+        return float(hourly[1]) / 3600 if (hourly := HOURLY.fullmatch(str(price))) else price
+
     @field_validator("lend", mode="before", json_schema_input_type=Fraction | dict[Name, Fraction])
     @classmethod
     def _by_home(cls, lend: Any) -> Any:
@@ -355,6 +379,10 @@ class SiteTable(AgreementTable):
             raise ValueError('slurm goes with backend = "slurm"')
         if not (given or self.batch_system or isinstance(self.workload, LogFile)):
             raise ValueError("needs nodes (0 for a host that only submits), node_types or hardware")
+        if self.budget is not None and not self.price:
+            raise ValueError("budget needs a price: give both to the site that is paid for")
+        if self.budget_period and self.budget is None:
+            raise ValueError("budget_period needs a budget")
         if len(given) > 1:
             raise ValueError(f"give only one of {' and '.join(given)}")
         if given and given != ["nodes"] and self.cpus_per_node != 1:

@@ -27,6 +27,7 @@ from .fields import (
     features,
     one_of,
 )
+from .moments import Moment
 
 _GroupName = str | int
 Jobs = Annotated[Count, Field(le=fields.MAX_JOBS)]
@@ -106,7 +107,7 @@ class Source(Table):
     """A job's own static priority."""
     preemptible: bool | None = None
     """Whether a job may be preempted. By default, it may."""
-    not_before: Duration | None = None
+    not_before: Moment | None = None
     """A job's home site holds the job back until this time."""
     min_cpus: Several | None = None
     """The fewest CPUs to which a job can shrink."""
@@ -216,11 +217,11 @@ class Bag(Model):
     """Each job's CPUs."""
     estimate: Period | None = None
     """Each job's time limit. By default, it is the run time."""
-    at: Duration = 0
+    at: Moment = 0
     """When the jobs are submitted."""
     chained: bool = False
     """Whether each job waits for the one before it."""
-    deadline: Duration | None = None
+    deadline: Moment | None = None
     """The time by which the whole bag is to be done."""
     budget: fields.Money | None = None
     """The most that the whole bag may cost."""

@@ -12,6 +12,7 @@ import polars as pl
 from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.changes import changes_table
+from peergrid.scenarios.results.parts import IS_WHOLE
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.tables import workload_table
 
@@ -88,7 +89,8 @@ def _jobs(result: Result) -> pl.DataFrame:
         work=pl.col("cpus") * pl.col("runtime"),
         wait=result._times()["wait"],
     )
-    return jobs.hstack(result.jobs["site", "state", "reason", "finish"]).filter(IS_MEASURED)
+    jobs = jobs.hstack(result.jobs["site", "state", "reason", "finish"])
+    return jobs.filter(IS_MEASURED & result._setup.jobs.select(IS_WHOLE).to_series())
 
 
 def _waits(jobs: pl.DataFrame, column: str) -> dict[str, float | None]:

@@ -3,11 +3,13 @@
 A VO is a community of users, much like an account in Slurm.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
+from peergrid.scenarios.columns import column_or
 from .log import MOMENTS
 
 _DAY = 86_400
@@ -38,6 +40,58 @@ def resample(
     copy_number = pl.int_range(pl.len()) // len(within) + 1
     moved = (pl.col(moment) + (new - old) for moment in MOMENTS if moment in jobs.columns)
     return pl.concat([jobs, copies.with_columns(*moved, id=pl.format("{}+{}", "id", copy_number))])
+
+
+def grown(
+    jobs: pl.DataFrame, growth: float, rng: np.random.Generator, begins: float | None = None
+) -> pl.DataFrame:
+    """Returns the jobs with copies that add `growth` times their work, or with fewer if below 0.
+
+    A copy is submitted a week before or after its original, so the rhythm of days, weeks and
+    seasons stays. In a log of under four weeks it is moved by a day, and in one of under four days
+    it is not moved. Jobs that were submitted before `begins` are neither copied nor left out. The
+    copies have no recorded waits.
+    """
+    if "id" not in jobs.columns:
+        jobs = jobs.with_columns(id=pl.col("number").cast(pl.String))
+    rows = (jobs["submit"] >= (begins or -np.inf)).arg_true().to_numpy()
+    if not len(rows):
+        return jobs
+    chosen = rows[_share_of_work(jobs[rows], abs(growth) % 1, rng)]
+    if growth < 0:
+        return jobs[np.setdiff1d(np.arange(len(jobs)), chosen)]
+    rounds = [*[rows] * int(growth), chosen]
+    copies = jobs[np.concatenate(rounds)].drop("wait", "node_list", strict=False)
+    number = pl.Series(np.repeat(np.arange(len(rounds)) + 1, list(map(len, rounds))))
+    submit, old = jobs["submit"].to_numpy()[rows], copies["submit"].to_numpy()
+    first, last = submit.min(), submit.max()
+    step = next((step for step in (7 * _DAY, _DAY) if last - first >= 4 * step), 0)
+    shift = step * rng.choice([-1, 1], len(old))
+    shift = np.where((old + shift < first) | (old + shift > last), -shift, shift)
+    moved = (pl.col(moment) + shift for moment in MOMENTS if moment in jobs.columns)
+    copies = copies.with_columns(*moved, id=pl.format("{}+g{}", "id", number))
+    return pl.concat([jobs, copies], how="diagonal_relaxed")
+
+
+def _share_of_work(jobs: pl.DataFrame, share: float, rng: np.random.Generator) -> list[int]:
+    """Picks the rows of jobs that have this share of the work, in each partition and at each size.
+
+    A few jobs have most of a log's work, so the work of a plain random sample would be far off.
+    """
+    run = pl.min_horizontal("runtime", "estimate").clip(1)
+    table = jobs.select(
+        kind=pl.struct("^partition$", has_gpus=column_or("gpus", 0) > 0),
+        work=run * pl.max_horizontal("cpus", "^gpus$"),
+        row=pl.int_range(pl.len()),
+    )[rng.permutation(len(jobs))]
+    picked, owed = [], defaultdict[object, float](float)
+    by_size = table.sort("work", descending=True, maintain_order=True)
+    for kind, work, row in by_size.with_columns(pl.col("kind").rank("dense")).iter_rows():
+        owed[kind] += share * work
+        if owed[kind] >= work / 2:
+            owed[kind] -= work
+            picked.append(row)
+    return sorted(picked)
 
 
 def with_drawn_vos(
