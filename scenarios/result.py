@@ -28,6 +28,7 @@ from peergrid.scenarios.results.tables import (
     jobs_tables,
     workload_table,
 )
+from peergrid.scenarios.results.waiting import waiting_table
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import as_toml
 from .columns import IS_MEASURED
@@ -140,10 +141,10 @@ class Result:
     def _write_comparison(self, draft: Path) -> None:
         if self._baseline is not None:
             self._baseline.write_parquet(draft / files.BASELINE_FILE)
-            changes = self._changes(self._baseline["wait"])
-            changes.with_columns(escape_formulas("home"), escape_formulas("name")).write_csv(
-                draft / "changes.csv", float_scientific=False
-            )
+            _write_groups(self._changes(self._baseline["wait"]), draft / "changes.csv")
+        # Waits are explained with the verdict, so that a failure there cannot lose the result.
+        if "trust" in self.summary and (waiting := waiting_table(self._setup)) is not None:
+            _write_groups(waiting, draft / files.WAITING_FILE)
         summary = json.dumps(self.summary, indent=2, allow_nan=False)
         (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
@@ -175,6 +176,11 @@ def make_report(folder: Path) -> None:
         from peergrid.scenarios.report.page.writing import write_report
 
         write_report(folder)
+
+
+def _write_groups(groups: pl.DataFrame, path: Path) -> None:
+    escaped = groups.with_columns(escape_formulas("home"), escape_formulas("name"))
+    escaped.write_csv(path, float_scientific=False)
 
 
 def _write_csv(tables: Callable[[], Iterable[pl.DataFrame]], path: Path) -> None:

@@ -20,7 +20,7 @@ from peergrid.scenarios.errors import InputError, RunError
 
 SCENARIO_FILE = "scenario.resolved.toml"
 WORKLOAD_FILE, BASELINE_FILE, REPORT_FILE = "workload.parquet", "baseline.parquet", "report.html"
-MESSAGES_FILE = "messages.parquet"
+MESSAGES_FILE, WAITING_FILE = "messages.parquet", "waiting.csv"
 # The last file of each list below marks a folder as a result, so it is put in place last.
 RUN_FILES = (
     "jobs.csv",
@@ -28,6 +28,7 @@ RUN_FILES = (
     "shares.csv",
     "metrics.csv",
     "changes.csv",
+    WAITING_FILE,
     "faults.csv",
     "history.parquet",
     MESSAGES_FILE,
@@ -37,7 +38,7 @@ RUN_FILES = (
     REPORT_FILE,
     "summary.json",
 )
-COMPARISON_FILES = ("changes.csv", BASELINE_FILE, "summary.json")
+COMPARISON_FILES = ("changes.csv", WAITING_FILE, BASELINE_FILE, "summary.json")
 SWEEP_FILES = ("sweep.csv", REPORT_FILE, "sweep.json")
 WHATIF_FILES = ("changes.csv", REPORT_FILE, "summary.json")
 WHATIF_RUNS = ("before", "after")  # A what-if keeps its two runs in folders of these names.

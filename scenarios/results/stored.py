@@ -14,7 +14,8 @@ import polars as pl
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.files import read_text
-from .folder import BASELINE_FILE, WHATIF_RUNS, WORKLOAD_FILE
+from peergrid.scenarios.setup.waiting.causes import CAUSES
+from .folder import BASELINE_FILE, WAITING_FILE, WHATIF_RUNS, WORKLOAD_FILE
 from .summary import FORMAT
 from .tables import unescape_formulas
 
@@ -117,6 +118,11 @@ class StoredRun:
     def metrics(self) -> pl.DataFrame:
         numbers = {"time": pl.Float64, "value": pl.Float64}
         return self._csv_if_any("metrics.csv", ["site", "metric", "kind"], numbers)
+
+    @cached_property
+    def waiting(self) -> pl.DataFrame:
+        numbers = dict.fromkeys(["jobs", "recorded_wait", *CAUSES], pl.Float64)
+        return self._csv_if_any(WAITING_FILE, ["by", "home", "name"], numbers)
 
     def _csv_if_any(self, name: str, texts: list[str], numbers: Mapping[str, Any]) -> pl.DataFrame:
         if (self.folder / name).exists():

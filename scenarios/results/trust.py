@@ -21,6 +21,7 @@ from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.schema import SiteTable
 from peergrid.scenarios.spec.workload import LogFile
 from .changes import size_class
+from .waiting import add_recorded_waiting, shown_by_log
 
 SITES_EXPLAINED = 3
 # A site may be too large if its stated size is over this many times its log's peak use.
@@ -49,10 +50,11 @@ _FIGURES = [
 def add_trust(
     summary: dict[str, Any], setup: Setup, alone: pl.Series | None, is_shared: bool
 ) -> None:
-    """Add `trust` and each site's `fit` to the summary.
+    """Add `trust` to the summary, and each site's `fit` and `recorded_waiting`.
 
     `alone` has each job's wait under `local`, or is None if that was not run.
     """
+    add_recorded_waiting(summary, setup)
     sites, by_home = summary["sites"], _logged(setup, alone)
     waits = setup.jobs.select("home", wait=pl.lit(alone, pl.Float64))
     means = dict(waits.group_by("home").agg(pl.mean("wait").round(6)).rows())
@@ -69,7 +71,9 @@ def add_trust(
     causes = [
         f"{name}: {cause}"
         for name in (named[:SITES_EXPLAINED] if worst in (POOR, ROUGH) else ())
-        for cause in _causes(sites[name], by_home[name], setup.tables[name])
+        for cause in _causes(
+            sites[name], by_home[name], setup.tables[name], shown_by_log(summary, setup, name)
+        )
     ]
     subject = "gain" if is_shared else "waits"
     if worst == UNKNOWN:
@@ -128,10 +132,13 @@ def _headline(verdict: str, subject: str, names: list[str], fit: dict[str, Any])
     return f"{opening}: {first}.{others}"
 
 
-def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Iterator[str]:
+def _causes(
+    site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable, shown: list[str]
+) -> Iterator[str]:
     """Yield the causes of a bad fit, with the likeliest first.
 
-    Each cause is something that the log shows, or that the model lacks.
+    Each cause is something that the log shows, or that the model lacks. `shown` describes the
+    holds, limits and outages that made the log's jobs wait.
     """
     fit, is_inferred = site["fit"], not (table.nodes or table.node_types or table.hardware)
     if fit["left_out_share"] > MOST_LEFT_OUT:
@@ -140,11 +147,14 @@ def _causes(site: dict[str, Any], jobs: pl.DataFrame, table: SiteTable) -> Itera
     if not fit["jobs"]:
         return
     is_too_short = fit["simulated_wait"] < fit["recorded_wait"]
+    yield from shown if is_too_short else ()
     if is_inferred:
         yield "its hardware comes from its log alone: give it hardware or node_types"
     else:
         yield from _wrong_size(site["cpus"], jobs, is_too_short)
     yield from _group_at_fault(fit)
+    if is_too_short and shown:
+        return
     lacks = "the real scheduler's priorities and backfilling may differ"
     if is_too_short:
         lacks = "limits for each user, priorities and down time may be missing"

@@ -13,6 +13,7 @@ from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES, kind_of_result
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
+from peergrid.scenarios.results.waiting_words import why_jobs_waited
 from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust, whatif
 from .energy import energy_tables
@@ -24,6 +25,7 @@ from .replay import replay
 from .sites import sites_table
 from .stays import read_stays
 from .table import ReportTable
+from .waiting import waiting_figure, waiting_tables
 from .winners import Winners
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
@@ -92,7 +94,9 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     winners = None if baseline is None else Winners.by_sharing(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
     further = outages_tables(run) + energy_tables(run) + metric_tables(run)
+    reasons = waiting_tables(run)
     figures = (
+        waiting_figure(run),
         waits.by_site(),
         trust.fit_by_week(run),
         *([winners.figure()] if winners else []),
@@ -116,9 +120,11 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "sites": sites,
         "trust": summary.get("trust", {}),
         "winners": winners,
+        "why_jobs_waited": why_jobs_waited(summary),
+        "reasons": reasons,
         "fits": fits,
         "changes": changes,
         "further": further,
-        "tables": [sites, *further, *fits, *changes],
+        "tables": [sites, *further, *fits, *reasons, *changes],
         "figures": [figure for figure in figures if figure.views],
     }

@@ -26,9 +26,8 @@ OUTAGES = pl.Schema(
     dict.fromkeys(["start", "end", "share", "cpus"], pl.Float64)
     | {"node_types": pl.List(pl.String)}
 )
-_LONG_WAIT = (
-    0.9  # A job whose wait is unknown is taken to wait at most this quantile of the others.
-)
+# A job whose wait is unknown is taken to wait at most this quantile of the other waits.
+_LONG_WAIT = 0.9
 # These patterns match Slurm's reasons. Its `Priority` and `Resources` match neither.
 _LIMITS = r"^(Assoc|QOS|Max|AccountingPolicy|Licenses|JobArrayTaskLimit|Partition\w+Limit)"
 _OUTAGES = r"^(ReqNodeNotAvail|NodeDown|PartitionDown|PartitionInactive|Nodes required)"
@@ -42,9 +41,10 @@ class Waiting:
     in CAUSES add up to the wait. The job was at a limit until `limit_until`, and at a limit or on
     hold until `held_until`. Each of those is the job's submit time if there was no such delay.
 
-    `outages` has the inferred outages, with their drains, but none that were stated. From `start` to `end`, a `share` of the
-    nodes of `node_types` was down, which is `cpus` CPUs. No types are named if the site's nodes are
-    all alike. Rows for the same nodes do not overlap, and the recorded jobs fit in what is left.
+    `outages` has the inferred outages, with their drains, but none that were stated. From `start`
+    to `end`, a `share` of the nodes of `node_types` was down, which is `cpus` CPUs. No types are
+    named if the site's nodes are all alike. Rows for the same nodes do not overlap, and the
+    recorded jobs fit in what is left.
 
     `caps` has the inferred caps. The `name` of a `by`, such as a user, ran at `most` so much of a
     `measure`, which is jobs, cpus or gpus, between `since` and `until`.
@@ -83,7 +83,7 @@ def explain_waits(jobs: pl.DataFrame, machine: Machine, stated: Stated | None = 
 def _with_guesses(jobs: pl.DataFrame) -> pl.DataFrame:
     """Let each job whose wait is unknown hold its nodes for all the time when it may have run.
 
-    Without such jobs the machine would seem idle, and the jobs that waited for them would seem held.
+    Without such jobs the machine would seem idle, and the jobs behind them would seem held.
     """
     wait = pl.when(pl.col("wait") >= 0).then(pl.col("wait").cast(float))
     return jobs.with_columns(

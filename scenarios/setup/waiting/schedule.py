@@ -134,11 +134,7 @@ class Schedule(Timeline):
     @cached_property
     def users(self) -> Indices:
         """A number for each job's user. A job with no user is taken to have one of its own."""
-        names = (
-            pl.col("user").cast(pl.Categorical).to_physical()
-            if "user" in self.jobs.columns
-            else pl.lit(None)
-        )
+        names = column_or("user", None).cast(pl.String).cast(pl.Categorical).to_physical()
         numbers = self.jobs.select(pl.coalesce(names, -pl.int_range(pl.len()))).to_series()
         return numbers.to_numpy().astype(np.intp)
 

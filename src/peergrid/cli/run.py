@@ -4,6 +4,7 @@ from typing import Any
 
 from peergrid.policies.model.units import show_number, show_share, show_time
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
+from peergrid.scenarios.results.waiting_words import why_jobs_waited
 from . import options
 from .console import notify, progress_bar, say, show_table
 
@@ -58,6 +59,8 @@ def show_overview(summary: Summary) -> None:
     if idle := sites_without_jobs(summary):
         say(idle, style="bold")
     show_trust(summary.get("trust"))
+    for sentence in why_jobs_waited(summary):
+        say(sentence)
     _show_sites(summary, baseline)
     _show_shares([s for s in summary.get("shares", ()) if s["promised"] or s["delivered"]])
     _show_metrics(summary)
