@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
-from peergrid.policies.model.units import show_share, show_time
+from peergrid.policies.model.units import show_time
 from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.waiting.causes import CAUSES, Waiting
@@ -76,12 +76,9 @@ def _remedies(shares: dict[str, float], waiting: Waiting) -> Iterator[str]:
     for cause in sorted(("limit", "outage", "held"), key=lambda cause: -shares[cause]):
         if shares[cause] < NOTABLE:
             return
-        opening = f"{show_share(shares[cause])} of the waiting in its log was"
+        opening = f"{shares[cause]:.0%} of the waiting in its log was"
         if cause == "held":
-            yield (
-                f"{opening} on hold while CPUs were free: peergrid calibrate learns such holds, "
-                "and peergrid collect fetches the dependencies and limits that Slurm recorded"
-            )
+            yield (f"{opening} on hold while CPUs were free: peergrid calibrate learns such holds")
         elif cause == "limit" and len(waiting.caps):
             caps = waiting.caps.group_by("by", "measure", "most", maintain_order=True).len()
             by, measure, most, _ = caps.sort("len", maintain_order=True).row(-1)
