@@ -7,12 +7,14 @@ jobs are confined.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster
+from peergrid.policies.model.nodes.demand import default_memory
 from peergrid.policies.model.nodes.fit import fits_of
 from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.requests import REQUEST_COLUMNS, request_of
@@ -21,6 +23,7 @@ from .steps import Floats, Indices
 # Each supply costs several passes over the log, so only the commonest sets of node types count.
 MOST_SETS = 6
 _MEGABYTE = 2**20
+_GRAIN = 1 / 16  # Memory is rounded down by at most twice this share, to find the nodes that suit.
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Supply:
     amounts: Floats
     per_node: Floats  # A node of each of the site's types has this much of it.
     is_whole: bool = True  # It is of all the pool's nodes, and not only of some.
+    # This much more may be idle, in pieces on several nodes, while a job still has no room.
+    scattered: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -61,35 +66,74 @@ def pools_of(jobs: pl.DataFrame, machine: Machine) -> list[Pool]:
 
 def _of_cluster(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Pool]:
     asked = [name for name in ("cpus", "memory", *REQUEST_COLUMNS) if name in jobs.columns]
-    kinds = jobs.select(asked).unique(maintain_order=True)
+    memory = jobs.select(column_or("memory", 0)).to_series().to_numpy()
+    # Nearly every job may ask for another amount of memory, and each distinct request costs a fit.
+    fractions, exponents = np.frexp(memory)
+    requests = jobs.select(asked).with_columns(
+        memory=np.ldexp(fractions // _GRAIN * _GRAIN, exponents)
+    )
+    kinds = requests.unique(maintain_order=True)
     numbered = kinds.with_row_index("kind")
-    kind = jobs.select(asked).join(numbered, asked, nulls_equal=True, maintain_order="left")["kind"]
+    kind = requests.join(numbered, kinds.columns, nulls_equal=True, maintain_order="left")["kind"]
     sets: dict[frozenset[int], int] = {}
     facts = []
     for row in kinds.iter_rows(named=True):
-        request = request_of(row)
-        fits = fits_of(cluster, request, cluster.site)
-        usable = fits if request.partition else fits[:1]
-        types = frozenset(n.kind for fit in usable for shape in fit.shapes for n in shape.ranges)
-        if not types:  # The job ran, although the model has no nodes for it.
-            named = cluster.partitions_named(cluster.site, request.partition or "")
-            types = frozenset(cluster.partitions[named[0] if named else 0].types)
-        cpus = fits[0].cpus if fits else request.cpus
-        memory = request.memory // _MEGABYTE
-        facts.append((sets.setdefault(types, len(sets)), cpus, row.get("gpus") or 0, memory))
-    by_job = np.array(facts, float)[kind.to_numpy()]
-    set_of, amounts = by_job[:, 0].astype(np.intp), by_job[:, 1:].T
+        types, *sizes = _needs(row, cluster)
+        facts.append((sets.setdefault(types, len(sets)), *sizes))
+    by_job = np.array(facts, float)[kind.to_numpy()].T
+    set_of, nodes, units, amounts = by_job[0].astype(np.intp), by_job[1], by_job[2], by_job[3:]
+    amounts[2] = np.where(memory > 0, memory // _MEGABYTE, amounts[2])
     commonest = [list(sets)[n] for n in np.argsort(-np.bincount(set_of), kind="stable")]
+    counts, runtimes = np.array([k.count for k in cluster.types]), jobs["runtime"].to_numpy()
+    scattered = np.zeros_like(amounts)
     for whole in _joined(commonest):
         rows = np.flatnonzero(np.array([own <= whole for own in sets])[set_of])
-        supplies = []
+        usual = amounts[:, rows] @ runtimes[rows] / (nodes[rows] @ runtimes[rows])
+        for types in (own for own in sets if own <= whole):
+            alike = rows[set_of[rows] == sets[types]]
+            for resource, per_node in enumerate(_per_node(cluster, types)):
+                unit = amounts[resource, alike] / units[alike]
+                scattered[resource, alike] = _scattered(unit, usual[resource], per_node, counts)
+        supplies: list[Supply] = []
         for part in [whole, *(own for own in commonest if own < whole)][:MOST_SETS]:
             is_confined = np.array([own <= part for own in sets])[set_of[rows]]
-            for per_node, each in zip(_per_node(cluster, part), amounts[:, rows], strict=True):
-                capacity, taken = per_node @ [k.count for k in cluster.types], each * is_confined
+            for resource, per_node in enumerate(_per_node(cluster, part)):
+                capacity, taken = per_node @ counts, amounts[resource, rows] * is_confined
                 if not supplies or (capacity and taken.any()):
-                    supplies.append(Supply(capacity, taken, per_node, part == whole))
+                    spare = scattered[resource, rows] * (capacity - taken).clip(0)
+                    supplies.append(Supply(capacity, taken, per_node, part == whole, spare))
         yield Pool(rows, supplies, tuple(cluster.types[n].name for n in sorted(whole)))
+
+
+def _needs(
+    row: dict[str, Any], cluster: Cluster
+) -> tuple[frozenset[int], int, int, int, float, int]:
+    """Return the node types that suit a request, and its nodes, units, CPUs, GPUs and megabytes.
+
+    A *unit* is a part of the request that must lie on one node.
+    """
+    request = request_of(row)
+    fits = fits_of(cluster, request, cluster.site)
+    gpus, memory = row.get("gpus") or 0, request.memory // _MEGABYTE
+    if not fits:  # The job ran, although the model has no nodes for it.
+        named = cluster.partitions_named(cluster.site, request.partition or "")
+        types = frozenset(cluster.partitions[named[0] if named else 0].types)
+        return types, request.nodes or 1, request.cpus, request.cpus, gpus, memory
+    usable, best = fits if request.partition else fits[:1], fits[0]
+    types = frozenset(n.kind for fit in usable for shape in fit.shapes for n in shape.ranges)
+    memory = memory or default_memory(request, best.partition) // _MEGABYTE
+    return types, best.nodes, sum(shape.count for shape in best.shapes), best.cpus, gpus, memory
+
+
+def _scattered(units: Floats, usual: float, per_node: Floats, counts: Indices) -> Floats:
+    """Return the share of a resource that may lie idle in pieces that are too small for each unit.
+
+    A node with no room for a unit has less than a unit idle. It also has some job on it, which
+    takes the `usual` amount.
+    """
+    sizes, size_of = np.unique(units, return_inverse=True)
+    idle = np.minimum.outer(np.ceil(sizes) - 1, per_node - usual).clip(0)
+    return np.divide(idle @ counts, max(1, per_node @ counts))[size_of]
 
 
 def _joined(sets: list[frozenset[int]]) -> list[frozenset[int]]:

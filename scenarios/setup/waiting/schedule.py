@@ -68,15 +68,26 @@ class Schedule(Timeline):
             np.where(s.amounts > 0, s.capacity - s.amounts + _TOLERANCE, np.inf)
             for s in self.supplies
         ]
-        self.fits_since: Indices = np.maximum.reduce(
-            [
-                after_last_above(use, self.submit, self.start, bounds)
-                for use, bounds in zip(self.uses, self.bounds, strict=True)
-            ]
-        )
-        self.fitted = self.started - self.times[self.fits_since]
+        self._find_fits()
+        lags = self.fitted[(self.fits_since > self.submit) & (self.fitted < PATIENCE)]
+        # The scheduler takes at most this many seconds to start a job for which room was made.
+        self.reaction = min(PATIENCE, _ROUNDING + 3 * float(np.median(lags) if len(lags) else 0))
+        # On shared nodes, totals do not show whether a job had room. A job that started when
+        # another ended is taken to have lacked room whenever it may have.
+        for supply, bounds in zip(supplies, self.bounds, strict=True):
+            if supply.scattered is not None:
+                bounds -= supply.scattered * self.follows_an_end
+        if any(supply.scattered is not None for supply in supplies):
+            self._find_fits()
         estimates = jobs.select(column_or("estimate", None).fill_null(pl.col("runtime")))
         self.estimates = estimates.to_series().to_numpy()
+
+    def _find_fits(self) -> None:
+        """Find the step since which each job had fitted at its start, and how long that was."""
+        pairs = zip(self.uses, self.bounds, strict=True)
+        each = [after_last_above(use, self.submit, self.start, bounds) for use, bounds in pairs]
+        self.fits_since: Indices = np.maximum.reduce(each)
+        self.fitted: Floats = self.started - self.times[self.fits_since]
 
     def _as_used(self, supply: Supply, busy: Floats) -> Supply:
         """Raise the capacity to what the log used, as a scenario may make its site smaller."""
@@ -111,12 +122,6 @@ class Schedule(Timeline):
         return uses, np.unique(first[is_real & down["is_planned"].to_numpy()])
 
     @cached_property
-    def reaction(self) -> float:
-        """How many seconds the scheduler takes to start a job for which room has been made."""
-        lags = self.fitted[(self.fits_since > self.submit) & (self.fitted < PATIENCE)]
-        return min(PATIENCE, _ROUNDING + 3 * float(np.median(lags))) if len(lags) else _ROUNDING
-
-    @cached_property
     def just_before(self) -> Indices:
         """For each job, the first step at which an event may have led to its start."""
         return self.times.searchsorted(self.times - self.reaction)[self.start]
@@ -143,9 +148,10 @@ class Schedule(Timeline):
         may_block = np.flatnonzero(self.fits_since > ready)
         first, last = ready[may_block], self.fits_since[may_block]
         found = np.zeros(self.steps, bool)
-        for supply, use in zip(self.supplies, self.uses, strict=True):
-            widest = largest(first, last, supply.amounts[may_block], self.steps)
-            found |= (widest > 0) & (use + widest > supply.capacity + _TOLERANCE)
+        for supply, use, bounds in zip(self.supplies, self.uses, self.bounds, strict=True):
+            needs = (supply.capacity - bounds[may_block]).clip(0)
+            widest = largest(first, last, needs, self.steps)
+            found |= (widest > 0) & (use + widest > supply.capacity)
         return found
 
     def late_starts(self, has_blocker: Flags) -> Flags:
