@@ -66,7 +66,7 @@ def pools_of(jobs: pl.DataFrame, machine: Machine) -> list[Pool]:
 
 def _of_cluster(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Pool]:
     asked = [name for name in ("cpus", "memory", *REQUEST_COLUMNS) if name in jobs.columns]
-    memory = jobs.select(column_or("memory", 0)).to_series().to_numpy()
+    memory = jobs.select(column_or("memory", 0).cast(float)).to_series().to_numpy()
     # Nearly every job may ask for another amount of memory, and each distinct request costs a fit.
     fractions, exponents = np.frexp(memory)
     requests = jobs.select(asked).with_columns(
