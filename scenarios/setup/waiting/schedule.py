@@ -101,7 +101,8 @@ class Schedule(Timeline):
         """Return `uses`, and the steps at which planned outages begin.
 
         An outage is left out if jobs started in it that could not have, since it is then something
-        that the scenario tries, and not something that happened.
+        that the scenario tries, and not something that happened. But a node that drains still runs
+        its jobs, so such starts in the first half of an unplanned outage only put it off.
         """
         if down.is_empty():
             return self.busy, np.zeros(0, np.intp)
@@ -111,7 +112,11 @@ class Schedule(Timeline):
         at_starts = np.zeros(self.steps)
         at_starts[self.start] = self.busy[0][self.start]
         left = (cpus.capacity - nodes * cpus.per_node[kinds]).clip(0) + _TOLERANCE
-        is_real = (after_last_above(at_starts, first, last, left) == first) & (left < cpus.capacity)
+        is_planned, edges = down["is_planned"].to_numpy(), self.times[[first, last]]
+        first = after_last_above(at_starts, first, last, left)
+        is_whole = self.times[first] == edges[0]
+        is_mostly = ~is_planned & (self.times[first] <= edges.mean(axis=0))
+        is_real = (is_whole | is_mostly) & (left < cpus.capacity)
         uses = [
             np.minimum(
                 busy + total(first, last, nodes * is_real * supply.per_node[kinds], self.steps),
@@ -119,7 +124,7 @@ class Schedule(Timeline):
             )
             for supply, busy in zip(self.supplies, self.busy, strict=True)
         ]
-        return uses, np.unique(first[is_real & down["is_planned"].to_numpy()])
+        return uses, np.unique(first[is_real & is_planned])
 
     @cached_property
     def just_before(self) -> Indices:
