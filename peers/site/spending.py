@@ -57,7 +57,7 @@ class Spending:
     def concluded(self, job: Job, site: int, ran: tuple[int, int] | None) -> None:
         for number, purse in self.purses.items():
             purse.settle(job, ran if number == site else None)
-            purse.forget(job)
+            purse.learn(job, ran)
 
     def restart(self) -> None:
         for purse in self.purses.values():

@@ -43,6 +43,7 @@ class Purse:
         self._asked = Counter[int]()
         self._askers: set[int] = set()
         self._total_wait = self._waits = 0  # These give the mean wait of those jobs.
+        self._estimated = self._used = 1  # These add up the CPU time of the home's ended jobs.
         self._since = allowance.edges[0]
 
     def restart(self, now: int) -> None:
@@ -65,7 +66,9 @@ class Purse:
             if wait < FAR:
                 self._total_wait, self._waits = self._total_wait + wait, self._waits + 1
         begins, ends = self._allowance.edges[self._period : self._period + 2]
-        seen = max(now - self._since, HEAD_START * (ends - begins), 1)
+        seen: float = max(now - self._since, HEAD_START * (ends - begins), 1)
+        # Most jobs end long before their estimates, and cost that much less.
+        seen *= self._estimated / self._used
         is_short = self._asked.total() * (ends - begins) > self._allowance.amount * seen
         if is_short and wait * self._waits < SHORT_WAIT * self._total_wait:
             return False
@@ -93,8 +96,12 @@ class Purse:
         """Count all that was set aside for a job as spent."""
         self._set_aside.pop(job.id, None)
 
-    def forget(self, job: Job) -> None:
+    def learn(self, job: Job, ran: tuple[int, int] | None) -> None:
+        """Note the end of any of the home's jobs, wherever it ran."""
         self._askers.discard(job.id)
+        if ran:
+            self._estimated += job.request.cpus * job.estimate
+            self._used += job.request.cpus * (ran[1] - ran[0])
 
     def _most_cost(self, job: Job) -> int:
         return ceil(self._top_price * job.request.cpus * self._machine.duration(job, job.estimate))

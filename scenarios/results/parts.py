@@ -22,7 +22,6 @@ def with_parts_joined(jobs: pl.DataFrame) -> pl.DataFrame:
     sums = (c for c in ("served", "cost", "transfer", "blocked", "losses") if c in jobs.columns)
     return jobs.with_columns(
         *(pl.when(pl.col(c).is_not_null()).then(pl.sum(c).over(job)).alias(c) for c in sums),
-        pl.col("^wait$").first().over(job),
         submit=submit,
         start=pl.when(IS_WHOLE & pl.col("start").is_not_null()).then(submit + waited),
         returned=pl.when(IS_WHOLE).then("returned"),

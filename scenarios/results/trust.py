@@ -113,8 +113,10 @@ def _why_unknown(setup: Setup, has_recorded_waits: bool) -> str:
         return "The model was not checked against the logs: that takes a run under local."
     if not any(isinstance(table.workload, LogFile) for table in setup.scenario.site):
         return ""
-    if setup.scenario.workload.scale != 1:
+    if setup.scenario.workload.scale != 1 or setup.scenario.workload.growth:
         return "The model is unchecked: the logs' waits are those of another load."
+    if "part_of" in setup.jobs.columns:
+        return "The model is unchecked: the logs' waits are those of jobs that were not split."
     return "The model is unchecked: there are no recorded waits to compare it with."
 
 

@@ -22,7 +22,7 @@ from .jobs import submissions
 from .terms import with_terms
 
 MAX_PARTS = 10_000_000
-_OF_THE_FIRST = ("held", "counted_hold", "think", "not_before", "wait")
+_OF_THE_FIRST = ("held", "counted_hold", "think", "not_before")
 _OF_THE_LAST = ("fails",)
 
 
@@ -119,6 +119,9 @@ def _as_parts(jobs: pl.DataFrame) -> pl.DataFrame:
     if jobs["parts"].max() == 1:
         shortened = jobs.with_columns(estimate=pl.min_horizontal("estimate", limit))
         return shortened.drop(helpers, strict=False)
+    if "wait" in jobs.columns:  # A log's schedule says nothing about parts.
+        jobs = jobs.with_columns(pl.when(parts.max().over("home") == 1).then("wait"))
+        jobs = jobs if jobs["wait"].count() else jobs.drop("wait")
     # `after` goes by names, so jobs that share a name must not share the names of their parts.
     repeat = pl.int_range(pl.len()).over("home", "name")
     stem = pl.when(repeat > 0).then(pl.format("{}#{}", "name", repeat)).otherwise("name")

@@ -237,7 +237,8 @@ def _jobs_of(
     if not workload.growth or jobs.is_empty():
         return jobs
     rng = np.random.default_rng(digest(scenario.seed, site.name, "growth"))
-    return grown(jobs, workload.growth, rng, site.begins)
+    # The recorded waits belong to another load, so they cannot be compared with this run's.
+    return grown(jobs.drop("wait", strict=False), workload.growth, rng, site.begins)
 
 
 def _with_overruns(log: Log, overruns: str | None) -> Log:

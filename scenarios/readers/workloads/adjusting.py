@@ -49,8 +49,7 @@ def grown(
 
     A copy is submitted a week before or after its original, so the rhythm of days, weeks and
     seasons stays. In a log of under four weeks it is moved by a day, and in one of under four days
-    it is not moved. Jobs that were submitted before `begins` are neither copied nor left out. The
-    copies have no recorded waits.
+    it is not moved. Jobs that were submitted before `begins` are neither copied nor left out.
     """
     if "id" not in jobs.columns:
         jobs = jobs.with_columns(id=pl.col("number").cast(pl.String))
@@ -61,7 +60,7 @@ def grown(
     if growth < 0:
         return jobs[np.setdiff1d(np.arange(len(jobs)), chosen)]
     rounds = [*[rows] * int(growth), chosen]
-    copies = jobs[np.concatenate(rounds)].drop("wait", "node_list", strict=False)
+    copies = jobs[np.concatenate(rounds)]
     number = pl.Series(np.repeat(np.arange(len(rounds)) + 1, list(map(len, rounds))))
     submit, old = jobs["submit"].to_numpy()[rows], copies["submit"].to_numpy()
     first, last = submit.min(), submit.max()
@@ -70,7 +69,7 @@ def grown(
     shift = np.where((old + shift < first) | (old + shift > last), -shift, shift)
     moved = (pl.col(moment) + shift for moment in MOMENTS if moment in jobs.columns)
     copies = copies.with_columns(*moved, id=pl.format("{}+g{}", "id", number))
-    return pl.concat([jobs, copies], how="diagonal_relaxed")
+    return pl.concat([jobs, copies], how="vertical_relaxed")
 
 
 def _share_of_work(jobs: pl.DataFrame, share: float, rng: np.random.Generator) -> list[int]:
