@@ -64,8 +64,8 @@ def with_long_jobs_split(
         if "split" in (site.table.scheduler.long_jobs, scenario.scheduler.long_jobs):
             keys = scheduler_keys(site, scenario)
             if keys["long_jobs"] == "split":
-                restart = from_seconds(keys["restart_cost"] or 0)
-                over += [(*pair, restart) for pair in _over_limits(jobs, grid, home, notices)]
+                cost = from_seconds(keys["restart_cost"] or 0)
+                over += [(*pair, cost) for pair in _over_limits(jobs, grid, home, notices)]
     if not over:
         return jobs
     schema = {"id": pl.UInt32, "limit": pl.Int64, "restart": pl.Int64}
