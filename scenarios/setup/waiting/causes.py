@@ -26,8 +26,8 @@ OUTAGES = pl.Schema(
     dict.fromkeys(["start", "end", "share", "cpus"], pl.Float64)
     | {"node_types": pl.List(pl.String)}
 )
-# A job whose wait is unknown is taken to wait at most this quantile of the other waits.
-_LONG_WAIT = 0.9
+# A job whose wait is unknown is taken to wait at most this quantile of like jobs' waits.
+_LONG_WAIT = 0.95
 # These patterns match Slurm's reasons. Its `Priority` and `Resources` match neither.
 _LIMITS = r"^(Assoc|QOS|Max|AccountingPolicy|Licenses|JobArrayTaskLimit|Partition\w+Limit)"
 _OUTAGES = r"^(ReqNodeNotAvail|NodeDown|PartitionDown|PartitionInactive|Nodes required)"
@@ -86,8 +86,10 @@ def _with_guesses(jobs: pl.DataFrame) -> pl.DataFrame:
     Without such jobs the machine would seem idle, and the jobs behind them would seem held.
     """
     wait = pl.when(pl.col("wait") >= 0).then(pl.col("wait").cast(float))
+    long = wait.quantile(_LONG_WAIT)
+    of_like_jobs = long.over(pl.col("cpus").log(2).ceil())
     return jobs.with_columns(
-        pl.col("runtime") + wait.is_null() * wait.quantile(_LONG_WAIT).fill_null(0),
+        pl.col("runtime") + wait.is_null() * pl.coalesce(of_like_jobs, long, 0),
         wait=wait.fill_null(0),
         is_guessed=wait.is_null(),
     )

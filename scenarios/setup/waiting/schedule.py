@@ -132,14 +132,10 @@ class Schedule(Timeline):
         return self.times.searchsorted(self.times - self.reaction)[self.start]
 
     @cached_property
-    def just_after(self) -> Indices:
-        """For each job, the first step that is clearly later than its start."""
-        return self.times.searchsorted(self.times + _ROUNDING, "right")[self.start]
-
-    @cached_property
     def follows_an_end(self) -> Flags:
         ends = running(np.bincount(self.end, minlength=self.steps) > 0)
-        return np.greater(ends[self.just_after], ends[self.just_before])
+        just_after = self.times.searchsorted(self.times + _ROUNDING, "right")[self.start]
+        return np.greater(ends[just_after], ends[self.just_before])
 
     @cached_property
     def users(self) -> Indices:
@@ -168,7 +164,9 @@ class Schedule(Timeline):
         # A blocker that starts frees the jobs behind it.
         blockers = np.flatnonzero((self.fits_since > self.submit) & (self.fitted < PATIENCE))
         starts = running(np.bincount(self.start[blockers], minlength=self.steps) > 0)
-        follows_blocker = starts[self.just_after] > starts[self.just_before]
+        # Jobs that one pass starts may be logged in any order.
+        same_pass = self.times.searchsorted(self.times + self.reaction, "right")[self.start]
+        follows_blocker = starts[same_pass] > starts[self.just_before]
         # A job that ends early moves the reservations, and so may let another start. That does not
         # explain a job that could have run to its time limit while it waited.
         is_brief = self.fitted < self.estimates
