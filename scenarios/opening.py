@@ -14,10 +14,12 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.policies.protocols.registry import SHIPPED
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.experiments.sweeps.trial import FOLDER, Trial
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.state import is_state
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.report.paper.placing import check_place
 from peergrid.scenarios.results.folder import (
     SCENARIO_FILE,
@@ -32,10 +34,15 @@ from peergrid.scenarios.results.stored import StoredRun, read_marker
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.tables import workload_table
 from peergrid.scenarios.results.trust import add_trust
-from peergrid.scenarios.setup.own_code import own_orders
+from peergrid.scenarios.setup.own_code import named_code, own_orders
 from peergrid.scenarios.spec.loading import load
+from peergrid.scenarios.spec.own import label
 from .result import Result
-from .running import run_alone, without_sharing
+from .running import Options, gain_from_sharing, prepare, run_alone, without_sharing
+
+# A workload file may have changed and still hold the same jobs, so those are compared instead.
+_HARMLESS = {None, "workload", "watch"}
+_CHANGED = "its inputs have changed since the run"
 
 
 def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
@@ -77,8 +84,9 @@ def report(
       LaTeX.
     - `notify` is called with the text of each notice. By default, notices are not shown.
 
-    If a run was saved without its comparison under `local`, that comparison is run now. Code that
-    the folder's scenario names is never run, so it is safe to open a result that someone sent you.
+    If a run was saved without its comparison under `local` or the range of its gain, those are
+    made now. Code that the folder's scenario names is never run, so it is safe to open a result
+    that someone sent you.
 
     Raises `InputError` if the folder holds no result, or a damaged one.
     """
@@ -98,7 +106,7 @@ def report(
 
 
 class _LateBaseline:
-    """Supplies the comparison with `local` for a result that was saved without it.
+    """Supplies the comparison with `local`, and the gain, for a result that was saved without them.
 
     It runs the result's jobs under the policy `local`, at most once. It raises InputError if that
     run would need the user's code, or if the inputs have changed since the result was made.
@@ -108,35 +116,50 @@ class _LateBaseline:
         # The cache gives each notice only once.
         self._notify = cache(lambda notice: notify(notice))
         self._alone: Result | None = None
+        self._read = cache(read_log)
+        self._gain: dict[str, Any] | None = None
 
     def __call__(self, run: StoredRun) -> pl.DataFrame:
         try:
             alone = self._alone or self._run_alone(run)
         except InputError as error:
-            self._notify(f"there is no comparison with local: {error}")
+            lack = "comparison with local" if run.baseline is None else "range for the gain"
+            self._notify(f"there is no {lack}: {error}")
             raise
         self._alone = alone
-        add_trust(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
+        if run.baseline is None:
+            add_trust(run.summary, alone._setup, alone._times()["wait"], is_shared(run.summary))
+        if is_shared(run.summary):
+            self._gain = self._gain or self._find_gain(run, alone)
+            run.summary |= self._gain
         return alone._times()
+
+    def _find_gain(self, run: StoredRun, alone: Result) -> dict[str, Any]:
+        shared = alone._setup  # Without recorded waits, only its jobs are needed.
+        if shared.waiting:
+            scenario = load(run.folder / SCENARIO_FILE)
+            code = [label(name) for _, name in named_code(scenario) if name not in SHIPPED]
+            changed = changed_inputs(run.summary["run"], scenario)
+            kinds = input_files(scenario)
+            changed = [file for file in changed if kinds.get(Path(file)) not in _HARMLESS]
+            if code or changed:
+                why = _needs_code(code, run) if code else f"{_CHANGED}: {some(changed)}"
+                self._notify(f"there is no range for the gain: {why}")
+                return {"gain_notes": [f"There is no range for the gain: {why}"]}
+            shared = prepare(scenario, Options("inline"), self._read)
+        return gain_from_sharing(alone, shared, run.jobs["start"] - run.jobs["queued"])
 
     def _run_alone(self, run: StoredRun) -> Result:
         scenario = load(run.folder / SCENARIO_FILE)
         if orders := own_orders(scenario):
-            command = shlex.join(["peergrid", "run", str(run.folder / SCENARIO_FILE)])
-            raise InputError(
-                f"it would run {some(orders)}, and opening a result runs none of its code. "
-                f"If you trust that code, repeat the run: {command}"
-            )
+            raise InputError(_needs_code(orders, run))
         for notice in changes_since_result(scenario):
             self._notify(notice)
         changed = changed_inputs(run.summary["run"], scenario)
         kinds = input_files(without_sharing(scenario))
-        # A workload file may have changed and still hold the same jobs. So the jobs themselves are
-        # compared below.
-        harmless = {None, "workload", "watch"}
-        if others := [file for file in changed if kinds.get(Path(file)) not in harmless]:
-            raise InputError(f"its inputs have changed since the run: {some(others)}")
-        alone = run_alone(scenario)
+        if others := [file for file in changed if kinds.get(Path(file)) not in _HARMLESS]:
+            raise InputError(f"{_CHANGED}: {some(others)}")
+        alone = run_alone(scenario, read=self._read)
         if not workload_table(alone._setup).collect().equals(run.workload):
             named = some(file for file in changed if kinds.get(Path(file)) == "workload")
             problem = "its workload files have changed since the run"
@@ -145,6 +168,14 @@ class _LateBaseline:
         if resized := [n for n in then if n in now and then[n]["cpus"] != now[n]["cpus"]]:
             raise InputError(f"the size inferred now is not that of the run, at {some(resized)}")
         return alone
+
+
+def _needs_code(names: list[str], run: StoredRun) -> str:
+    command = shlex.join(["peergrid", "run", str(run.folder / SCENARIO_FILE)])
+    return (
+        f"it would run {some(names)}, and opening a result runs none of its code. "
+        f"If you trust that code, repeat the run: {command}"
+    )
 
 
 def _summaries(folder: Path) -> list[dict[str, Any]]:

@@ -8,6 +8,7 @@ A result is saved before anything more is made from it, so that a later failure 
 
 A result's *verdict* says how far it can be trusted, by how well the simulated waits fit those in
 the logs. Its *baseline* is a run of the same jobs under the policy `local`, where no site shares.
+Its *gain* is the share by which the mean wait falls from the baseline's, and is stated as a range.
 """
 
 import os
@@ -15,6 +16,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +33,21 @@ from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.policies.protocols.settings import Settings
 from peergrid.policies.scheduler.rules import DepthLimit
+from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.faults import faults_table
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
+from peergrid.scenarios.results.gain import (
+    gain_range,
+    notes_on,
+    paired,
+    partitions_note,
+    plain_gain,
+    sites_that_gain,
+)
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.messages import MessageLog
 from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
@@ -49,6 +60,7 @@ from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.setup.actor_memory import check_memory
+from peergrid.scenarios.setup.delays import Delays, delays_in_logs, may_escape_caps, with_delays
 from peergrid.scenarios.setup.engines import (
     bytes_per_actor,
     group_peers,
@@ -56,6 +68,7 @@ from peergrid.scenarios.setup.engines import (
     with_time_scale,
 )
 from peergrid.scenarios.setup.meters import coverage_notices
+from peergrid.scenarios.setup.open_partitions import has_closed_partitions, with_open_partitions
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
@@ -131,11 +144,19 @@ def run(
     options = Options(engine, actors, time_scale, address, trace)
     if out is not None:
         check_writable(Path(out), RUN_FILES)
-    setup = prepare(scenario if seed is None else revise(scenario, {"seed": seed}), options)
-    return finish_run(simulate(setup, options), out, report)
+    scenario = scenario if seed is None else revise(scenario, {"seed": seed})
+    read = reader_for(will_compare=report and out is not None)
+    return finish_run(simulate(prepare(scenario, options, read), options), out, report, read)
 
 
-def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool) -> Result:
+def reader_for(will_compare: bool) -> Reader | None:
+    """Return a reader that keeps the logs, if the run under `local` will need them again."""
+    return cache(read_log) if will_compare else None
+
+
+def finish_run(
+    result: Result, out: str | os.PathLike[str] | None, report: bool, read: Reader | None = None
+) -> Result:
     """Add the verdict, save the result if there is an `out`, and raise if it failed its audit.
 
     A result that fails its audit is saved too, so that it can be examined.
@@ -143,13 +164,17 @@ def finish_run(result: Result, out: str | os.PathLike[str] | None, report: bool)
     if out is None:
         add_verdict(result)
     else:
-        save_and_compare(result, Path(out), report)
+        save_and_compare(result, Path(out), report, read=read)
     require_clean_audit(result)
     return result
 
 
 def save_and_compare(
-    result: Result, folder: Path, report: bool, progress: Progress = lambda done: None
+    result: Result,
+    folder: Path,
+    report: bool,
+    progress: Progress = lambda done: None,
+    read: Reader | None = None,
 ) -> None:
     """Save the result, and then add its verdict to the saved files.
 
@@ -162,7 +187,7 @@ def save_and_compare(
     with later_step("the comparison with local and with the logs", folder, *rerun):
         add_verdict(result)
         if report:
-            add_baseline(result, progress)
+            add_baseline(result, progress, read)
         result._save_comparison(folder)
     if report:
         make_report(folder)
@@ -330,6 +355,55 @@ def add_baseline(
     result.summary["worse_off_share"] = both.select(WORSE_OFF.mean()).item()
     if "trust" in result.summary:
         add_trust(result.summary, result._setup, result._baseline["wait"], is_shared=True)
+    result.summary |= gain_from_sharing(alone, result._setup, both["wait"], progress)
+
+
+def gain_from_sharing(
+    alone: Result, shared: Setup, waits: pl.Series, progress: Progress = lambda done: None
+) -> dict[str, Any]:
+    """Return the summary's keys `gain` and `gain_notes`. `waits` are those of `shared`'s jobs."""
+    delays, before = delays_in_logs(shared), alone._times()["wait"]
+    found = _gain(alone._setup, before, shared, waits, delays, progress)
+    closed = [site.name for site in shared.grid.sites if has_closed_partitions(site)]
+    if delays and closed and (names := sites_that_gain(shared, before, waits, closed)):
+        opened = _waits(with_open_partitions(alone._setup, names), progress)
+        found["gain_notes"] += partitions_note(shared, before, waits, opened, names)
+    return found
+
+
+def gain_between(
+    before: Result, after: Result, progress: Progress = lambda done: None
+) -> dict[str, Any]:
+    """Return the summary's keys `gain` and `gain_notes`, for an unchanged run and a changed one.
+
+    If the logs show holds or outages, both runs are made once more with those, in this process.
+    """
+    delays, waits = delays_in_logs(before._setup), before._times()["wait"]
+    return _gain(before._setup, waits, after._setup, after._times()["wait"], delays, progress)
+
+
+def _gain(
+    before: Setup,
+    waits: pl.Series,
+    after: Setup,
+    later: pl.Series,
+    delays: Delays | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    plain = delayed = paired(before, waits, after, later)
+    gain = unadjusted = plain_gain(plain)
+    if delays:
+        if delays.are_found:
+            waits, later = (_waits(with_delays(one, delays), progress) for one in (before, after))
+            delayed = paired(before, waits, after, later)
+        logged = delays.jobs.with_columns(may_escape=may_escape_caps(before, after, delays))
+        is_alone = not before.grid.protocol.shares_jobs or len(before.grid.sites) == 1
+        gain = gain_range(logged, plain, delayed, is_alone)
+    return {"gain": gain, "gain_notes": notes_on(gain, unadjusted, before, delays)}
+
+
+def _waits(setup: Setup, progress: Progress) -> pl.Series:
+    return simulate(setup, Options("inline"), progress)._times()["wait"]
 
 
 def require_clean_audit(result: Result) -> None:

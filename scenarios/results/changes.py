@@ -16,14 +16,14 @@ NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 60, 0.1
 EXCHANGES = [f"{way}_{of}_seconds" for of in ("cpu", "gpu") for way in ("lent", "borrowed")]
 _CHANGE = pl.col("wait") - pl.col("alone")
 _NOTICEABLE = (NOTICEABLE_SHARE * pl.col("alone")).clip(NOTICEABLE_SECONDS)
-WORSE_OFF = _CHANGE > _NOTICEABLE
+WORSE_OFF, BETTER_OFF = _CHANGE > _NOTICEABLE, -_CHANGE > _NOTICEABLE
 _FIGURES = {
     "jobs": pl.len(),
     "wait_alone": pl.mean("alone"),
     "wait": pl.mean("wait"),
     "change": _CHANGE.mean(),
     "worse_off_share": WORSE_OFF.mean(),
-    "better_off_share": (-_CHANGE > _NOTICEABLE).mean(),
+    "better_off_share": BETTER_OFF.mean(),
 }
 
 _CLASS_LIMITS = [4**power for power in range(7)]

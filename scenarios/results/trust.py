@@ -75,7 +75,7 @@ def add_trust(
             sites[name], by_home[name], setup.tables[name], shown_by_log(summary, setup, name)
         )
     ]
-    subject = "gain" if is_shared else "waits"
+    subject = "gain" if is_shared and alone is not None else "waits"
     if worst == UNKNOWN:
         headline = _why_unknown(setup, bool(by_home))
     else:
@@ -83,7 +83,7 @@ def add_trust(
         if unchecked := [n for n in sites if verdicts[n] == UNKNOWN and sites[n]["jobs"]]:
             headline += f" No recorded waits check {some(unchecked)}."
     if doubts and worst != POOR:
-        worst, headline = POOR, f"The gain cannot be trusted: {doubts[0]}."
+        worst, headline = POOR, f"The {subject} cannot be trusted: {doubts[0]}."
         doubts = doubts[1:]
     summary["trust"] = {"verdict": worst, "headline": headline, "causes": [*doubts, *causes]}
 

@@ -13,6 +13,7 @@ import polars as pl
 from peergrid.policies.model.units import show_number, show_share, show_time
 from peergrid.scenarios.errors import some
 from .changes import NOTICEABLE_SECONDS, NOTICEABLE_SHARE
+from .gain_words import effect
 
 Summary = dict[str, Any]
 WAITS = {
@@ -135,20 +136,7 @@ def _effect(summary: Summary) -> str:
         return "The change makes no difference: every job runs when and where it did"
     if then is None:
         return "No job runs both with and without the change, so no waits can be compared"
-    if gain["low"] is None:
-        return f"The mean wait would go from {show_time(then)} to {show_time(now)}"
-    low, high = round(100 * gain["low"]), round(100 * gain["high"])
-    if low == high == 0:
-        return "The mean wait would stay about the same"
-    if low >= 0:
-        return f"The mean wait would fall by {_span(low, high)}"
-    if high <= 0:
-        return f"The mean wait would rise by {_span(-high, -low)}"
-    return f"The mean wait could rise by {-low:,}% or fall by {high}%"
-
-
-def _span(low: int, high: int) -> str:
-    return f"{low:,}%" if low == high else f"{low:,}% to {high:,}%"
+    return f"The mean wait {effect(gain) or f'would go from {show_time(then)} to {show_time(now)}'}"
 
 
 def warnings(summary: Summary) -> Iterator[str]:
@@ -184,10 +172,11 @@ def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:
     """Yield the sentences that follow the headline. `changes` has the rows of changes.csv."""
     compared = summary["compared"]
     if summary["lost"] and compared["jobs"]:
-        effect = _effect(summary)
-        yield f"For the {_jobs(compared['jobs'])} that still run, {effect[0].lower()}{effect[1:]}."
+        words = _effect(summary)
+        yield f"For the {_jobs(compared['jobs'])} that still run, {words[0].lower()}{words[1:]}."
     elif summary["search"]:
         yield f"{_effect(summary)}."
+    yield from summary["gain_notes"]
     if added := compared["added_jobs"]:
         yield (
             f"The change adds {_jobs(added)}. The waits here are those of the jobs that were "

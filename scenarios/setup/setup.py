@@ -151,6 +151,14 @@ def set_up(
     return Setup(scenario, grid, jobs, plan, diagnostics, tables, since, until, begins, edges)
 
 
+def replanned(setup: Setup, grid: Grid, jobs: pl.DataFrame) -> Setup:
+    """Return the set-up with other rules at its sites, or other holds on its jobs, on one host."""
+    plan = setup.plan
+    terms = list(next(iter(plan.submissions.values())).terms)
+    plan = _plan(grid, jobs, terms, [*plan.faults, *plan.role_faults], [])
+    return replace(setup, grid=grid, jobs=jobs, plan=plan)
+
+
 def _plan(
     grid: Grid,
     jobs: pl.DataFrame,

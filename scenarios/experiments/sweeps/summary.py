@@ -123,7 +123,8 @@ def _means(rivals: Rivals) -> Findings:
 def doubts_about(sweep: Sweep) -> list[str]:
     """The reasons not to trust a gain: a poor fit to the logs, and doubts about the inputs."""
     doubts = tuple(f"The gain cannot be trusted: {doubt}." for doubt in sweep.doubts)
-    fits = [fit for fit in _fits(sweep, POOR) if not fit.endswith(doubts)]
+    endings = tuple(f"cannot be trusted: {doubt}." for doubt in sweep.doubts)
+    fits = [fit for fit in _fits(sweep, POOR) if not fit.endswith(endings)]
     return [*_first(fits, "have a poor fit"), *doubts]
 
 

@@ -20,6 +20,7 @@ from peergrid.scenarios.results.whatif import headline
 from peergrid.scenarios.running import (
     Options,
     add_verdict,
+    gain_between,
     require_clean_audit,
     run_alone,
     simulate,
@@ -123,15 +124,14 @@ def answer_of(
     require_clean_audit(after)
     comparison = Comparison(before, after)
     compared = comparison.figures()
-    then, now = compared["before"]["mean_wait"], compared["after"]["mean_wait"]
-    gain = 1 - now / then if then else None
+    status("finding the range of the gain")
     summary = {
         "format": FORMAT,
         "source": before.summary["source"],
         "change": json.loads(json.dumps(dict(change), default=str)),
         "is_kept_apart": question.is_kept_apart,
         "trust": before.summary["trust"],
-        "gain": {"low": gain, "high": gain},
+        **gain_between(before, after),
         "found": finder.found if finder else None,
         "search": finder.summary() if finder else None,
         "lost": comparison.lost(),

@@ -11,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.results.folder import REPORT_FILE, SWEEP_FILES, kind_of_result
+from peergrid.scenarios.results.gain_words import is_wide, of_sharing
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.waiting_words import why_jobs_waited
@@ -82,13 +83,17 @@ def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Pat
 def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str, Any]:
     summary, baseline, notes = run.summary, run.baseline, list(run.summary["notices"])
     lacks_verdict = "trust" not in summary and "wait" in run.workload.columns
-    if baseline is None and find_baseline and (is_shared(summary) or lacks_verdict):
+    lacks_range = "gain" not in summary and "wait" in run.workload.columns and is_shared(summary)
+    lacks_baseline = baseline is None and (is_shared(summary) or lacks_verdict)
+    if find_baseline and (lacks_baseline or lacks_range):
         try:
-            # Running the sites alone also adds the verdict on trust to the summary.
+            # Running the sites alone also adds the verdict and the gain to the summary.
             alone = find_baseline(run)
-            baseline = alone if is_shared(summary) else None
+            if baseline is None and is_shared(summary):
+                baseline = alone
         except InputError as error:
-            notes.append(f"There is no comparison with local: {error}")
+            lack = "comparison with local" if baseline is None else "range for the gain"
+            notes.append(f"There is no {lack}: {error}")
     waits = answer.Waits(run, baseline)
     sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners.by_sharing(run, baseline)
@@ -114,6 +119,8 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "summary": summary,
         "is_shared": is_shared(summary),
         "waits": waits,
+        "gain_range": of_sharing(gain) if (gain := summary.get("gain")) and is_wide(gain) else "",
+        "gain_notes": summary.get("gain_notes", []),
         "notes": notes,
         "has_data": has_data(run.workload),
         "about_faults": about_faults(run),

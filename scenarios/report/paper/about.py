@@ -34,6 +34,7 @@ def about_paper(
     sections = {
         "Result": [content.values["title"]],
         "Trust": [trust.get("headline"), *trust.get("causes", ()), *cautions],
+        "Gain": [content.values.get("gain_range"), *content.values.get("gain_notes", ())],
         "Made with": versions,
         "Drawn with": [f"{name} {version(name)}" for name in ("peergrid", "vl-convert-python")],
         "Inputs (SHA-256)": inputs or ["no files" if is_recorded else "not recorded"],

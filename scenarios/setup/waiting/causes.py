@@ -21,7 +21,7 @@ from .stated import Stated
 from .steps import Flags, Floats, Indices, time_above
 
 CAUSES = ("full", "behind", "limit", "outage", "held")
-JOBS = pl.Schema(dict.fromkeys([*CAUSES, "limit_until", "held_until"], pl.Float64))
+JOBS = pl.Schema(dict.fromkeys([*CAUSES, "stated_until", "limit_until", "held_until"], pl.Float64))
 OUTAGES = pl.Schema(
     dict.fromkeys(["start", "end", "share", "cpus"], pl.Float64)
     | {"node_types": pl.List(pl.String)}
@@ -40,6 +40,7 @@ class Waiting:
     `jobs` has a row for each job that was given, which is null if its wait is unknown. The columns
     in CAUSES add up to the wait. The job was at a limit until `limit_until`, and at a limit or on
     hold until `held_until`. Each of those is the job's submit time if there was no such delay.
+    `stated_until` is like `limit_until`, but counts only the caps that the scenario states.
 
     `outages` has the inferred outages, with their drains, but none that were stated. From `start`
     to `end`, a `share` of the nodes of `node_types` was down, which is `cpus` CPUs. No types are
@@ -100,7 +101,7 @@ def _explain(schedule: Schedule, limited: Indices) -> tuple[list[Floats], Floats
 
     `limited` has the step until which each job was at a stated cap.
     """
-    times, start = schedule.times, schedule.start
+    times, start, stated = schedule.times, schedule.start, limited
 
     def has_waited(since: Indices) -> Flags:
         return np.greater_equal(schedule.started - times[since], PATIENCE)
@@ -134,7 +135,7 @@ def _explain(schedule: Schedule, limited: Indices) -> tuple[list[Floats], Floats
     limit, hold = times[limited] - times[schedule.submit], times[held] - times[limited]
     for_nodes = hold * reasons["outage"].to_numpy()
     parts = [full, behind, limit, outage + for_nodes, hold - for_nodes]
-    return [*parts, times[limited], times[held]], up, caps
+    return [*parts, times[stated], times[limited], times[held]], up, caps
 
 
 def _outage_rows(schedule: Schedule, pool: Pool, up: Floats) -> pl.DataFrame:

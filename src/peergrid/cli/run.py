@@ -3,6 +3,7 @@
 from typing import Any
 
 from peergrid.policies.model.units import show_number, show_share, show_time
+from peergrid.scenarios.results.gain_words import of_sharing
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.waiting_words import why_jobs_waited
 from . import options
@@ -38,7 +39,8 @@ def run(
     how = running.Options(engine, actors, time_scale, address, trace)
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
-    setup = running.prepare(scenario, how)
+    read = running.reader_for(will_compare=not no_report)
+    setup = running.prepare(scenario, how, read)
     notify(setup.diagnostics.notices)
     title = f"{label(scenario.grid.policy)} on {engine}"
     view = watching(setup, title, how) if watch else progress_bar(title, len(setup.jobs))
@@ -46,8 +48,8 @@ def run(
         result = running.simulate(setup, how, progress)
     notify(result.summary["notices"][len(setup.diagnostics.notices) :])
     out = out or new_folder(scenario.source)
-    with progress_bar("saving, and local to compare", len(setup.jobs)) as progress:
-        running.save_and_compare(result, out, not no_report, progress)
+    with progress_bar("saving, and runs to compare", len(setup.jobs)) as progress:
+        running.save_and_compare(result, out, not no_report, progress, read)
     show_overview(result.summary)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     running.require_clean_audit(result)
@@ -77,6 +79,10 @@ def show_overview(summary: Summary) -> None:
     say(f"Mean wait under {policy}: {_wait(summary)}", style="bold")
     if baseline and baseline["mean_wait"] is not None:
         say(f"Mean wait without sharing: {_wait(baseline)}", style="bold")
+    if "gain" in summary and (gain := of_sharing(summary["gain"])):
+        say(gain, style="bold")
+    for note in summary.get("gain_notes", ()):
+        say(note)
     if summary.get("worse_off_share") is not None:
         say(f"Sharing leaves {show_share(summary['worse_off_share'])} of jobs worse off")
     say(
