@@ -39,7 +39,8 @@ def figures(html):
 def test_it_leads_with_who_gains_and_who_loses(page):
     html = page(SITES).read_text()
     text = words(html)
-    assert "Sharing cuts the mean wait from 20.0 min to 16.7 min" in text
+    assert "With sharing, the mean wait would fall by" in text
+    assert "In the plain model, the mean wait goes from 20.0 min to 16.7 min" in text
     assert "Shorter waits: busy. Longer waits: idle." in text
     assert "All data sizes were zero" in text
     assert figures(html)["Who sent jobs to whom"][0]["data"]["cells"]["jobs"] == [0, 1, 1, 0]
@@ -62,7 +63,7 @@ def test_the_report_command_adds_the_comparison(cli, scenario, tmp_path):
     peergrid.run(scenario(SITES), engine="inline", out=tmp_path / "run", report=False)
     assert not (tmp_path / "run/report.html").exists()
     assert cli("report", "run")[0] == 0
-    assert "Sharing cuts" in words((tmp_path / "run/report.html").read_text())
+    assert "the mean wait would fall by" in words((tmp_path / "run/report.html").read_text())
     assert cli("report", ".")[0] == 2
 
 
