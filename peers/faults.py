@@ -48,7 +48,8 @@ class Fault(Struct, frozen=True):
     start: int
     end: int = NEVER
     peers: tuple[int, ...] = ()  # A fault of the kind `loss` hits all peers if it names none.
-    keep_jobs: bool = False  # A kill leaves the peer's jobs running.
+    # A kill leaves the peer's jobs running. Under `nodes`, the named nodes only start no new jobs.
+    keep_jobs: bool = False
     # A kill is put off until the peer has saved its records but has not yet sent its messages.
     after_save: bool = False
     # A partition loses the messages that its peers send out, but lets messages in.

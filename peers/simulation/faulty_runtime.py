@@ -43,6 +43,8 @@ class FaultyRuntime(SimulatedRuntime):
         self.died_unplanned = False
         self._pauses = self._drains = self._nodes_down = 0
         self._down = Counter[int]()  # how many faults keep each named node down
+        # These nodes start no jobs, but the jobs that are on them run on.
+        self._drained = Counter[int]()
         self._absent = Counter[int]()  # the sites that are out of the grid
         # These kills will strike when the peer has saved records but has not yet sent its messages.
         self._armed: list[Fault] = []
@@ -109,7 +111,7 @@ class FaultyRuntime(SimulatedRuntime):
             for job in owned:
                 if fraction(self.plan.grid.seed, job, fault.start, "cancel") < fault.rate:
                     self.deliver(now, sender, r.CancelRequested(job))
-        elif fault.kind == "nodes":
+        elif fault.kind == "nodes" and not fault.keep_jobs:
             if fault.named:
                 hit = self.backend.on_nodes(set(fault.named))
             else:
@@ -139,6 +141,8 @@ class FaultyRuntime(SimulatedRuntime):
             self.outages += change
         elif fault.kind == "pause":
             self._pauses += change
+        elif fault.kind == "nodes" and fault.keep_jobs:
+            self._drained.update(dict.fromkeys(fault.named, change))
         elif fault.kind == "nodes":
             self._nodes_down += change * fault.nodes
             self._down.update(dict.fromkeys(fault.named, change))
@@ -281,7 +285,8 @@ class FaultyRuntime(SimulatedRuntime):
         grid = self.plan.grid.without(set(+self._absent) - {self.id})
         if (failover := self.plan.failover) and self._relocation and self._relocation.is_displaced:
             grid = grid.for_displaced(self.id, self._relocation.node, failover.down_at(now))
-        nodes = self._offered() if self._nodes_down or self._is_draining else None
+        has_fewer = self._nodes_down or +self._drained or self._is_draining
+        nodes = self._offered() if has_fewer else None
         has_died, self.died_unplanned = self.died_unplanned, False
         self.incarnation += 1
         self.deliver(now, self.id, self.new_peer(now, grid, self.incarnation, nodes, has_died))
@@ -307,16 +312,19 @@ class FaultyRuntime(SimulatedRuntime):
         if fault.kind == "leave":
             self._restart(now)
             return
-        if fault.kind == "nodes":
+        if fault.kind == "nodes" and not fault.keep_jobs:
             self.note(now, r.Resized(self._slots_up()))
             for node in fault.named:
                 self.note(now, r.NodeDown(node) if self._down[node] else r.NodeUp(node))
         self.deliver(now, self.id, self._offered())
 
     def _offered(self) -> NodesChanged:
-        """The nodes that the peer may use. To its peer, a draining site has all its nodes down."""
+        """The nodes that the peer may use. To its peer, a draining site has all its nodes down.
+
+        The slots of a drained node still count, since its jobs hold them until they end.
+        """
         slots = 0 if self._is_draining else self._slots_up()
-        return NodesChanged(slots, tuple(sorted(+self._down)))
+        return NodesChanged(slots, tuple(sorted(self._down + self._drained)))
 
     def _slots_up(self) -> int:
         machine = self.plan.grid.sites[self.id].machine

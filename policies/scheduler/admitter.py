@@ -14,7 +14,7 @@ from . import calendar
 from .billing import Billing
 from .layout import Layout
 from .order import ORDERS, Order, Predictor, aged_key, first_come
-from .rules import SCORED_ORDERS, Rules
+from .rules import SCORED_ORDERS, Rules, names_of
 
 ARRIVALS = 2**48  # No scheduler sees so many jobs.
 LONGEST_LIMIT = FAR // 2  # This is 36,000 years. A longer time limit would overflow in the kernel.
@@ -152,8 +152,8 @@ class Admitter:
         entry.priority = entry.urgency = own + entry.queue.priority
         if rules.rank:
             entry.rank = matching.rank(rules.rank, job, machine.facts())
-        for lane, reservation in enumerate(rules.reservations, rules.layers):
-            if reservation.name and reservation.name == terms.queue:
+        for lane, name in enumerate(names_of(rules.reservations), rules.layers):
+            if name == terms.queue:
                 entry.own_lane = lane
         if agreement := self._agreement:
             entry.claims = agreement.claims(job, entry.width)

@@ -15,7 +15,7 @@ from peergrid.policies.model.nodes.cluster import OFF, Cluster
 from peergrid.policies.model.shares.agreement import EPOCH, Limit
 from peergrid.policies.model.timebase import DAY, FAR, NEVER, WEEK
 from .calendar import steady_from, unreserved
-from .rules import Reservation, Rules, Window
+from .rules import Reservation, Rules, Window, names_of
 
 # A calendar is laid out at most this far past `Layout.horizon`. That is enough even for a longer
 # job, because by then each week is like the last: a job that fits these weeks fits all later ones.
@@ -26,7 +26,7 @@ class Layout:
     """The free slots of a machine with no jobs, from one moment on.
 
     The slots are divided into *lanes*: one for each layer of time sharing, and then one for each
-    advance reservation. A layout must be made again once the time reaches `valid_until`.
+    name of advance reservations. A layout must be made again once the time reaches `valid_until`.
     """
 
     def __init__(
@@ -103,13 +103,14 @@ def busy_until(
 def _empty_lanes(
     reservations: tuple[Reservation, ...], slots: int, first_day: int, last_day: int
 ) -> list[Profile]:
-    """Return a lane of the unreserved slots, followed by a lane for each advance reservation."""
+    """Return a lane of the unreserved slots, followed by a lane for each reservation's name."""
     since, until = first_day * DAY, last_day * DAY
     lanes = [unreserved(reservations, slots, since, until)]
-    for reservation in reservations:
+    for name in names_of(reservations):
         lanes.append(Profile((since, NEVER), (0,)))
-        for start, end in reservation.window.spans(since, until):
-            lanes[-1].add(start, end, reservation.slots)
+        for reservation in (one for one in reservations if one.name == name):
+            for start, end in reservation.window.spans(since, until):
+                lanes[-1].add(start, end, reservation.slots)
     return lanes
 
 
@@ -124,20 +125,30 @@ def _empty_nodes(
     """Return the same lanes as `_empty_lanes`, but as profiles of named nodes."""
     since, until = first_day * DAY, last_day * DAY
     capacity = cluster.capacity_without(down)
-    reserved_in = defaultdict[int, list[Reservation]](list)
-    for reservation in reservations:
-        for node in reservation.nodes:
-            reserved_in[node].append(Reservation("", reservation.window, OFF))
-    alike = defaultdict[tuple[Reservation, ...], list[int]](list)
-    for node, own in reserved_in.items():
-        alike[tuple(own)].append(node)
-    closures = [(nodes, unreserved(own, 0, since, until)) for own, nodes in alike.items()]
-    lanes = [NodeProfile.of(capacity, since, closures)]
+    lanes = [NodeProfile.of(capacity, since, _changes(reservations, OFF, since, until))]
     capacity[0] -= OFF
-    for reservation in reservations:
-        opening = unreserved([Reservation("", reservation.window, -OFF)], 0, since, until)
-        lanes.append(NodeProfile.of(capacity, since, [(list(reservation.nodes), opening)]))
+    for name in names_of(reservations):
+        own = [one for one in reservations if one.name == name]
+        lanes.append(NodeProfile.of(capacity, since, _changes(own, -OFF, since, until)))
     return lanes
+
+
+def _changes(
+    reservations: Sequence[Reservation], taken: int, since: int, until: int
+) -> list[tuple[list[int], Profile]]:
+    """Group the nodes by when they are reserved, with a profile that is `taken` lower then."""
+    reserved_in = defaultdict[int, list[Window]](list)
+    for reservation in reservations:
+        if next(reservation.window.spans(since, until), None):
+            for node in reservation.nodes:
+                reserved_in[node].append(reservation.window)
+    alike = defaultdict[tuple[Window, ...], list[int]](list)
+    for node, windows in reserved_in.items():
+        alike[tuple(windows)].append(node)
+    return [
+        (nodes, unreserved([Reservation("", one, taken) for one in windows], 0, since, until))
+        for windows, nodes in alike.items()
+    ]
 
 
 def _cap_over_time(

@@ -4,7 +4,7 @@ Most fields have the name of a key of `[scheduler]`, and docs/simulate/batch.md 
 Times are microseconds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 
 from msgspec import Struct, field
@@ -54,13 +54,21 @@ class Window(Struct, frozen=True):
 
 
 class Reservation(Struct, frozen=True):
-    """An advance reservation. Only jobs that name it as their queue may run inside it."""
+    """An advance reservation. Only jobs that name it as their queue may run inside it.
+
+    Reservations with the same name act as one, whose nodes change over time.
+    """
 
     name: str
     window: Window
     slots: int
     # At a site with named nodes, the reservation takes these nodes.
     nodes: tuple[int, ...] = ()
+
+
+def names_of(reservations: Iterable[Reservation]) -> tuple[str, ...]:
+    """The names that jobs may ask for, each once. A plan has a lane for each, in this order."""
+    return tuple(dict.fromkeys(one.name for one in reservations if one.name))
 
 
 class Owners(Struct, frozen=True):

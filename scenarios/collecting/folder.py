@@ -11,12 +11,11 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from peergrid.scenarios.errors import InputError, RunError, some
+from peergrid.scenarios.readers.collected import COLLECTED_JSON, FORMAT
 from .collect import Collection
 
-FORMAT = 1
-RECORD = "collected.json"
 _LISTINGS = "config nodes partitions qos associations events reservations shares"
-_FILES = (*(f"{name}.txt" for name in ("jobs", *_LISTINGS.split())), RECORD)
+_FILES = (*(f"{name}.txt" for name in ("jobs", *_LISTINGS.split())), COLLECTED_JSON)
 
 
 def check_folder(folder: Path) -> None:
@@ -25,7 +24,7 @@ def check_folder(folder: Path) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
         raise InputError(f"--out {folder}: {nearest} is not a folder that you can write in")
     names = {path.name for path in folder.glob("*")} - {".DS_Store"}
-    if others := names - set(_FILES) if RECORD in names else names:
+    if others := names - set(_FILES) if COLLECTED_JSON in names else names:
         raise InputError(
             f"--out {folder}: it holds files that were not collected ({some(sorted(others))}). "
             "Choose a new folder"
@@ -37,7 +36,7 @@ def write_folder(collection: Collection, folder: Path) -> None:
         f"{name}.txt": [content] if isinstance(content, str) else content.printed()
         for name, content in collection.files.items()
     }
-    contents[RECORD] = [json.dumps(_record(collection), indent=2), "\n"]
+    contents[COLLECTED_JSON] = [json.dumps(_record(collection), indent=2), "\n"]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".draft-", dir=folder) as drafts:

@@ -48,7 +48,8 @@ class ClusterHardware:
             before = known.get(name, {})
             is_known = "node_types" in before and before.get("backend") == kind
             files = list(map(Path, table.pop("hardware", ())))
-            answer = _as_keys(read_hardware(files)) if files else self._ask(table, is_known)
+            stated = read_hardware(files, site=name) if files else Hardware([])
+            answer = _as_keys(stated) if stated.node_types else self._ask(table, is_known)
             if not isinstance(answer, EngineError):
                 _add(table, answer)
                 continue

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import polars as pl
@@ -18,6 +19,7 @@ from .cells import MISSING
 
 HEADER_WITHIN = 50  # The header must be among this many rows at the top of a file.
 MAX_CELL_CHARACTERS = 2**17
+RULE = re.compile(r" *-[- ]*")  # A program draws this under the headings of aligned columns.
 _QUOTED = r' *"((?:[^"]|"")*)(?:"|\z)'  # A quote that is never closed takes in the rest.
 
 
@@ -174,6 +176,34 @@ def split_rows(text: str, delimiter: str) -> pl.DataFrame:
     )
     rows = cells.group_by("row", maintain_order=True).agg("cells", pl.last("line"))
     return rows.select("cells", "line", first_line=pl.col("line").shift(fill_value=0) + 1)
+
+
+def split_aligned(path: Path, lines: Sequence[str], above: int) -> pl.DataFrame:
+    """Splits an aligned table as `split_rows` does, at the gaps in the rule under its header.
+
+    `above` is the number of lines before the header.
+    """
+    spans, rows = list[tuple[int, int]](), []
+    for number, (line, below) in enumerate(pairwise([*lines[above:], ""]), above + 1):
+        if RULE.fullmatch(line):
+            spans = [dashes.span() for dashes in re.finditer("-+", line)]
+        elif line.strip() and not RULE.fullmatch(below):
+            if not (row := aligned_cells(line, spans)):
+                raise InputError(
+                    f"{path}, line {number}: it does not line up with the dashes under the headings"
+                )
+            rows.append((row, number, number))
+    schema = pl.Schema({"cells": pl.List(pl.String), "line": pl.Int64(), "first_line": pl.Int64()})
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def aligned_cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
+    """Cuts a line by bytes, as Slurm counts widths, or else by letters, as an editor does."""
+    for encoding in ("utf-8", "ascii"):
+        data = line.encode(encoding, "replace").rstrip()
+        if len(data) <= spans[-1][1] and not any(data[end : end + 1].strip() for _, end in spans):
+            return [data[start:end].decode(errors="replace").strip() for start, end in spans]
+    return None
 
 
 def top_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:

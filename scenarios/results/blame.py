@@ -91,7 +91,7 @@ class Blame:
         fault, peer, _ = strike
         kind = fault.kind
         yield kind, peer
-        if kind in ("nodes", *NODE_FAULTS) or (kind == "kill" and not fault.keep_jobs):
+        if kind in NODE_FAULTS or (kind in ("kill", "nodes") and not fault.keep_jobs):
             yield "kills jobs", peer
         if kind in ("kill", "pause", *NODE_FAULTS) or (kind == "loss" and fault.rate >= 1):
             yield "silences", peer

@@ -67,7 +67,7 @@ def add_trust(
     verdicts = {name: site["fit"]["verdict"] for name, site in sites.items()}
     worst = next((v for v in (POOR, ROUGH, GOOD) if v in verdicts.values()), UNKNOWN)
     named = sorted((n for n in sites if verdicts[n] == worst), key=lambda n: -sites[n]["jobs"])
-    doubts = setup.diagnostics.doubts if is_shared else []
+    doubts = setup.diagnostics.doubts if is_shared else setup.diagnostics.doubts_of_waits
     causes = [
         f"{name}: {cause}"
         for name in (named[:SITES_EXPLAINED] if worst in (POOR, ROUGH) else ())

@@ -41,7 +41,7 @@ def with_accounting(
     keys: Keys, number: int, site: ExpandedSite, scenario: Scenario, machine: Machine
 ) -> Keys:
     """Return the scheduler keys, with accounts, QOS and billing in the form that `Rules` takes."""
-    from_file = site.hardware.scheduler if site.hardware else {}
+    from_file = site.found_keys
     _check_partitions(keys, from_file, machine)
     stated = scenario.scheduler.stated() | site.table.scheduler.stated()
     weights = {key: w for key, w in keys["weights"].items() if key not in ("qos", "association")}

@@ -8,17 +8,18 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.readers.hardware.database import RecordedReservation
 from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log
 from peergrid.scenarios.spec import presets
 from peergrid.scenarios.spec.loading import validated
 from peergrid.scenarios.spec.moments import Date
-from peergrid.scenarios.spec.scheduler import SchedulerTable
+from peergrid.scenarios.spec.scheduler import NAMED_LISTS, SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Source
 
@@ -65,6 +66,16 @@ class Diagnostics:
     notices: list[str] = field(default_factory=list)
     # Each of these says why the run's gain from sharing cannot be trusted, and what to do about it.
     doubts: list[str] = field(default_factory=list)
+    # These are the doubts that hold for the waits too, even if no site shares.
+    doubts_of_waits: list[str] = field(default_factory=list)
+
+
+class NodeOutage(NamedTuple):
+    """A span in which some of a site's nodes start no jobs."""
+
+    start: float
+    end: float
+    nodes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,17 @@ class ExpandedSite:
     # These are its nodes and the CPUs of each before `add_nodes`, if it has that key.
     size_before: tuple[int, int] | None = None
     hardware: Hardware | None = None  # It is None if the site is a plain count of nodes.
+    # This is what its `hardware` files say, which may not include its nodes.
+    described: Hardware | None = None
+    # Slurm's database has recorded these. They are on the scenario's clock too.
+    outages: Sequence[NodeOutage] = ()
+    reservations: Sequence[RecordedReservation] = ()
+
+    @property
+    def found_keys(self) -> Keys:
+        """The scheduler keys that come from its files, or that were inferred from its log."""
+        inferred = self.hardware.scheduler if self.hardware else {}
+        return inferred | self.described.scheduler if self.described else inferred
 
     def states(self, *columns: str) -> bool:
         """Return whether some job has a value in one of these columns, or gets one by default."""
@@ -140,6 +162,7 @@ class SiteNames:
         # For each site whose log has dates, this is the date of the scenario's time zero.
         dates = enumerate(site.zero_date for site in sites)
         self.zero_dates = {number: date for number, date in dates if date is not None}
+        self.outages = {number: site.outages for number, site in enumerate(sites) if site.outages}
 
     def find(self, name: str, key: str) -> list[int]:
         if name not in self.numbers:
@@ -167,14 +190,48 @@ def scheduler_keys(site: ExpandedSite, scenario: Scenario) -> Keys:
 
     The site's own keys win over `[scheduler]`, and both win over the keys from the site's hardware
     files. If those files name no preset, or the scenario chooses a different preset, only
-    `allocate` is taken from the files.
+    `allocate` and what is in Slurm's database are taken from the files.
     """
     common, own = scenario.scheduler.model_dump(), site.table.scheduler.model_dump()
-    theirs = site.hardware.scheduler if site.hardware else {}
-    preset = theirs.get("preset")
+    found, tables = site.found_keys, (scenario.scheduler, site.table.scheduler)
+    preset, where = found.get("preset"), f"site.{site.name}.scheduler"
+    stated = scenario.scheduler.stated() | site.table.scheduler.stated() if found else {}
+    lists = {key: _merged(key, found[key], stated) for key in NAMED_LISTS if key in found}
     if not preset or (common | own)["preset"] not in ("none", preset):
         keys = common | own
-        return keys | {"allocate": keys["allocate"] or theirs.get("allocate")}
-    for table in (scenario.scheduler, site.table.scheduler):
-        theirs = presets.under(theirs, table.stated()) | {"preset": preset}
-    return validated(SchedulerTable, theirs, f"site.{site.name}.scheduler").model_dump()
+        if "qos" in lists and "partition_qos" in found:
+            keys["partition_qos"] = found["partition_qos"] | (keys["partition_qos"] or {})
+        if lists:
+            keys |= validated(SchedulerTable, lists, where).model_dump(include=set(lists))
+        return keys | {"allocate": keys["allocate"] or found.get("allocate")}
+    for table in tables:
+        found = presets.under(found, table.stated()) | {"preset": preset}
+    return validated(SchedulerTable, found | lists, where).model_dump()
+
+
+def _merged(key: str, found: list[Keys], stated: Keys) -> list[Keys]:
+    """Lay the scenario's QOS, accounts or users over those of the files, key by key.
+
+    A list that is stated to be empty removes the files' entries. If that is the list of QOS or of
+    accounts, the entries of the other lists no longer refer to them.
+    """
+    if stated.get(key) == []:
+        return []
+    dropped = {"default_qos"} if stated.get("qos") == [] else set()
+    if key == "users" and stated.get("accounts") == []:
+        found = []
+    entries = {
+        (one["name"], one.get("account")): {k: one[k] for k in one if k not in dropped}
+        for one in found
+    }
+    shares = stated.get("user_shares", {}) if key == "users" else {}
+    for (name, _), entry in entries.items() if shares else ():
+        entry |= {"shares": shares[name]} if name in shares else {}
+    # An entry for a user in every account comes first, so that one for one account wins over it.
+    for one in sorted(stated.get(key, ()), key=lambda one: "account" in one):
+        name, account = one["name"], one.get("account")
+        entries.setdefault((name, account), {})
+        for (other, within), entry in entries.items():
+            if other == name and account in (None, within):
+                entry |= one
+    return list(entries.values())

@@ -67,7 +67,21 @@ def build_faults(
         if len(faults) > MAX_FAULTS:
             fix = "shorten the trace" if spec.trace else "raise mtbf"
             raise InputError(f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: {fix}")
+    faults += _of_site_records(grid, names)
     return list(_with_nodes_drawn(sorted(faults, key=lambda fault: fault.start), grid))
+
+
+def _of_site_records(grid: Grid, names: SiteNames) -> Iterator[Fault]:
+    """Yield the outages that Slurm recorded at each site.
+
+    They kill no job. A job that one of them really killed is already cut short in the log.
+    """
+    for site, outages in names.outages.items():
+        numbers = {name: number for number, name in enumerate(grid.sites[site].node_names)}
+        for start, end, nodes in outages:
+            named = tuple(sorted(numbers[name] for name in nodes))
+            span = from_seconds(start), from_seconds(end)
+            yield Fault("nodes", *span, (site,), keep_jobs=True, nodes=len(named), named=named)
 
 
 def _of_peers(

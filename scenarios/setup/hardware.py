@@ -23,8 +23,10 @@ from peergrid.scenarios.readers.workloads.log import GPU_COUNTS, peak_cpus
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN, contradiction, use_of_cpus
 from peergrid.scenarios.spec.hardware import MAX_NODES, NodeTypeTable
 from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.workload import LogFile
 from .alterations import alter_hardware
 from .expanded import UNTIMED_DEFAULTS, ExpandedSite, Keys, scheduler_keys, with_defaults
+from .outdated_limits import loosened
 
 _NODE_COLUMNS = (
     "gpus",
@@ -38,6 +40,7 @@ _NODE_COLUMNS = (
     "all_memory",
     "partition",
 )
+_OF_THE_QUEUE = {"max_time", "tier", "priority"}
 
 
 def size_sites(
@@ -57,7 +60,8 @@ def size_sites(
                 f"{scenario.source}: site.{table.name}.budget: only a simulation keeps to a budget"
             )
         site.cpus_per_node = table.cpus_per_node
-        site.hardware = _stated(site, read)
+        site.described = _described(site, scenario, read)
+        site.hardware = _stated(site, scenario)
         if is_live and site.hardware and not table.batch_system:
             _check_live_gpus(site, site.hardware, scenario)
         if site.jobs is not None:
@@ -77,10 +81,10 @@ def size_sites(
             from peergrid.scenarios.readers.inference.infer import infer_hardware
 
             hardware = infer_hardware(site.jobs, site.name)
-            site.hardware = hardware
-            if hardware and [kind.cpus for kind in hardware.node_types] == [filled_size()]:
+            site.hardware = hardware and _with_described_partitions(hardware, site.described)
+            if site.hardware and [k.cpus for k in site.hardware.node_types] == [filled_size()]:
                 # Every job takes whole nodes, so the scheduler only has to count nodes.
-                hardware.scheduler = {"allocate": "nodes"}
+                site.hardware.scheduler = {"allocate": "nodes"}
         if site.hardware and obstacle and site.jobs is not None:
             notices.append(
                 f"{site.name}: {obstacle} cannot be combined with node types, so the site is a "
@@ -107,6 +111,11 @@ def size_sites(
         if table.add_nodes or table.partition_changes:
             _alter(site, obstacle or in_a_live_grid, scenario, notices)
         notices += _unheeded_requests(site)
+        if described := site.described:
+            notices += described.notices
+            if site.jobs is not None:
+                keys = loosened(described.scheduler, site.jobs, site.name, notices)
+                site.described = replace(described, scheduler=keys)
 
 
 def _alter(site: ExpandedSite, obstacle: object, scenario: Scenario, notices: list[str]) -> None:
@@ -148,16 +157,53 @@ def _check_live_gpus(site: ExpandedSite, hardware: Hardware, scenario: Scenario)
         )
 
 
-def _read(paths: tuple[Path, ...]) -> Hardware:
+def _read(paths: tuple[Path, ...], timezone: str | None, site: str) -> Hardware:
     from peergrid.scenarios.readers.hardware.formats import read_hardware
 
-    return read_hardware(paths)
+    return read_hardware(paths, timezone, site)
 
 
-def _stated(site: ExpandedSite, read: Callable[[tuple[Path, ...]], Hardware]) -> Hardware | None:
-    if site.table.hardware:
-        return read(tuple(site.table.hardware))
-    return Hardware(site.table.node_types) if site.table.node_types else None
+def _described(
+    site: ExpandedSite,
+    scenario: Scenario,
+    read: Callable[[tuple[Path, ...], str | None, str], Hardware],
+) -> Hardware | None:
+    if not (files := site.table.hardware):
+        return None
+    own = site.source.timezone if isinstance(site.source, LogFile) else None
+    return read(tuple(files), own or scenario.workload.timezone, site.table.name)
+
+
+def _stated(site: ExpandedSite, scenario: Scenario) -> Hardware | None:
+    """Return the node types that the site's files or its own keys state, if any."""
+    table, described = site.table, site.described
+    size = "nodes" if table.nodes is not None else "node_types" if table.node_types else None
+    where = f"{scenario.source}: site.{table.name}"
+    if described and described.node_types:
+        if size:
+            raise InputError(f"{where}: its hardware files list nodes, so leave out {size}")
+        return described
+    if described and not (size or site.log):
+        raise InputError(
+            f"{where}: its hardware describes no nodes, and it has no log that shows them: list "
+            "slurm.conf or the output of `scontrol show nodes` too"
+        )
+    return Hardware(table.node_types) if table.node_types else None
+
+
+def _with_described_partitions(inferred: Hardware, described: Hardware | None) -> Hardware:
+    """Give the partitions that a log shows the limits and priorities that the site's files state.
+
+    The files list no nodes, so each partition keeps the nodes that its jobs were seen to use.
+    """
+    stated = {one.name: one for one in described.partitions} if described else {}
+    partitions = [
+        one.model_copy(update=stated[one.name].model_dump(include=_OF_THE_QUEUE))
+        if one.name in stated
+        else one
+        for one in inferred.partitions
+    ]
+    return replace(inferred, partitions=partitions)
 
 
 def _node_that_all_jobs_fill(sites: Sequence[ExpandedSite]) -> int | None:

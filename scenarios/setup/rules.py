@@ -31,6 +31,7 @@ from .agreements import build_agreement
 from .clock import in_local_time
 from .clusters import build_cluster, node_names, nodes_named
 from .expanded import ExpandedSite, Keys, SiteNames, scheduler_keys
+from .recorded_reservations import with_recorded
 
 _TIMES = (
     "ageing",
@@ -74,7 +75,8 @@ def _site_spec(
     nodes = node_names(hardware) if hardware else ()
     cluster = build_cluster(number, table, hardware, whole_nodes, names) if hardware else None
     faults = (fault for fault in scenario.fault if fault.singles_out_nodes)
-    if cluster and (any(faults) or any(one["node_names"] for one in keys["reservations"])):
+    named = any(one["node_names"] for one in keys["reservations"])
+    if cluster and (any(faults) or named or site.outages or site.reservations):
         cluster = structs.replace(cluster, singles_out_nodes=True)
     if cluster and "gpu_share" in stated:
         cluster = structs.replace(cluster, shares_gpus=True)
@@ -141,6 +143,8 @@ def _rules(keys: Keys, machine: Machine, names: Sequence[str], site: ExpandedSit
     reservations: list[Reservation] = []
     for stated in keys["reservations"] if machine.nodes else ():
         reservations.append(_reservation(_with_window(stated, site), machine, names, reservations))
+    if site.reservations and machine.named_nodes:
+        reservations = with_recorded(reservations, site, machine.named_nodes, names)
     keys["reservations"] = tuple(reservations)
     if owners := keys["owners"]:
         owners["nodes"] = min(owners["nodes"] or machine.nodes, machine.nodes)

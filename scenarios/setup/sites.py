@@ -26,6 +26,7 @@ from .clock import align_of, overlap_doubts, put_on_one_clock
 from .dates import with_dates_placed
 from .expanded import Diagnostics, ExpandedSite, with_defaults
 from .hardware import size_sites
+from .recorded import add_records, begin_with_collection
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import mark_measured, within_span
 
@@ -53,6 +54,8 @@ def expand_sites(
     named = sum(site.nodes for site in sites if site.hardware)
     _check_size(scenario, named, "nodes of stated types", MAX_TYPED_NODES)
 
+    for site in sites:
+        begin_with_collection(site, diagnostics)
     origins = put_on_one_clock(sites, scenario.workload, diagnostics)
     scenario = _place_dates(scenario, sites, diagnostics.notices, is_live)
     diagnostics.doubts += overlap_doubts(origins, scenario.workload)
@@ -60,6 +63,7 @@ def expand_sites(
     for site in sites:
         if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
             site.time_of_week = None
+        add_records(site, scenario, diagnostics.notices)
         site.jobs = _jobs_of(site, clusters, scenario, diagnostics)
     mark_measured(sites, scenario, diagnostics)
     diagnostics.notices = list(dict.fromkeys(diagnostics.notices))

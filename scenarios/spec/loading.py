@@ -21,10 +21,12 @@ from pydantic_core import ErrorDetails
 
 from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.readers.collected import COLLECTED_JSON
 from peergrid.scenarios.readers.files import read_text
 from . import own
 from .energy import SERIES_KEYS, is_file_name
 from .fields import Table, expanded
+from .folders import cluster_in, is_folder, with_folders_opened
 from .keys import NOT_A_LIST, apply
 from .schema import Scenario
 
@@ -46,7 +48,7 @@ _TOO_LONG = f"a number has over {MAX_DIGITS} digits, which no key takes"
 
 
 def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = None) -> Scenario:
-    """Load a scenario file, a built-in by name, or workload files that each become a site.
+    """Load a scenario file, a built-in by name, or logs or folders that each become a site.
 
     `set` overrides keys as `--set` does: `{"grid.policy": "local"}`.
     """
@@ -81,7 +83,7 @@ def check(document: Document, source: str, changes: Mapping[str, object]) -> Sce
     for key, value in changes.items():
         apply(document, key, value)
     check_bounds(document, source)
-    scenario = validated(Scenario, document, source)
+    scenario = validated(Scenario, with_folders_opened(document), source)
     scenario._source, scenario._as_given = source, document
     return scenario
 
@@ -119,7 +121,7 @@ def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -
 
 def _document(names: list[str]) -> Document:
     first = Path(names[0])
-    if len(names) == 1 and names[0] in builtin.names() and not first.is_file():
+    if len(names) == 1 and names[0] in builtin.names() and not _is_own_input(first):
         return _read_scenario(builtin.path(names[0]))
     if len(names) == 1 and not first.suffix and not os.access(first, os.F_OK):
         raise InputError(unknown("file or built-in scenario", names[0], builtin.names()))
@@ -131,14 +133,27 @@ def _document(names: list[str]) -> Document:
     return {"site": [{"name": site, "workload": {"file": file}} for site, file in files]}
 
 
+def _is_own_input(path: Path) -> bool:
+    """Tells whether the user means a path that has the name of a built-in scenario."""
+    return path.is_file() or (path / COLLECTED_JSON).is_file()
+
+
 def _site_names(files: list[str]) -> list[str]:
     """Returns a site name for each log, which is usually the file's name without its suffix.
 
-    If two such names are the same, the names include the files' folders or suffixes.
+    A collected folder is named for its cluster. If two such names are the same, the names include
+    the files' folders or suffixes.
     """
     paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
-    stems = [path.stem for path in paths]
-    choices = stems, [f"{p.parent.name}-{p.stem}" for p in paths], [path.name for path in paths]
+    paths = [Path(os.path.normpath(path)) for path in paths]  # A folder may be given as `..`.
+    stems = [path.name if is_folder(path) else path.stem for path in paths]
+    own = [(is_folder(f) and cluster_in(f)) or stem for f, stem in zip(files, stems, strict=True)]
+    choices = (
+        own,
+        stems,
+        [f"{p.parent.name}-{p.stem}" for p in paths],
+        [path.name for path in paths],
+    )
     return next((names for names in choices if len(set(names)) == len(names)), stems)
 
 

@@ -44,6 +44,8 @@ _RESOURCES = ("cpu", "memory", "gpu", "node")
 _MOST_SHARES = 2**32
 _NotNegative = Annotated[fields.Number, Field(ge=0)]
 
+# The entries that a scenario states in these lists are merged by name with those of a site's files.
+NAMED_LISTS = ("qos", "accounts", "users")
 ORDER_NAMES = (*ORDERS, *SCORED_ORDERS)
 Recurrence = Annotated[Duration, Field(ge=60)]
 
@@ -212,7 +214,8 @@ class ReservationTable(WeeklyWindowTable):
     reservation. `every` must divide a week."""
 
     name: Name | None = None
-    """Jobs that give this name as their `queue` may run inside the reservation."""
+    """Jobs that give this name as their `queue` may run inside the reservation. Reservations
+    with the same name act as one."""
     nodes: Several | None = None
     """How many nodes it takes. By default, it takes all of them."""
     node_names: Name | None = None
@@ -462,7 +465,7 @@ class SchedulerTable(fields.SparseTable):
 
     @model_validator(mode="after")
     def _has_distinct_names(self) -> Self:
-        names = [*(queue.name for queue in self.queues), *(r.name for r in self.reservations)]
+        names = [*(queue.name for queue in self.queues), *{r.name for r in self.reservations}]
         for name, uses in Counter(filter(None, names)).items():
             if uses > 1:
                 raise ValueError(f"{uses} queues or reservations are named {name!r}: rename one")

@@ -256,7 +256,8 @@ class SiteTable(AgreementTable):
     cpus_per_node: Several = 1
     """The CPUs of each of those `nodes`."""
     hardware: Annotated[list[fields.File], _ONE_OR_MORE, Field(min_length=1)] | None = None
-    """Files that describe its nodes, such as `slurm.conf`. See docs/simulate/hardware.md."""
+    """Files that describe its nodes and its scheduler, such as `slurm.conf` or the output of
+    `sacctmgr`. See docs/simulate/hardware.md."""
     node_types: Annotated[list[NodeTypeTable], Field(min_length=1)] | None = None
     """The site's kinds of node. Use this key if the nodes differ or have GPUs."""
     partitions: list[PartitionTable] | None = None
@@ -383,9 +384,9 @@ class SiteTable(AgreementTable):
             raise ValueError("budget needs a price: give both to the site that is paid for")
         if self.budget_period and self.budget is None:
             raise ValueError("budget_period needs a budget")
-        if len(given) > 1:
-            raise ValueError(f"give only one of {' and '.join(given)}")
-        if given and given != ["nodes"] and self.cpus_per_node != 1:
+        if given[:2] == ["nodes", "node_types"]:
+            raise ValueError("give only one of nodes and node_types")
+        if given and "nodes" not in given and self.cpus_per_node != 1:
             raise ValueError(f"cpus_per_node goes with nodes, and not with {given[0]}")
         return self
 

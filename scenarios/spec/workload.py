@@ -152,7 +152,7 @@ class LogFile(Source, ReadingKeys):
     See docs/simulate/workloads.md."""
 
     file: fields.File
-    """The log or the job table."""
+    """The log, the job table, or a folder that `peergrid collect` wrote."""
     vos: dict[Name, _GroupNames] | None = None
     """For each virtual organization (VO), the log's groups that belong to it:
     `{ atlas = [1, 4], cms = 7 }`."""

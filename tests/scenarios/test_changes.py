@@ -70,7 +70,9 @@ def test_maintenance_drains_from_a_date_in_the_logs_zone(load, date, hours):
 
 def test_other_times_take_dates_and_are_stored(load, tmp_path):
     fault = 'fault=[{kind="drain", site="a", at=2024-01-13, duration="1h"}]'
-    scenario = load(DATED, "from=2024-01-11", "until=2024-01-13", "site.workload.not_before=2024-01-12", fault)
+    scenario = load(
+        DATED, "from=2024-01-11", "until=2024-01-13", "site.workload.not_before=2024-01-12", fault
+    )
     (tmp_path / "s.toml").write_text(as_toml(scenario))
     setup = set_up(peergrid.load(tmp_path / "s.toml"))
     assert list(setup.jobs["submit"] / 10**6) == [DAY, 2 * DAY]

@@ -71,7 +71,7 @@ class Subject:
     def stated(self) -> set[str]:
         """The keys that the user, a preset or the site's own files have set."""
         scenario, site = self.setup.scenario, self.site
-        theirs = SchedulerTable.model_validate(site.hardware.scheduler if site.hardware else {})
+        theirs = SchedulerTable.model_validate(site.found_keys)
         tables = (scenario.scheduler, site.table.scheduler, theirs)
         stated = {key for table in tables for key in table.model_fields_set}
         faults = (fault for fault in scenario.fault if fault.kind == "nodes")

@@ -112,7 +112,11 @@ class TrialPaths:
         files += scenario.watch or ()
         contents = [self._digest(file) for file in (*files, scenario.topology.file) if file]
         contents += [code.digest for code in own_code(scenario).values()]
-        contents += [repr(read_hardware(site.hardware)) for site in scenario.site if site.hardware]
+        contents += [
+            repr(read_hardware(site.hardware, site=site.name))
+            for site in scenario.site
+            if site.hardware
+        ]
         how = (options.engine, options.actors, options.time_scale)
         key = json.dumps([SWEEP_FORMAT, self._version, _document(scenario), contents, how])
         return self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.parquet"

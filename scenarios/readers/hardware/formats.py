@@ -5,61 +5,125 @@ user of nodes that are left out, and of settings that are ignored.
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.readers.collected import is_collection, read_collection
 from peergrid.scenarios.readers.host_names import fold, natural
+from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.scheduler import SchedulerTable
 from . import listings, slurm_conf
-from .hardware import Hardware, ListedPartition, Node, grouped
+from .database import Database
+from .hardware import Hardware, ListedPartition, Node, grouped, partition_table
 from .ignored import ignored_of_nodes, ignored_settings
-from .inventory import Inventory
+from .inventory import Inventory, Lines
+from .slurm_accounts import accounts_of
 from .slurm_conf import lines_of
+from .slurm_config import is_config, read_config
+from .slurm_history import of_one_cluster, read_history
 from .slurm_nodes import has_mps_on_all_gpus, nodes_of
-from .slurm_scheduler import counts_memory, partitions_of, scheduler_of
+from .slurm_scheduler import counts_memory, partition_qos, partitions_of, scheduler_of
+from .slurm_tables import SlurmTable, is_table, read_table
 
-_KINDS = f"slurm.conf, or the output of: scontrol show nodes; {listings.COMMAND}; pbsnodes -a"
+NODE_FILES = f"slurm.conf, or the output of: scontrol show nodes; {listings.COMMAND}; pbsnodes -a"
+_OTHER_FILES = "scontrol show config; sacctmgr -P show qos, assoc, event or reservation; sshare -aP"
+COLLECTION, TABLE, CONFIG, CONF = "collected.json", "table", "config", "slurm.conf"
+PBSNODES, SCONTROL, SINFO = "pbsnodes", "scontrol", "sinfo"
+_LISTINGS = {
+    CONFIG: read_config,
+    PBSNODES: listings.read_pbsnodes,
+    SCONTROL: listings.read_scontrol,
+    SINFO: listings.read_sinfo,
+}
 
 
-def read_hardware(paths: Sequence[Path]) -> Hardware:
-    inventory = Inventory()
-    for path in paths:
-        _read(path, inventory)
-    source = ", ".join(map(str, paths))
-    if not inventory.nodes:
-        raise InputError(f"{source}: describes no nodes. List it with {_KINDS}")
+def read_hardware(paths: Sequence[Path], timezone: str | None = None, site: str = "") -> Hardware:
+    """Reads a site's files. `timezone` is for dates that state no zone.
+
+    The site's name picks its rows in a table of several clusters, unless a file names the cluster.
+    """
+    inventory, database, tables = Inventory(), Database(), list[SlurmTable]()
+    kinds = [_read(path, inventory, database, tables) for path in paths]
+    source, name = ", ".join(map(str, paths)), some(path.name for path in paths)
+    if inventory.nodes:
+        hardware, remarks = _with_nodes(inventory, source)
+    elif set(kinds) == {CONF}:
+        raise InputError(f"{source}: describes no nodes. List it with {NODE_FILES}")
+    else:
+        hardware, remarks = _without_nodes(inventory, source), []
+    if inventory.is_configured:
+        hardware.scheduler = scheduler_of(inventory)
+
+    collected = database.collection and database.collection.cluster
+    cluster = inventory.settings.text("clustername") or collected
+    tables = [of_one_cluster(table, [cluster, site] if cluster else [site]) for table in tables]
+    accounts = accounts_of(tables, inventory)
+    read_history(tables, timezone, database, accounts.ignored)
+    hardware.database = replace(database, use=accounts.use)
+    hardware.scheduler |= accounts.keys
+    if "qos" in accounts.keys and (of_partitions := partition_qos(inventory)):
+        hardware.scheduler["partition_qos"] = of_partitions
+    validated(SchedulerTable, accounts.keys, source)
+
+    remarks += accounts.remarks
+    for what, ignored in (
+        ("settings", ignored_settings(inventory, bool(accounts.keys))),
+        ("keys of nodes and partitions", ignored_of_nodes(inventory)),
+        ("parts of Slurm's database", list(dict.fromkeys(accounts.ignored))),
+    ):
+        if ignored:
+            remarks.append(f"ignored these {what}: {', '.join(ignored[:40])}")
+    name = paths[0].parent.name if database.collection else name
+    hardware.notices = inventory.notices + [f"{name}: {remark}" for remark in remarks]
+    return hardware
+
+
+def kind_of(lines: Lines) -> str | None:
+    """Tells what a file holds, by its lines."""
+    for kind, recognizes in (
+        (COLLECTION, lambda lines: is_collection("\n".join(line for _, line in lines))),
+        (TABLE, is_table),
+        (CONFIG, is_config),
+        (PBSNODES, listings.is_pbsnodes),
+        (SCONTROL, listings.is_scontrol),
+        (SINFO, listings.is_sinfo),
+        (CONF, slurm_conf.is_conf),
+    ):
+        if recognizes(lines):
+            return kind
+    return None
+
+
+def _read(path: Path, inventory: Inventory, database: Database, tables: list[SlurmTable]) -> str:
+    """Reads one file, and returns its kind."""
+    lines = lines_of(path)
+    if not (kind := kind_of(lines)):
+        raise InputError(f"{path}: not a hardware file. Give {NODE_FILES}; {_OTHER_FILES}")
+    if kind == COLLECTION:
+        database.collection = read_collection(path)
+    elif kind == TABLE:
+        tables.append(read_table(path, lines))
+    elif kind == CONF:
+        slurm_conf.read_conf(path, inventory)
+    else:
+        _LISTINGS[kind](lines, inventory)
+    return kind
+
+
+def _with_nodes(inventory: Inventory, source: str) -> tuple[Hardware, list[str]]:
     has_memory = counts_memory(inventory.settings)
     stated = nodes_of(inventory, has_memory)
     partitions = partitions_of(inventory, stated, has_memory)
     nodes, remarks = _in_use(stated, partitions, inventory)
     if not nodes:
         raise InputError(f"{source}: no node can run jobs: {'; '.join(remarks)}")
-    hardware = grouped(nodes, partitions, source)
-    remarks += _doubts(nodes, inventory, has_memory)
-    if inventory.is_configured:
-        hardware.scheduler = scheduler_of(inventory)
-    for what, ignored in (
-        ("settings", ignored_settings(inventory)),
-        ("keys of nodes and partitions", ignored_of_nodes(inventory)),
-    ):
-        if ignored:
-            remarks.append(f"ignored these {what}: {', '.join(ignored[:40])}")
-    name = some(path.name for path in paths)
-    hardware.notices = inventory.notices + [f"{name}: {remark}" for remark in remarks]
-    return hardware
+    return grouped(nodes, partitions, source), remarks + _doubts(nodes, inventory, has_memory)
 
 
-def _read(path: Path, inventory: Inventory) -> None:
-    lines = lines_of(path)
-    if listings.is_pbsnodes(lines):
-        listings.read_pbsnodes(lines, inventory)
-    elif listings.is_scontrol(lines):
-        listings.read_scontrol(lines, inventory)
-    elif listings.is_sinfo(lines):
-        listings.read_sinfo(lines, inventory)
-    elif slurm_conf.is_conf(lines):
-        slurm_conf.read_conf(path, inventory)
-    else:
-        raise InputError(f"{path}: not a hardware file. Give {_KINDS}")
+def _without_nodes(inventory: Inventory, source: str) -> Hardware:
+    listed = partitions_of(inventory, {}, counts_memory=False).items()
+    return Hardware([], [partition_table(name, None, source, **own.keys) for name, own in listed])
 
 
 def _in_use(

@@ -13,16 +13,21 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.host_names import fold
 from peergrid.scenarios.spec.hardware import MAX_NODES, SHARED_GRES, NodeTypeTable, PartitionTable
 from peergrid.scenarios.spec.loading import validated
+from .database import Database
 
 
 @dataclass
 class Hardware:
-    """A cluster in a scenario's terms, whether it was read from files or inferred from a log."""
+    """A cluster in a scenario's terms, whether it was read from files or inferred from a log.
+
+    Files that list no nodes give no `node_types`, and partitions that name none.
+    """
 
     node_types: list[NodeTypeTable]
     partitions: list[PartitionTable] = field(default_factory=list)
     scheduler: dict[str, Any] = field(default_factory=dict)  # These are keys of `[scheduler]`.
     notices: list[str] = field(default_factory=list)
+    database: Database = field(default_factory=Database)
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ def grouped(
 
 
 def partition_table(
-    name: str, node_types: list[str], source: str, /, **keys: Any
+    name: str, node_types: list[str] | None, source: str, /, **keys: Any
 ) -> PartitionTable:
     keys |= {"name": name, "node_types": node_types}
     return validated(PartitionTable, keys, f"{source}: partition {name!r}")

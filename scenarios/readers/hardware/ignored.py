@@ -83,9 +83,11 @@ _HARMLESS = {
 _NEUTRAL = re.compile(r"|0|-1|no|off|all|up|unlimited|infinite|\w+/(none|default|flat)")
 
 
-def ignored_settings(inventory: Inventory) -> list[str]:
+def ignored_settings(inventory: Inventory, has_accounts: bool) -> list[str]:
     """Returns the cluster's settings that are set and are not modelled."""
-    settings = inventory.settings
+    settings = Stanza(inventory.settings)
+    if has_accounts:
+        settings.pop("accountingstorageenforce", None)
     names = [
         value.key
         for key, value in settings.items()

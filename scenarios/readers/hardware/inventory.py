@@ -69,6 +69,12 @@ class Stanza(dict[str, Value]):
             raise self[key].error("should be a whole number")
         return int(match[1]) * (1024 if match[2] else 1)
 
+    def number(self, key: str) -> float:
+        """Reads a number that is not negative, and may have a fraction. It is 0 if it is absent."""
+        if not re.fullmatch(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?", text := self.text(key, "0")):
+            raise self[key].error("should be a number")
+        return float(text.replace(",", "."))
+
     def seconds(self, key: str, default: float | None = None) -> float | None:
         """Reads one of Slurm's times. Returns None for no limit, or the default if it is absent."""
         if (text := self.text(key).lower()) in (

@@ -141,6 +141,10 @@ def _weights(stanza: Stanza, key: str) -> dict[str, float]:
     return weights
 
 
+def partition_qos(inventory: Inventory) -> dict[str, str]:
+    return {name: qos for name, own in inventory.partitions.items() if (qos := own.text("qos"))}
+
+
 def _of_partitions(inventory: Inventory) -> dict[str, Any]:
     stanzas, flags = inventory.partitions.items(), _flags_of(inventory.settings)
     billing = {
@@ -150,7 +154,7 @@ def _of_partitions(inventory: Inventory) -> dict[str, Any]:
         if stanza.text("tresbillingweights")
     }
     return {
-        "partition_qos": {name: qos for name, stanza in stanzas if (qos := stanza.text("qos"))},
+        "partition_qos": partition_qos(inventory),
         "partition_billing": billing,
         "billing_rule": next(
             (rule for flag, rule in _BILLING_RULES.items() if flag in flags), None

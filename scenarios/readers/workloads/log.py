@@ -87,6 +87,8 @@ class Log:
     - `node_list` has the names of the nodes that the job ran on.
     - `wait_reason` is Slurm's last reason for which the job could not start, such as `Dependency`
       or `QOSMaxJobsPerUserLimit`. Slurm never records `Priority` or `Resources` there.
+    - `reservation` is the name of the advance reservation that the job ran in.
+    - `billing` is the number of CPUs that Slurm billed the job as, if that differs from `cpus`.
     - `may_overrun` is true if the file says that the job's time limit did not stop it.
     - `only_nodes` is true if the job states only whole nodes. `cpus` is then their number.
     - `only_gpus` is true if the job states GPUs and no CPUs. `cpus` is then one for each node.

@@ -468,7 +468,6 @@ def test_torque(read):
     ("text", "cause"),
     [
         ("", "describes no nodes"),
-        (PARTITIONS, "describes no nodes"),
         ("id,submit,runtime\n1,0,5", "not a hardware file"),
         ("N\0o\0d\0e\0", "not UTF-8"),
         ("\nNodeName=n CPUs=many", "line 2: CPUs=many should be a whole number"),

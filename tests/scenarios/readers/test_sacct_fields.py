@@ -168,9 +168,8 @@ def test_a_run_listed_again_is_one_job(read, order):
 
 def test_what_is_not_modelled_is_said(read):
     log = read({"QOS": "low", "ReqTRES": "cpu=4,license/x=1"}, {"QOS": "high", "Reservation": "r"})
-    for words, notice in zip(("license/x", "reservation"), log.notices, strict=True):
-        assert words in notice
-    assert values(log, "qos") == [("low",), ("high",)]
+    assert ["license/x" in notice for notice in log.notices] == [True]
+    assert values(log, "qos", "reservation") == [("low", None), ("high", "r")]
 
 
 def test_a_delimiter_in_an_account_shifts_no_field(read):

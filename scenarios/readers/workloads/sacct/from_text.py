@@ -14,7 +14,7 @@ from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.files import numbered_lines
-from peergrid.scenarios.readers.tables import Sheet
+from peergrid.scenarios.readers.tables import RULE, Sheet, aligned_cells
 from peergrid.scenarios.readers.workloads.log import Log, Reading
 from peergrid.scenarios.readers.workloads.runs import Remarks
 from .columns import (
@@ -29,7 +29,6 @@ from .columns import (
 from .jobs import sacct_log
 from .layout import TextLayout, pieces_of
 
-_RULE = re.compile(r"[- ]+")
 _NO_LOSS = ("state", *NAMES)  # These may be cut short, since their first letters are enough.
 
 _FREE_TEXT = {
@@ -134,13 +133,13 @@ def _padded_rows(
     for number, line in lines:
         if number <= layout.above or not (words := line.split()):
             continue
-        if _RULE.fullmatch(line):
+        if RULE.fullmatch(line):
             spans = [dashes.span() for dashes in re.finditer("-+", line)]
             continue
         # The header comes again in files that were joined.
         if key(words[0]) == header[0] and list(map(key, words)) == header:
             continue
-        if len(spans) != len(header) or not (row := _cells(line, spans)):
+        if len(spans) != len(header) or not (row := aligned_cells(line, spans)):
             raise InputError(
                 f"{path}, line {number}: it does not line up with the dashes under the headings. "
                 f"Use --parsable2: {COMMAND}"
@@ -155,15 +154,6 @@ def _padded_rows(
                     f"sacct cuts its columns short without --parsable2: {COMMAND}"
                 )
         yield number, list(row)
-
-
-def _cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
-    """Cuts a line by bytes, as sacct counts widths, or else by letters, as an editor does."""
-    for encoding in ("utf-8", "ascii"):
-        data = line.encode(encoding, "replace").rstrip()
-        if len(data) <= spans[-1][1] and not any(data[end : end + 1].strip() for _, end in spans):
-            return [data[start:end].decode(errors="replace").strip() for start, end in spans]
-    return None
 
 
 class _RowBuilder:

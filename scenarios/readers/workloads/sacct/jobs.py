@@ -33,6 +33,7 @@ def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
             "estimate": first(sheet, timelimit=clock_time, timelimitraw=duration),
             **{label: sheet.text(name) for label, name in LABELS.items() if name in sheet.header},
             "partition": sheet.optional("partition"),
+            "reservation": sheet.optional("reservation"),
             "wait_reason": sheet.optional("reason").replace("None", None),
             "component_of": ids.str.extract(r"^(\d+)\+\d+$"),
             "unstopped": ~state.str.contains("^(TIMEOUT|TO$)"),
@@ -46,6 +47,9 @@ def sacct_log(sheet: Sheet, reading: Reading, remarks: Remarks) -> Log:
         state=pl.when(is_running).then(pl.lit(RUNNING)).when(is_requeued).then(pl.lit(REQUEUED))
     )
     runs = runs.hstack(resources(sheet, runs, remarks))
+    billing = sheet.optional("alloctres").str.extract(r"(?:^|,)billing=(\d{1,15})(?:,|$)")
+    billed = pl.lit(billing.cast(pl.Float64))
+    runs = runs.with_columns(billing=pl.when(billed != pl.col("cpus")).then(billed))
     # A job that was cancelled in the queue may still have a Start, and even an AllocTRES, so
     # neither proves that the job ran.
     placed = pl.col("node_list").is_not_null()
@@ -119,5 +123,3 @@ def _remark_on_labels(sheet: Sheet, split: str | None, remarks: Remarks) -> None
             f"{name} has jobs of {clusters} clusters, which run as one site, since its size "
             "is stated. For a site each: --set workload.split=cluster"
         )
-    is_reserved = sheet.optional("reservation").is_not_null()
-    remarks.about(is_reserved, "the reservation is not modelled: they queue like any other")
