@@ -8,6 +8,8 @@ table that key is in.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from peergrid.peers.grid import SiteSpec
 from peergrid.policies.model.nodes.cluster import UNLIMITED, Cluster, GpuGroup, NodeType, Partition
 from peergrid.policies.model.timebase import from_seconds
@@ -54,13 +56,16 @@ def node_names(hardware: Hardware) -> tuple[str, ...]:
 def nodes_named(text: str, cluster: Cluster | None, names: Sequence[str]) -> tuple[int, ...]:
     """Return the numbers of the nodes in a list such as `n[1-4],gpu`.
 
-    The name of a node type stands for all of its nodes.
+    The name of a node type or of a partition stands for all of its nodes.
     """
     if cluster is None:
         raise ValueError("node_names: the site has no node_types, so its nodes have no names")
     numbers = {name: [number] for number, name in enumerate(names)}
     for number, kind in enumerate(cluster.types):
         numbers.setdefault(kind.name, (cluster.type_of == number).nonzero()[0].tolist())
+    for partition in filter(lambda partition: partition.name, cluster.partitions):
+        nodes = np.isin(cluster.type_of, partition.types).nonzero()[0]
+        numbers.setdefault(partition.name, nodes.tolist())
     try:
         wanted = expand(text)
     except ValueError as error:

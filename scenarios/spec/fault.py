@@ -138,7 +138,7 @@ class FaultSpec(Table):
     nodes: Several | None = None
     """For `nodes`: how many nodes go down. They are drawn at random."""
     node_names: Name | None = None
-    """For `nodes`: the names or types of the nodes that go down, such as `"g[1-2]"`."""
+    """For `nodes`: the names, types or partitions of the nodes that go down, such as `"g[1-2]"`."""
     mode: Annotated[str, one_of([mode for modes in _MODES.values() for mode in modes])] | None = (
         None
     )

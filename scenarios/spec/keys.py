@@ -6,6 +6,7 @@ not name.
 """
 
 from copy import deepcopy
+from difflib import get_close_matches
 from typing import Any
 
 from peergrid.policies.model.accounting import ROOT
@@ -34,23 +35,30 @@ def apply(document: Document, key: str, value: object) -> None:
     """Sets one dotted key in the document, such as `grid.policy` or `site.north.nodes`."""
     value = deepcopy(value)  # Later changes must not alter the caller's value.
     section, _, rest = key.partition(".")
+    short = key.removeprefix("workload.")
+    if short in ("demand", "load") or (short == "scale" and str(value).endswith("%")):
+        raise InputError(f"{key}: for 30% more work, write growth=30%")
     if section == "fault" and rest:
         _set(*_fault(document.setdefault(section, []), rest), value, key)
     elif section == "site" and rest:
         _set_under_site(document, rest, value, key)
     elif section == "scheduler" and rest:
         _set_in_scheduler(document, None, rest, value, key)
-    elif section in Scenario.model_fields and key != "workload.demand":
+    elif section in Scenario.model_fields:
         if section == "topology" and rest in _TOPOLOGY_SOURCES:
             for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
                 _subtable(document, section, key).pop(source, None)
         _set(document, key, value, key)
     elif section in (*SiteTable.model_fields, *_SCHEDULER_KEYS):
         _set_in_site(document, _only_site(document, key), key, value, key)
-    elif key in ("demand", "workload.demand", "load"):
-        raise InputError(f"{key}: for 30% more work, write growth=30%")
+    elif section in _WORKLOAD_KEYS:
+        _set(document, f"workload.{key}", value, key)
     else:
-        _set(document, f"workload.{key}" if section in _WORKLOAD_KEYS else key, value, key)
+        inner = [*SiteTable.model_fields, *_SCHEDULER_KEYS, *_WORKLOAD_KEYS]
+        nearest = get_close_matches(section, [*Scenario.model_fields, *inner], n=1, cutoff=0.7)
+        if nearest and nearest[0] not in Scenario.model_fields:
+            raise InputError(f"{key}: {unknown('key', section, nearest)}")
+        _set(document, key, value, key)  # The schema refuses it.
 
 
 def _set_under_site(document: Document, rest: str, value: object, key: str) -> None:
@@ -115,6 +123,8 @@ def _set_in_scheduler(
     part of one begins with a copy of the whole.
     """
     first, dot, rest = path.partition(".")
+    if path == "maintenance" and not isinstance(value, dict):
+        raise InputError(f"{key}: write like maintenance.at=2024-03-05 and maintenance.duration=2d")
     path = _SHORT.get(first, first) + dot + rest
     first, _, rest = path.partition(".")
     own = _subtable(document if site is None else site, "scheduler", key)

@@ -6,6 +6,7 @@ so that `revise` can start from what the user wrote, and work out the defaults a
 scenario file is relative to that file.
 """
 
+import json
 import os
 import re
 import tomllib
@@ -43,6 +44,8 @@ Document = dict[str, Any]
 MAX_DEPTH = 20
 MAX_DIGITS = 100
 _NO_TEXT = re.compile(r"[\0\ud800-\udfff]")  # A surrogate stands for a byte that is not UTF-8.
+# This matches a quoted text, which is left alone, or a value in a table that has no quotes.
+_BARE_VALUE = re.compile(r""""[^"]*"|'[^']*'|=\s*(?P<word>[\w./~+-](?:[^,}\[]|\[[^\]]*\])*)""")
 _TOO_DEEP = f"lists and tables are nested over {MAX_DEPTH} deep, which no key needs"
 _TOO_LONG = f"a number has over {MAX_DIGITS} digits, which no key takes"
 
@@ -250,7 +253,19 @@ def parse_value(text: str, where: str = "a value") -> object:
     try:
         return parse_toml(f"value = {text}", where)["value"]
     except tomllib.TOMLDecodeError:
+        if not re.match(r"(\[\s*)?{", text):
+            return text
+    try:
+        return parse_toml(f"value = {_BARE_VALUE.sub(_quoted, text)}", where)["value"]
+    except tomllib.TOMLDecodeError:
         return text
+
+
+def _quoted(found: re.Match[str]) -> str:
+    """Puts quotes around a value in a table, as in `{ duration = 2d }`, unless it is TOML."""
+    if (word := found["word"]) and isinstance(parse_value(word.strip()), str):
+        return f"= {json.dumps(word.strip(), ensure_ascii=False)}"
+    return found[0]
 
 
 def parse_toml(text: str, where: str) -> dict[str, Any]:

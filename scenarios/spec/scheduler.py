@@ -219,7 +219,7 @@ class ReservationTable(WeeklyWindowTable):
     nodes: Several | None = None
     """How many nodes it takes. By default, it takes all of them."""
     node_names: Name | None = None
-    """The names or types of the nodes that it takes, such as `"g[1-2],big"`."""
+    """The names, types or partitions of the nodes that it takes, such as `"g[1-2],big"`."""
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:

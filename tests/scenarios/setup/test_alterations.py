@@ -5,7 +5,7 @@ import pytest
 import peergrid
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.setup.setup import set_up
-from peergrid.scenarios.spec.loading import as_toml, check
+from peergrid.scenarios.spec.loading import as_toml, check, parse_pairs
 
 CONF = """\
 NodeName=c[1-4] CPUs=8
@@ -76,3 +76,10 @@ def test_a_change_to_a_partition_keeps_the_rest_even_when_stored(load, tmp_path)
     cpu, accel, _ = cluster_of(peergrid.load(tmp_path / "stored.toml")).partitions
     assert (cpu.max_time, cpu.tier, cpu.types, cpu.default) == (3600 * 10**6, 3, (0,), True)
     assert accel.max_time == 86_400 * 10**6
+
+
+def test_maintenance_takes_a_partition_and_needs_no_quotes(load):
+    changes = parse_pairs("--set", ["maintenance={at=1h, duration=2d, node_names=c[1,3] }"])
+    assert set_up(load(changes)).grid.sites[0].rules.reservations[0].nodes == (0, 2)
+    changes["maintenance.node_names"] = "accel"
+    assert set_up(load(changes)).grid.sites[0].rules.reservations[0].nodes == (4, 5)
