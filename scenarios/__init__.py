@@ -2,4 +2,5 @@
 
 The stages are `spec` and `readers`, which read the input, and then `setup`, running.py, `results`
 and `report`. `experiments` makes many runs of a scenario, and `live` runs real jobs.
+`collecting` gets the input from a Slurm cluster.
 """

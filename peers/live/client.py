@@ -261,9 +261,15 @@ def run_steps(
     prefix: Sequence[str], script: str, thinking_seconds: float
 ) -> Mapping[str, tuple[int, str]]:
     """Runs a script on a login node, and returns the exit code and the output of each `step`."""
-    from .slurm.shell import Shell
+    from .slurm.shell import LoginRefused, Shell
 
-    return Shell(prefix, os.environ, thinking_seconds=thinking_seconds).steps(script)
+    try:
+        return Shell(prefix, os.environ, thinking_seconds=thinking_seconds).steps(script)
+    except LoginRefused as refusal:
+        raise EngineError(
+            f"the login was refused ({refusal}), and is not tried again. "
+            "It must work without a password, as with a key or ssh's ControlMaster"
+        ) from None
 
 
 def pack(sources: Mapping[Path, Path], upload: Write, skip: archive.Skip) -> list[Blob]:

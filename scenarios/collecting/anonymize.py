@@ -14,14 +14,13 @@ from peergrid.scenarios.readers.host_names import expand, fold
 from peergrid.scenarios.readers.workloads.sacct.columns import key
 from .collect import Collection
 from .listings import settings_in
-from .pseudonyms import Pseudonyms
+from .pseudonyms import NO_NAME, Pseudonyms
 from .tables import SEPARATOR, Table
 
 Rule = Callable[[str], str]
 Rules = Mapping[str, Rule]
 
-_NOTHING = r"|\(null\)|N/A|n/a|None|NONE|ALL|Unknown|None assigned"
-_FIGURE = (
+_FIGURE = re.compile(
     r"(?i:[-\d:.,_+%\[\]T]*[kmgtp?]?[cn]?( sec| min)?"
     r"|unlimited|infinite|invalid|partition_limit|parent|inf|yes|no)"
 )
@@ -31,6 +30,10 @@ _REASON = (
     r"|BadConstraints|InvalidQOS|InvalidAccount|AccountNotAllowed|TimeLimit|NonZeroExitCode"
 )
 _KNOWN_RESOURCES = "cpu mem node billing energy vmem pages fs/disk gpu shard mps gpumem gpuutil"
+_PLUGINS = (
+    "none default basic multifactor backfill builtin partition_prio qos linear cons_res cons_tres "
+    "cray_aries slurmdbd flat tree block 3d_torus"
+)
 _FREE_TEXT = re.compile(r"(?:^|\s)(?:Reason|Comment|Extra|OS)=.*")
 
 
@@ -98,7 +101,7 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
             "account": account,
             "partition": _each(partition),
             "qos": _each(qos),
-            "reservation": _each(reservation),
+            "reservation": reservation,
             "(req|alloc)tres": resources,
             "nodelist": hosts,
             "state": partial(_start, "[A-Z_]+"),  # The rest may say who cancelled the job.
@@ -117,7 +120,8 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
             "account|par(ent)?name": account,
             "user": user,
             "partition": partition,
-            "id|(fair)?shares?": _figure,
+            "id": partial(_ids, names),
+            "(fair)?shares?": _figure,
             "(def(ault)?)?qos": _each(qos),
         },
         "events": {
@@ -128,7 +132,8 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
         },
         "reservations": {
             "name": reservation,
-            "id|(time)?(start|end)|assoc(iation)?s": _figure,
+            "id|(time)?(start|end)": _figure,
+            "assoc(iation)?s": partial(_ids, names),
             "nodenames?": hosts,
             "tres": resources,
             "flags": _options,
@@ -146,7 +151,7 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
             "fairsharedampeningfactor|maxjobcount|maxarraysize|schedulertimeslice": _figure,
             "preemptexempttime|resvoverrun|suspendtime": _figure,
             "slurmversion": partial(_start, r"[\d.]+"),
-            "(priority|preempt|scheduler|select|accountingstorage)type|topologyplugin": _options,
+            "(priority|preempt|scheduler|select|accountingstorage)type|topologyplugin": _plugin,
             "priority(flags|usageresetperiod)|preemptmode": _options,
             "(scheduler|selecttype)parameters": _options,
             "accountingstorageenforce|enforcepartlimits|privatedata": _options,
@@ -229,12 +234,9 @@ def _start(form: str, text: str) -> str:
     return found[0] if (found := re.match(form, text)) else ""
 
 
-_is_figure = re.compile(f"{_FIGURE}|{_NOTHING}").fullmatch
-
-
 def _figure(text: str) -> str:
     """Keeps a number, a time, a job's id, or one of Slurm's words that stand in for them."""
-    return text if _is_figure(text) else ""
+    return text if text in NO_NAME or _FIGURE.fullmatch(text) else ""
 
 
 def _options(text: str) -> str:
@@ -243,17 +245,30 @@ def _options(text: str) -> str:
     return ",".join(
         name + equals + value
         for name, equals, value in options
-        if re.fullmatch(r"\(null\)|\w+(/\w+|:\d+)?", name) and _is_figure(value)
+        if re.fullmatch(r"\(null\)|\w+(:\d+)?", name) and _figure(value) == value
+    )
+
+
+def _plugin(text: str) -> str:
+    """Keeps the name of a plugin that comes with Slurm. A centre may have named one of its own."""
+    family, _, name = text.partition("/")
+    return text if text in NO_NAME or name in _PLUGINS.split() else f"{family}/other"
+
+
+def _ids(names: Pseudonyms, text: str) -> str:
+    """Renumbers associations, which are often made, and so numbered, in the order of the names."""
+    return re.sub(
+        r"\d+", lambda found: names.of("id", found[0]).removeprefix("id").lstrip("0"), _figure(text)
     )
 
 
 def _or_nothing(rule: Rule) -> Rule:
-    return lambda text: text if re.fullmatch(_NOTHING, text) else rule(text)
+    return lambda text: text if text in NO_NAME else rule(text)
 
 
 def _each(rule: Rule) -> Rule:
     """Makes a rule for a list of names with commas between them."""
-    return _or_nothing(lambda text: re.sub(r"[^,+-][^,]*", lambda name: rule(name[0]), text))
+    return partial(re.sub, r"[^,+-][^,]*", lambda name: rule(name[0]))
 
 
 def _hosts(names: Pseudonyms, text: str) -> str:

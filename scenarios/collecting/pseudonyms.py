@@ -12,12 +12,14 @@ from peergrid.scenarios.readers.host_names import natural
 
 # Slurm gives these names a meaning, and every cluster has them.
 _KEPT = {("account", "root"), ("qos", "normal")}
+# Slurm prints these in place of a name.
+NO_NAME = {"", "(null)", "N/A", "n/a", "None", "NONE", "ALL", "Unknown", "None assigned"}
 _IGNORING_CASE = {"account", "qos", "cluster", "gpu"}
 # The order of these names can decide where a job runs, so their numbers keep it.
 _ORDERED = {"node", "partition", "feature", "gpu"}
 # Sites take a name of these kinds to mean the same everywhere. Each collection adds a random tag to
 # them, so that the first account of one cluster is not taken for the first account of another.
-_TAGGED = {"account", "partition", "feature", "gpu"}
+_TAGGED = {"account", "feature", "gpu"}
 _PART_OF_A_MODEL = (
     r"(?:[abhklmptv]|gh|gb|mi|rtx|rtxa|gtx)\d{1,4}(?:s|x|a|ti)?|\d{1,3}gb?|\d{4}(?:ti)?"
     r"|nvidia|amd|tesla|geforce|quadro|rtx|gtx|ti|ada|pcie|nvl|sxm\d?|hbm\de?"
@@ -34,7 +36,8 @@ class Pseudonyms:
     def of(self, kind: str, name: str) -> str:
         """Returns the pseudonym of a name of this kind. Before `settle`, that is only the kind."""
         known = name.lower() if kind in _IGNORING_CASE else name
-        if not name or (kind, known) in _KEPT or (kind == "gpu" and _GPU_MODEL.fullmatch(name)):
+        is_model = kind == "gpu" and _GPU_MODEL.fullmatch(name)
+        if name in NO_NAME or (kind, known) in _KEPT or is_model:
             return name
         return self._names[kind].setdefault(known, kind)
 

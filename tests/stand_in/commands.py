@@ -109,13 +109,15 @@ def sacctmgr(cluster, arguments):
         word for word in arguments if word not in ("--readonly", "--parsable2")
     )
     assert verb == "show"
-    if kind == "config":
+    if kind == "config":  # This gives slurm.conf's settings, and then the database's own.
         private = ",".join(cluster["private"]) or "none"
         return print(f"PrivateData = none\n\nSlurmDBD configuration:\nPrivateData = {private}")
     if kind == "user":
         return print(f"Admin\n{cluster['admin_level']}")
     options = read_options(conditions, "Clusters Start End format")
-    rows = [] if hides(cluster, f"{kind}s") else cluster[kind]
+    if hides(cluster, f"{kind}s"):
+        sys.exit(" Error with request: Access/permission denied")
+    rows = cluster[kind]
     if "Clusters" in options:
         rows = [row for row in rows if row["Cluster"] == options["Clusters"]]
     if kind in ("event", "reservation"):

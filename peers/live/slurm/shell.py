@@ -228,6 +228,8 @@ class Shell:
             if process.returncode is not None or time.monotonic() > give_up:
                 break
         how = "hangs" if process.returncode is None else f"ended with code {process.returncode}"
+        if process.returncode == 0:
+            how += " and ran nothing: it must pass on its standard input, as docker exec -i does"
         _kill(process)
         said = _text_of(errors)
         if refusal := refusal_in(said) or refusal_in(_text_of(output)):
