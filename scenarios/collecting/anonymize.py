@@ -74,7 +74,9 @@ def _rewritten(name: str, content: Table | str, names: Pseudonyms) -> Table | st
         if (rule := _rule_for(heading, rules))
     }
     header = [content.header[place] for place in kept]
-    rows = ([rule(row[place]) for place, rule in kept.items()] for row in content.rows())
+    rows: Iterator[list[str]] = (
+        [rule(row[place]) for place, rule in kept.items()] for row in content.rows()
+    )
     if name in ("associations", "shares"):
         rows = _in_order_of_pseudonyms(list(map(key, header)), list(rows))
     lines = list(map(SEPARATOR.join, rows))
@@ -88,7 +90,7 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
         for kind in ("user", "account", "qos", "partition", "reservation", "cluster")
     )
     hosts, resources = _or_nothing(partial(_hosts, names)), partial(_resources, names)
-    limits = {
+    limits: Rules = {
         "(grp|max)tres.*": resources,
         "(grp|max)(jobs|submit|wall).*|priority": _figure,
     }

@@ -54,7 +54,7 @@ def table_queries(cluster: str | None, is_remote: bool, since: int, now: int) ->
 
 def fetch_tables(node: LoginNode, queries: Mapping[str, Query]) -> dict[str, tuple[Query, Answer]]:
     """Returns each answer with its query, which leaves out the fields that this Slurm lacks."""
-    answered = {}
+    answered: dict[str, tuple[Query, Answer]] = {}
     while queries:
         answers = node.ask({name: query.command for name, query in queries.items()})
         answered |= {name: (query, answers[name]) for name, query in queries.items()}
