@@ -130,7 +130,7 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
             "nodename": hosts,
             "(time)?(start|end)": _figure,
             "state": partial(_start, r"[A-Z_+]+[*~#!%$@^-]?"),
-            "reason": partial(_start, "Not responding|Cluster Registered TRES"),
+            "reason": partial(_start, "(?i)(powered down|not responding)$"),
         },
         "reservations": {
             "name": reservation,

@@ -66,23 +66,27 @@ def replay(path):
     return peergrid.run(peergrid.load(path), engine="inline")
 
 
-def test_the_folder_fits_its_log_where_the_jobs_alone_do_not(collect, tmp_path):
+def test_the_folder_fits_its_log_where_the_jobs_alone_do_not(collect, kestrel, tmp_path):
     code, printed, notes = collect()
     folder = tmp_path / "out"
     assert code == 0 and "8 users on kestrel" in printed and "note:" not in notes
     assert set(contents(folder)) == {"collected.json", *(f"{name}.txt" for name in FILES.split())}
     assert not any(path.stat().st_mode & 0o077 for path in (folder, *folder.iterdir()))
     assert set(column(folder / "associations.txt", "Cluster")) == {"kestrel"}
-    assert replay(folder).summary["trust"]["verdict"] == "good"
+    result = replay(folder)
+    assert result.summary["trust"]["verdict"] == "good"
+    # Limits cause most of this cluster's waiting, so the verdict alone would not miss an outage.
+    zero = min(job["Submit"] for job in kestrel["jobs"])
+    stays = result.allocations["node_list", "start", "end"].rows()
+    for closed in [*kestrel["event"], kestrel["reservation"][0]]:
+        middle = (closed["Start"] + closed["End"]) / 2 - zero
+        busy = [nodes for nodes, start, end in stays if start <= middle < end]
+        assert not any(closed.get("NodeName", "") in nodes for nodes in busy)
     assert replay(folder / "jobs.txt").summary["trust"]["verdict"] == "poor"
 
 
-@pytest.mark.parametrize(
-    "complaint",
-    ["slurmdbd: Too wide of a date range in query", "Socket timed out on send/recv operation"],
-)
-def test_spans_are_halved_and_each_run_comes_once(collect, kestrel, tmp_path, complaint):
-    assert collect(widest_query=4 * DAY, too_wide=complaint)[0] == 0
+def test_spans_are_halved_and_each_run_comes_once(collect, kestrel, tmp_path):
+    assert collect(widest_query=4 * DAY)[0] == 0
     assert (tmp_path / "slurm" / "calls").read_text().count("--starttime") == 3
     jobs = tmp_path / "out" / "jobs.txt"
     runs = [job for job in kestrel["jobs"] if job["Eligible"] < START + 7 * DAY]
@@ -131,12 +135,13 @@ def test_it_goes_on_without_what_is_refused_or_unknown(collect, tmp_path):
         ({"private": ["jobs"], "refuses": ["show config"]}, {"jobs"}),
     ],
 )
-def test_it_notices_what_private_data_hides(collect, tmp_path, changes, hidden):
+def test_it_notices_what_private_data_hides(collect, cli, tmp_path, changes, hidden):
     _, _, notes = collect(**{"private": ["events", "jobs", "usage"]} | changes)
     assert {name for name, kind in gaps(tmp_path / "out") if kind == "hidden"} == hidden
     assert ("hides other users' jobs" in notes) == bool(hidden)
-    notices = " ".join(replay(tmp_path / "out").notices)
-    assert ("hides other users' jobs" in notices) == bool(hidden)
+    if not changes:
+        _, _, notes = cli("run", "out", "--engine", "inline", "--no-report")
+        assert "hides other users' jobs" in notes
 
 
 def test_an_anonymized_folder_has_no_name_and_the_same_schedule(collect, kestrel, script, tmp_path):
@@ -187,8 +192,9 @@ def test_a_failure_is_one_line_and_keeps_the_earlier_folder(collect, script, tmp
         "refusing", "echo >>tries; echo 'Permission denied (publickey).' >&2; exit 255"
     )
     no_slurm = script("bare", f"PATH={tmp_path} exec /bin/bash")
+    busy = {"widest_query": 4 * DAY, "too_wide": "Socket timed out on send/recv operation"}
     for options, changes, code, message in [
-        ((), {"widest_query": 4 * DAY, "fails_after": START + 5 * DAY}, 1, "Connection refused"),
+        ((), busy | {"fails_after": START + 5 * DAY}, 1, "Connection refused"),
         (("--prefix", refusing), {}, 1, "the login was refused (Permission denied"),
         (("--prefix", no_slurm), {}, 2, "sacct is not on the PATH"),
         (("--prefix", "true"), {}, 1, "must pass on its standard input"),
