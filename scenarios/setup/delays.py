@@ -82,7 +82,14 @@ def with_delays(setup: Setup, delays: Delays) -> Setup:
     A logged hold replaces any hold that was drawn for the job. An outage becomes a reservation,
     which no job may run into, and which therefore kills none.
     """
-    holds = job_keys(setup).join(delays.jobs, JOB_KEY, "left", maintain_order="left")["late_by"]
+    keys = job_keys(setup)
+    if setup.scenario.workload.growth:  # A copy is held as its original was.
+        keys = keys.with_columns(pl.col("name").str.replace(r"\+g\d+$", ""))
+    holds = keys.join(delays.jobs, JOB_KEY, "left", maintain_order="left")["late_by"]
+    if "part_of" in setup.jobs.columns:  # The last part has the job's name, but the first is held.
+        last = pl.coalesce("part_of", "id")
+        of_first = pl.when(last.is_first_distinct()).then(pl.lit(holds).gather(last))
+        holds = setup.jobs.select(of_first).to_series()
     jobs = setup.jobs.with_columns(counted_hold=pl.coalesce(holds, column_or("counted_hold", 0)))
     sites = [_with_outages(site, delays.outages.get(site.name)) for site in setup.grid.sites]
     return replanned(setup, replace(setup.grid, sites=sites), jobs)

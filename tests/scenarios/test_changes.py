@@ -6,8 +6,9 @@ import pytest
 import peergrid
 from peergrid.policies.protocols.registry import PROTOCOLS
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.setup.delays import delays_in_logs, with_delays
 from peergrid.scenarios.setup.setup import set_up
-from peergrid.scenarios.spec.loading import as_toml, check, parse_pairs
+from peergrid.scenarios.spec.loading import as_toml, check, parse_pairs, revise
 
 HOUR, DAY = 3600, 86_400
 JANUARY_30 = 1_706_572_800  # This is midnight in UTC, in 2024.
@@ -182,3 +183,15 @@ def test_money_is_left_for_later_jobs_that_would_wait_long(load):
         load([*early, *((30 * HOUR + at, *rest) for at, *rest in brief + crowd)], "nodes=1", cloud)
     ).jobs
     assert jobs.tail(20)["cost"].sum() >= 5
+
+
+def test_a_logged_hold_delays_the_first_part_and_the_copy_of_a_job(load):
+    rows = [(n * DAY, 10 * HOUR, 10 * HOUR, 1, 2 * HOUR) for n in range(3)]
+    scenario = load(rows, "nodes=8", header="submit,runtime,estimate,cpus,wait")
+    split = {"max_time": "4h", "long_jobs": "split"}
+    delays = delays_in_logs(set_up(scenario))
+    for change, holds in ((split, [2, 0, 0] * 3), ({"growth": 1}, [2] * 6)):
+        jobs = with_delays(set_up(revise(scenario, change)), delays).jobs
+        assert list(jobs["counted_hold"] / HOUR / 10**6) == holds
+    compared = peergrid.whatif(scenario, split, engine="inline").summary["compared"]
+    assert (compared["jobs"], compared["added_jobs"]) == (3, 0)
