@@ -43,7 +43,7 @@ def infer_outages(schedule: Schedule, is_late: Flags, ready: Indices, has_blocke
     up, late = np.ones(schedule.steps), np.flatnonzero(is_late)
     if not len(late):
         return up
-    use, amounts = _busiest(schedule)
+    use, amounts = schedule.busiest
     times, start = schedule.times, schedule.start[late]
     waiters = np.flatnonzero(schedule.started - times[ready] >= PATIENCE)
     # The step before the events that led to each start shows what the job was waiting under.
@@ -91,13 +91,3 @@ def _is_shown(spans: Indices, users: Indices, against: Indices, least_users: int
     size = numbers.max(initial=0) + 1
     distinct = np.bincount(np.unique(spans * size + numbers) // size, minlength=len(against))
     return np.logical_and(distinct >= least_users, witnesses >= ODDS * against)
-
-
-def _busiest(schedule: Schedule) -> tuple[Floats, Floats]:
-    """Return the use of the pool's busiest supply, and each job's amount, as shares of it."""
-    shares = [
-        (use / max(supply.capacity, 1), supply.amounts / max(supply.capacity, 1))
-        for supply, use in zip(schedule.supplies, schedule.uses, strict=True)
-        if supply.is_whole
-    ]
-    return max(shares, key=lambda pair: pair[0] @ schedule.lengths)

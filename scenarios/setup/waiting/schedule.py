@@ -12,13 +12,15 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.columns import column_or
-from peergrid.scenarios.readers.workloads.recorded_use import RecordedUse
+from peergrid.scenarios.readers.workloads.recorded_use import RARE_TIME
 from .pools import Supply
 from .stated import Stated
 from .steps import Flags, Floats, Indices, after_last_above, largest, running, spans, total
 
 # A real scheduler may take this many seconds to start a job that could run.
 PATIENCE = 600
+# A few nodes of a real machine are always down, so idleness above this use shows nothing.
+_NEARLY_FULL = 0.95
 _ROUNDING = 1.0  # Logs keep whole seconds.
 _TOLERANCE = 1e-6  # Sums of fractions of a GPU are not exact.
 
@@ -94,8 +96,11 @@ class Schedule(Timeline):
         if busy.max() <= supply.capacity + _TOLERANCE:
             return supply
         amounts = supply.amounts * ~self.jobs["is_guessed"].to_numpy()
-        used = RecordedUse(self.started, self.times[self.end], amounts).capacity()
-        return replace(supply, capacity=max(supply.capacity, used))
+        known = total(self.start, self.end, amounts, self.steps)
+        # Records that overlap by mistake make brief peaks, which do not count.
+        weights = self.lengths * (known > _TOLERANCE) + _TOLERANCE
+        usual = np.quantile(known, 1 - RARE_TIME, weights=weights, method="inverted_cdf")
+        return replace(supply, capacity=max(supply.capacity, float(usual), amounts.max()))
 
     def _with_outages(self, down: pl.DataFrame) -> tuple[list[Floats], Indices]:
         """Return `uses`, and the steps at which planned outages begin.
@@ -144,6 +149,16 @@ class Schedule(Timeline):
         numbers = self.jobs.select(pl.coalesce(names, -pl.int_range(pl.len()))).to_series()
         return numbers.to_numpy().astype(np.intp)
 
+    @cached_property
+    def busiest(self) -> tuple[Floats, Floats]:
+        """The use of the pool's busiest supply, and each job's amount, as shares of that supply."""
+        shares = [
+            (use / max(supply.capacity, 1), supply.amounts / max(supply.capacity, 1))
+            for supply, use in zip(self.supplies, self.uses, strict=True)
+            if supply.is_whole
+        ]
+        return max(shares, key=lambda pair: pair[0] @ self.lengths)
+
     def has_blocker(self, ready: Indices) -> Flags:
         """Return whether a blocker waits at each step, if jobs count from the steps `ready`."""
         may_block = np.flatnonzero(self.fits_since > ready)
@@ -175,7 +190,7 @@ class Schedule(Timeline):
 
     def last_idle(self, is_idle: Flags) -> Indices:
         """Return the step at which each job's last long idle spell ended, or else its submit."""
-        first, last = spans(is_idle)
+        first, last = spans(is_idle & (self.busiest[0] <= _NEARLY_FULL))
         last = last.clip(max=self.steps - 1)
         ends = np.append(0, last[self.times[last] - self.times[first] >= PATIENCE])
         latest = ends[ends.searchsorted(self.start, "right") - 1]
