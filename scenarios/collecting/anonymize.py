@@ -105,6 +105,7 @@ def _rules(file: str, names: Pseudonyms) -> Rules:
             "qos": _each(qos),
             "reservation": reservation,
             "(req|alloc)tres": resources,
+            "reqgres": _or_nothing(partial(_generic_resources, names)),
             "nodelist": hosts,
             "state": partial(_start, "[A-Z_]+"),  # The rest may say who cancelled the job.
             "reason": partial(_start, rf"(?:{_REASON})\b"),
@@ -306,6 +307,7 @@ def _generic_resources(names: Pseudonyms, text: str) -> str:
     """Rewrites a node's list such as `gpu:a100:4(S:0-1),shard:8`."""
     entries = []
     for entry in re.sub(r"\([^()]*\)?", "", text).replace(":no_consume", "").split(","):
-        name = re.sub(r"(?i):\d+[kmgtp]?$", "", entry)
-        entries.append(_resource(names, name) + entry.removeprefix(name))
+        scope = _start("PER_[A-Z]+:", entry)  # A job's request may say what it is counted for.
+        name = re.sub(r"(?i):\d+[kmgtp]?$", "", entry.removeprefix(scope))
+        entries.append(scope + _resource(names, name) + entry.removeprefix(scope + name))
     return ",".join(entries)

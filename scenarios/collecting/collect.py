@@ -9,7 +9,7 @@ from datetime import UTC, tzinfo
 from peergrid.scenarios.errors import InputError, RunError
 from . import gaps
 from .gaps import Gap
-from .jobs import FIELDS, fetch_jobs
+from .jobs import fetch_jobs, job_fields
 from .listings import SACCTMGR, SCONTROL, content_of, fetch_tables, settings_in, table_queries
 from .login_node import NOT_FOUND, Answer, LoginNode
 from .period import period, read_time, zone_of
@@ -65,7 +65,9 @@ def collect(
 
     chosen = answers["chosen"].output
     cluster = settings_in(answers["config"].output).get("ClusterName") or chosen or None
-    jobs, job_query = fetch_jobs(node, cluster, start, end, progress)
+    version = next(iter(re.findall(r"\d+\.\d+\.\d+", answers["version"].output)), None)
+    fields = job_fields(version)
+    jobs, job_query = fetch_jobs(node, cluster, fields, start, end, progress)
     users = jobs.values("User")
     missing = {gap.name: gap for gap in gaps.hidden(answers, users)}
     if not jobs.lines:
@@ -76,7 +78,8 @@ def collect(
     progress("asking for QOS, associations, events, reservations and shares")
     files: dict[str, Table | str] = {"jobs": jobs}
     commands = {"jobs": job_query.command, **SCONTROL}
-    lacking = list(gaps.unsupported("jobs", FIELDS, job_query.fields))
+    lacking = [*gaps.unsupported("jobs", fields, job_query.fields)]
+    lacking += gaps.unrecorded_gpus(answers, job_query.fields)
     queries = table_queries(cluster, bool(chosen), start, now)
     for name, (query, answer) in fetch_tables(node, queries).items():
         answers[name], commands[name] = answer, query.command
@@ -86,10 +89,9 @@ def collect(
             files[name] = content_of(name, answers[name])
         except ValueError as error:
             missing.setdefault(name, gaps.refused(name, commands[name][0], str(error)))
-    version = re.search(r"\d+\.\d+\.\d+", answers["version"].output)
     return Collection(
         cluster=cluster,
-        version=version[0] if version else None,
+        version=version,
         zone=zone,
         since=start,
         until=end,

@@ -69,6 +69,15 @@ def unsupported(name: str, asked: Collection[str], given: Collection[str]) -> It
             yield Gap(name, "unsupported", what, cost or "The model does without it")
 
 
+def unrecorded_gpus(answers: Mapping[str, Answer], fields: Collection[str]) -> Iterator[Gap]:
+    """Yields a gap if the cluster has GPUs, and its database does not note which jobs use them."""
+    recorded = settings_in(answers["config"].output).get("AccountingStorageTRES")
+    has_gpus = re.search(r"\bGres=(\S*,)?gpu:", answers["nodes"].output)
+    if has_gpus and recorded and "gres/gpu" not in recorded and "ReqGRES" not in fields:
+        what = "Slurm does not record the jobs' GPUs, as AccountingStorageTRES lacks gres/gpu"
+        yield Gap("jobs", "unsupported", what, "No job will wait for a GPU in the model")
+
+
 def hidden(answers: Mapping[str, Answer], users: Collection[str]) -> Iterator[Gap]:
     """Yields what PrivateData hides. `users` are those whose jobs sacct gave."""
     login_part, _, database_part = answers["database"].output.partition("SlurmDBD configuration")

@@ -16,10 +16,18 @@ _FIELDS = (
     "JobID,Cluster,User,Account,Partition,QOS,Reservation,Submit,Eligible,Start,End,Elapsed,"
     "Suspended,Timelimit,NNodes,NCPUS,ReqMem,ReqTRES,AllocTRES,NodeList,State,Reason,Constraints"
 )
-FIELDS = _FIELDS.split(",")
 _DELIMITER = "|~|"
 _FIRST_SPAN, _LEAST_SPAN = 7 * 86400, 900
 _TOO_MUCH = re.compile(r"(?i)too wide|exceeds size limit|timed out|timeout|insane message length")
+
+
+def job_fields(version: str | None) -> list[str]:
+    """Returns the fields to ask this version of Slurm for.
+
+    Before 20.11 a job's GPUs may show only in ReqGRES. Later versions refuse that field.
+    """
+    is_old = version and tuple(map(int, version.split("."))) < (20, 11)
+    return (_FIELDS.replace("ReqTRES", "ReqGRES,ReqTRES") if is_old else _FIELDS).split(",")
 
 
 def job_query(cluster: str | None, start: int, end: int, fields: Sequence[str]) -> Query:
@@ -30,10 +38,14 @@ def job_query(cluster: str | None, start: int, end: int, fields: Sequence[str]) 
 
 
 def fetch_jobs(
-    node: LoginNode, cluster: str | None, since: int, until: int, progress: Callable[[str], None]
+    node: LoginNode,
+    cluster: str | None,
+    fields: Sequence[str],
+    since: int,
+    until: int,
+    progress: Callable[[str], None],
 ) -> tuple[Table, Query]:
     """Returns each run of each job once, and the query that would give them all at one go."""
-    fields: Sequence[str] = FIELDS
     header, runs = list[str](), dict[str, str]()
     start, span = since, _FIRST_SPAN
     while start < until:

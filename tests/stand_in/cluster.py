@@ -304,6 +304,7 @@ def _partition(name, default):
 CONFIG = {
     "AccountingStorageEnforce": "associations,limits,qos",
     "AccountingStorageHost": "ledger.uni.example",
+    "AccountingStorageTRES": "cpu,mem,energy,node,billing,gres/gpu,gres/gpu:a100",
     "AccountingStorageType": "accounting_storage/slurmdbd",
     "ClusterName": NAME,
     "DefMemPerNode": "UNLIMITED",

@@ -18,7 +18,7 @@ LIMITS = (
 FIELDS = {
     "jobs": "JobID JobName Cluster User Group Account Partition QOS Reservation Submit Eligible "
     "Start End Elapsed Suspended Timelimit NNodes NCPUS ReqMem ReqTRES AllocTRES NodeList State "
-    "Reason Constraints",
+    "Reason Constraints ReqGRES",
     "qos": f"Name UsageFactor Flags Preempt PreemptMode {LIMITS} MaxJobsPerUser MaxTRESPerUser "
     "MaxSubmitJobsPerUser MaxJobsPerAccount MaxTRESPerAccount MaxSubmitJobsPerAccount",
     "assoc": f"Cluster Account User Partition ID ParentName Fairshare {LIMITS} MaxJobs "
@@ -81,7 +81,7 @@ def print_table(cluster, kind, rows, listed, complaint, delimiter="|", headings=
 
 def sacct(cluster, arguments):
     if arguments == ["--version"]:
-        return print("slurm 23.11.4")
+        return print(f"slurm {cluster['config']['SLURM_VERSION']}")
     known = "--allusers --allocations --duplicates --noconvert --parsable2 --delimiter --clusters"
     options = read_options(arguments, f"{known} --local --starttime --endtime --format")
     start, end = read_time(options["--starttime"]), read_time(options["--endtime"])
@@ -89,6 +89,8 @@ def sacct(cluster, arguments):
         sys.exit(f"sacct: error: {cluster['too_wide']}")
     if end > cluster["fails_after"]:
         sys.exit("sacct: error: Problem talking to the database: Connection refused")
+    if "ReqGRES" in options["--format"] and cluster["config"]["SLURM_VERSION"] >= "20.11":
+        sys.exit("sacct: fatal: ReqGRES has been removed, please use ReqTRES")
     is_own_only = "--allusers" not in options or hides(cluster, "jobs")
     rows = [
         job

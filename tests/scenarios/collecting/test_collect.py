@@ -127,6 +127,16 @@ def test_it_goes_on_without_what_is_refused_or_unknown(collect, tmp_path):
     assert set(column(tmp_path / "out" / "associations.txt", "Cluster")) == {"kestrel"}
 
 
+@pytest.mark.parametrize("version", ["19.05.5", "23.11.4"])
+def test_gpus_outside_the_tres_are_fetched_or_missed(collect, kestrel, tmp_path, version):
+    config = kestrel["config"] | {"SLURM_VERSION": version, "AccountingStorageTRES": "cpu,mem"}
+    jobs = [kestrel["jobs"][0] | {"ReqGRES": "PER_NODE:gpu:a100:2"}]
+    _, _, notes = collect("--anonymize", config=config, jobs=jobs)
+    if version == "19.05.5":
+        assert column(tmp_path / "out" / "jobs.txt", "ReqGRES") == ["PER_NODE:gpu:a100:2"]
+    assert ("does not record the jobs' GPUs" in notes) == (version == "23.11.4")
+
+
 @pytest.mark.parametrize(
     ("changes", "hidden"),
     [
