@@ -180,10 +180,7 @@ def test_an_anonymized_folder_has_no_name_and_the_same_schedule(collect, kestrel
     plain, anonymized = (replay(tmp_path / name).jobs for name in ("plain", "out"))
     assert anonymized["job", "start", "finish"].equals(plain["job", "start", "finish"])
     assert anonymized["user"].n_unique() == plain["user"].n_unique()
-
-
-def test_anonymized_associations_keep_their_tree_but_not_their_order(collect, tmp_path):
-    collect("--anonymize")
+    # The tree of accounts is kept, but not Slurm's alphabetical order.
     for name in "associations.txt", "shares.txt":
         accounts, users = (column(tmp_path / "out" / name, key) for key in ("Account", "User"))
         rows = [(account.strip(), user) for account, user in zip(accounts, users, strict=True)]
@@ -192,7 +189,6 @@ def test_anonymized_associations_keep_their_tree_but_not_their_order(collect, tm
             assert own == sorted(own)
     depths = [len(text) - len(text.lstrip()) for text in accounts]
     assert sorted(d for d, user in zip(depths, users, strict=True) if not user) == [0, 1, 1, 2, 2]
-    assert not re.findall("|".join([*USERS, *ACCOUNTS]), "".join(accounts + users))
 
 
 def test_a_failure_is_one_line_and_keeps_the_earlier_folder(collect, script, tmp_path):
