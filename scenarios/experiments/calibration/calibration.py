@@ -8,10 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import count
 from typing import Any
-
-import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.protocols.own.code import PolicyError
@@ -25,7 +22,8 @@ from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
-from .replay import replay
+from .holds import with_holds
+from .replay import Replay, replay
 from .samples import SMALL, Sample, unseen_sample
 from .search import Search
 from .subject import Subject, subjects_of
@@ -96,34 +94,34 @@ def calibrate_site(
     subject: Subject,
     trials: int,
     map_calls: MapCalls,
-    progress: Callable[[int], None] = lambda done: None,
-    on_change: Callable[[Keys], None] = lambda keys: None,
+    tell: Callable[[str], None] = lambda line: None,
+    progress: Callable[[int, int], None] = lambda done, of: None,
 ) -> Calibration:
     """Search for the site's settings, and judge them on the unseen part of its log.
 
-    `progress` counts the trials, and then the one or two runs of the unseen part. `on_change` is
-    told of each improvement.
+    `tell` is given a line about each step. `progress` is told how many of a step's simulations are
+    done, and how many there are.
     """
-    done = count(1)
 
-    def simulate(runs: Sequence[Keys], sample: Sample, effort: float) -> list[pl.Series | None]:
+    def simulate(runs: Sequence[Keys], sample: Sample, effort: float) -> list[Replay]:
         how = subject.number, sample.until, effort * max(len(sample.jobs), SMALL)
         calls = enumerate((subject.plan(keys, sample), *how) for keys in runs)
-        starts = {}
+        replays = {}
+        progress(0, len(runs))
         for at, value in map_calls(replay, calls):
             if isinstance(value, BaseException):
                 cause = " ".join(str(part) for part in value.args if isinstance(part, str))
                 raise RunError(f"{subject.site.name}: a trial failed: {cause or repr(value)}")
-            starts[at] = value
-            progress(next(done))
-        return [starts[at] for at in range(len(runs))]
+            replays[at] = value
+            progress(len(replays), len(runs))
+        return [replays[at] for at in range(len(runs))]
 
     search = Search(subject, simulate, trials)
-    keys = search.best(on_change)
+    keys = with_holds(subject, search, search.best(tell), tell)
     unseen = unseen_sample(subject.jobs, subject.cut)
-    done = count(trials + 1)  # The search may have stopped early, so progress skips ahead.
-    outcomes = simulate([{}, keys] if keys else [{}], unseen, _LEEWAY * search.job_effort)
-    fits = [None if starts is None else fit_of(unseen.waits(starts)) for starts in outcomes]
+    tell(f"judging on {unseen.jobs['is_scored'].sum():,} later jobs, which the search did not see")
+    replays = simulate([{}, keys] if keys else [{}], unseen, _LEEWAY * search.job_effort)
+    fits = [None if starts is None else fit_of(unseen.waits(starts)) for starts, _ in replays]
     return Calibration(
         site=subject.site.name,
         keys=keys,

@@ -5,6 +5,7 @@ is the user's own with the fitted settings added. Its paths are rewritten to sta
 in which it is saved.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,19 +15,19 @@ import tomli_w
 from peergrid.policies.model.units import show_duration, show_share, show_time
 from peergrid.scenarios.errors import printable
 from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, factor
-from peergrid.scenarios.setup.drafting import as_seen_from, inline_toml
-from peergrid.scenarios.setup.expanded import Keys
+from peergrid.scenarios.setup.drafting import as_seen_from
 from peergrid.scenarios.spec import own
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 from .calibration import Calibration, Judgement
-from .subject import NODES_DOWN, with_keys
+from .subject import HOLDS, describe, with_keys
 
 HEADINGS = ("unseen part", "mean wait", "median", "90th percentile", "jobs that ran", "verdict")
 _FIGURES = ("wait", "median", "p90")
 _VERDICTS = (GOOD, ROUGH, POOR)
 # A fit counts as better than another only if its mean wait is this many times closer to the log's.
 _NOTICEABLE = 1.1
+_LENGTHS = re.compile(r'lengths = \[\n((?: +"[\w.]+",\n)+) *\]')
 
 _HEAD = """\
 # Written by peergrid calibrate. These settings are a fit and not a discovery: others may fit as
@@ -41,6 +42,11 @@ def method(fitted: Calibration) -> str:
         f"Chosen by {fitted.trials} trials{given_up} on jobs from before "
         f"{show_duration(fitted.until)}, and judged on the later ones."
     )
+    if HOLDS in fitted.keys:
+        text += (
+            " The holds stand for waiting that the log shows and no setting explains, which more "
+            "nodes would not shorten."
+        )
     if fitted.too_costly:
         text += (
             f" This log's queue is too long to try every kind of {', '.join(fitted.too_costly)}: "
@@ -115,16 +121,11 @@ def fitted_scenario(scenario: Scenario, calibrations: Sequence[Calibration], fol
         scenario = revise(scenario, {f"site.{fitted.site}.calibrated_until": fitted.until})
     document = _moved(scenario._as_given, scenario.model_dump(by_alias=True), folder)
     lines = (printable(f"#   {fitted.site}: {describe(fitted.keys)}\n") for fitted in calibrations)
-    return f"{_HEAD}{''.join(lines)}\n{tomli_w.dumps(document)}"
-
-
-def describe(keys: Keys) -> str:
-    """The fitted settings in one line."""
-    parts = (
-        f"{value:,} of its nodes down" if key == NODES_DOWN else f"{key} = {inline_toml(value)}"
-        for key, value in keys.items()
+    # tomli_w gives each length of a hold a line of its own, which would bury the other settings.
+    text = _LENGTHS.sub(
+        lambda found: f"lengths = [{' '.join(found[1].split())[:-1]}]", tomli_w.dumps(document)
     )
-    return ", ".join(parts) or "no change"
+    return f"{_HEAD}{''.join(lines)}\n{text}"
 
 
 def _moved(given: Any, checked: Any, folder: Path, key: str = "") -> Any:

@@ -3,7 +3,9 @@
 The search asks four *questions* about the site: its queue order, its backfilling, its down time,
 and its limit on a user's running jobs. An *answer* is a few scheduler keys, and a *move* gives one
 question a new answer. Moves are derived only from the first, or *seen*, part of the log, and never
-change a key that the scenario states. Times from the log are in microseconds.
+change a key that the scenario states. Nodes are taken down, and users are limited, only where the
+log agrees. A setting that the log contradicts could fit the seen part as a stand-in for holds, but
+its waits would explode under a heavier load. Times from the log are in microseconds.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,14 +15,15 @@ from math import ceil, copysign, log
 import numpy as np
 import polars as pl
 
-from peergrid.policies.model.timebase import HOUR, WEEK, from_seconds
+from peergrid.policies.model.timebase import HOUR, SECOND, WEEK, from_seconds
 from peergrid.scenarios.setup.expanded import Keys
 from peergrid.scenarios.spec.presets import SCHEDULERS
-from .samples import END, START
+from .samples import END, START, as_known_at
 from .subject import NODES_DOWN, Answers, Subject
 
 Move = tuple[str, Keys]  # A move is a question, and a new answer to it.
-_SHARES_DOWN = (0.1, 0.25, 0.4)
+_BUSIEST_USERS, _USERS_AT_A_LIMIT = 6, 3
+_ROUNDING = SECOND  # Most logs keep whole seconds, so jobs may seem to overlap for this long.
 _HOURS_DOWN = (8, 24, 3)  # These are the lengths of a weekly stop.
 # Administrators write round numbers, and a busy site's waits depend on the exact value, so only
 # round weights and durations are tried.
@@ -35,12 +38,13 @@ class Moves:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         seen, machine = subject.seen, subject.machine
-        self._user_peaks = peaks_of_users(seen) if seen["user"].n_unique() > 1 else []
+        known = as_known_at(seen, subject.cut)
+        self._user_peaks = peaks_of_users(known) if seen["user"].n_unique() > 1 else []
         widest = ceil(seen["cpus"].to_numpy().max() / machine.cpus_per_node)
         if machine.named_nodes and "nodes" in seen.columns:
             widest = max(widest, int(seen["nodes"].fill_null(0).to_numpy().max()))
-        # With more nodes down than this, the widest job could never run.
-        self._most_down = machine.nodes - widest
+        busiest = ceil(peak_cpus(known) / machine.cpus_per_node)
+        self._most_down = machine.nodes - max(widest, busiest)
         hours = max(seen["wait"].quantile(0.9) or 0, 60) / 3600
         # At these weights, each term of the priority matters about as much as any other.
         self._usual_weights = {"size": 1, "age": _nearest(1 / hours, _WEIGHTS), "expansion": 0.1}
@@ -116,13 +120,10 @@ class Moves:
     def _down_times(self) -> Iterator[Keys]:
         """Yield the answers for down time.
 
-        The first takes down the nodes that the log did not need even at its peak. The next take
-        down fixed shares of the nodes, and the last stop the whole machine once a week.
+        The first takes down the nodes that the log did not need even at its peak. The others stop
+        the whole machine once a week.
         """
-        seen, machine = self._subject.seen, self._subject.machine
-        yield {NODES_DOWN: machine.nodes - ceil(peak(seen, pl.col("cpus")) / machine.cpus_per_node)}
-        for share in _SHARES_DOWN:
-            yield {NODES_DOWN: round(share * machine.nodes)}
+        yield {NODES_DOWN: self._most_down}
         yield from self._weekly_stops(_HOURS_DOWN)
 
     def _weekly_stops(self, lengths: Iterable[int]) -> Iterator[Keys]:
@@ -138,10 +139,14 @@ class Moves:
                 yield _weekly_stop(at, hours)
 
     def _limits(self) -> Iterator[Keys]:
-        """Yield limits on a user's running jobs, taken from the peaks of the busiest users."""
-        if peaks := self._user_peaks:
-            for most in (peaks[0], peaks[len(peaks) // 10], peaks[len(peaks) // 3]):
-                yield _limit(most)
+        """Yield limits on a user's running jobs, taken from the peaks of the busiest users.
+
+        Besides the highest peak, one that several of them share is tried, as a few may be exempt.
+        """
+        peaks = self._user_peaks[:_BUSIEST_USERS]
+        for most in peaks:
+            if most == peaks[0] or peaks.count(most) >= _USERS_AT_A_LIMIT:
+                yield {"queues": [{"name": "all", "max_running_per_user": most}]}
 
     def _near(self, keys: Keys) -> Iterator[Keys]:
         """Yield the answers that differ from this one by a small step in one setting."""
@@ -158,24 +163,23 @@ class Moves:
             yield from (keys | {"depth": other} for other in (depth // 2, depth * 2, depth * 4))
         if down := keys.get(NODES_DOWN):
             step = max(1, round(self._subject.machine.nodes / 25))
-            yield from ({NODES_DOWN: down + steps * step} for steps in (-1, 1, -2, 2))
-        if "queues" in keys:
-            most = keys["queues"][0]["max_running_per_user"]
-            yield from map(_limit, _less_and_more(most))
+            yield from ({NODES_DOWN: down - steps * step} for steps in (1, 2, 4))
         if "reservations" in keys:
             hours = int(keys["reservations"][0]["duration"][:-1])
             yield from self._weekly_stops(int(h) for h in _beside(hours, _HOURS) if 1 < h <= 72)
             # The machine drains before a stop, so the stop may begin after the quietest hour.
             at = int(keys["reservations"][0]["at"][:-1])
             longest = self._subject.seen["estimate"].to_numpy().max()
-            for later, length in product((2, 4, 1), (_less_and_more(hours)[1], hours)):
+            for later, length in product((2, 4, 1), (ceil(hours * 1.5), hours)):
                 if longest <= WEEK - length * HOUR:
                     yield _weekly_stop((at + later) % (WEEK // HOUR), length)
 
     def _near_weights(self, weights: dict[str, float]) -> Iterator[dict[str, float]]:
         for term, usual in self._usual_weights.items():
             if term not in weights:
-                yield from (weights | {term: _nearest(usual * part, _WEIGHTS)} for part in (1, 0.1))
+                # Nearly every site gives age some weight, so that term is tried in finer steps.
+                parts = (1, 0.5, 0.2, 0.1, 0.05, 0.02) if term == "age" else (1, 0.1)
+                yield from (weights | {term: _nearest(usual * part, _WEIGHTS)} for part in parts)
             elif len(weights) > 1:  # A lone weight gives the same order whatever its size.
                 yield {other: weight for other, weight in weights.items() if other != term}
                 # Only ratios matter, so of two weights it is enough to vary the second.
@@ -186,16 +190,8 @@ class Moves:
             yield weights | {"static": 0}
 
 
-def _limit(most: int) -> Keys:
-    return {"queues": [{"name": "all", "max_running_per_user": most}]}
-
-
 def _weekly_stop(at: int, hours: int) -> Keys:
     return {"reservations": [{"at": f"{at}h", "duration": f"{hours}h", "every": "7d"}]}
-
-
-def _less_and_more(count: int) -> tuple[int, int]:
-    return max(1, count * 2 // 3), ceil(count * 1.5)
 
 
 def _nearest(number: float, series: Sequence[float]) -> float:
@@ -209,27 +205,32 @@ def _beside(number: float, series: Sequence[float]) -> list[float]:
     return [series[place + n] for n in (1, -1, 2, -2, 3, -3) if 0 <= place + n < len(series)]
 
 
-def peak(jobs: pl.DataFrame, amount: pl.Expr) -> int:
-    """The greatest total `amount` that the log's running jobs had at once.
-
-    A job that ends at the instant when another starts does not overlap with it.
-    """
-    held = jobs.drop_nulls("wait").select(start=START, end=END, amount=amount.cast(pl.Int64))
-    changes = pl.concat(
-        [
-            held.select(time="end", change=-pl.col("amount")),
-            held.select(time="start", change="amount"),
-        ]
+def peak_cpus(jobs: pl.DataFrame) -> int:
+    """The most CPUs that the log's running jobs had at once."""
+    held = _runs(jobs)
+    ends, starts = (
+        held.select(time="end", change=-pl.col("cpus")),
+        held.select(time="start", change="cpus"),
     )
+    changes = pl.concat([ends, starts])
     return int(changes.sort("time", "change")["change"].cum_sum().to_numpy().max(initial=0))
 
 
 def peaks_of_users(jobs: pl.DataFrame) -> list[int]:
     """The most jobs that each user had running at once, with the greatest first."""
-    held = jobs.drop_nulls(["wait", "user"])
-    edges = [held.select("user", time=END, change=-1), held.select("user", time=START, change=1)]
+    held = _runs(jobs).drop_nulls("user")
+    edges = [
+        held.select("user", time="end", change=-1),
+        held.select("user", time="start", change=1),
+    ]
     running = pl.concat(edges).sort("time", "change").group_by("user")
     return sorted(running.agg(pl.col("change").cum_sum().max())["change"], reverse=True)
+
+
+def _runs(jobs: pl.DataFrame) -> pl.DataFrame:
+    """The `start` and `end` of each job that ran, cut short so that rounding makes no overlap."""
+    runs = jobs.drop_nulls("wait").select("user", "cpus", start=START, end=END - _ROUNDING)
+    return runs.filter(pl.col("end") > pl.col("start"))
 
 
 def quietest_hour(jobs: pl.DataFrame, hours: int, time_of_week: int) -> int | None:

@@ -5,6 +5,8 @@ timed, so that the same trials are given up on any computer. `replay` is a Ray t
 imports little.
 """
 
+from typing import NamedTuple
+
 import polars as pl
 
 from peergrid.peers import records as r
@@ -13,21 +15,27 @@ from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.host import Host
 
 _EVENTS_AT_ONCE = 32
+# A unit of effort is about a microsecond. An event takes this much even if no job is waiting, and
+# the scheduler looks at this many jobs in each further unit.
+_EFFORT_OF_AN_EVENT, _LOOKS_IN_A_UNIT = 30, 20
 
 
-def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None:
-    """Return each job's start time, which is null if the job has not started by `until`.
+class Replay(NamedTuple):
+    # This has each job's start time, which is null if the job had not started by the trial's end.
+    # It is None if the trial was given up.
+    starts: pl.Series | None
+    effort: float
 
-    The result is None if the simulation takes more than `effort`, in the units of
-    `effort_of_a_pass`.
-    """
+
+def replay(plan: Plan, site: int, until: int, most_effort: float) -> Replay:
+    """Simulate up to the time `until`, unless that takes more than `most_effort`."""
     host, spec = Host(plan, 0), plan.grid.sites[site]
     host.begin()
     events, history = host.events, host.counters.history
     starts: list[int | None] = [None] * len(plan.runtimes)
     waiting: set[int] = set()
     running: set[int] = set()
-    concluded = 0
+    concluded, effort = 0, 0.0
     while concluded < len(starts):
         events.until = min(until, max(events.active_until, plan.last_input) + plan.stall_limit)
         if events.next_time >= events.until:
@@ -44,14 +52,14 @@ def replay(plan: Plan, site: int, until: int, effort: float) -> pl.Series | None
                 waiting.discard(job)
                 running.discard(job)
                 concluded += 1
-        effort -= _EVENTS_AT_ONCE * effort_of_a_pass(spec, len(waiting), len(running))
-        if effort < 0:
-            return None
-    return pl.Series(starts, dtype=pl.Int64)
+        effort += _EVENTS_AT_ONCE * effort_of_a_pass(spec, len(waiting), len(running))
+        if effort > most_effort:
+            return Replay(None, effort)
+    return Replay(pl.Series(starts, dtype=pl.Int64), effort)
 
 
 def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
-    """Estimate the work of one scheduling pass, as the number of jobs that it looks at.
+    """Estimate the work of one event and its scheduling pass, from the jobs that the pass looks at.
 
     Each reservation looks at the jobs that are already in the plan, so it costs more as the plan
     grows.
@@ -60,4 +68,6 @@ def effort_of_a_pass(site: SiteSpec, waiting: float, running: float) -> float:
     reserved = min(waiting, rules.reservations_a_pass)
     planning = reserved * (2 + (reserved + running) / 50)
     looking = waiting / 20 if rules.are_basic else waiting + running
-    return 5 * planning + 2 * looking if site.machine.named_nodes else planning + looking
+    if site.machine.named_nodes:
+        return 2 * _EFFORT_OF_AN_EVENT + (5 * planning + 2 * looking) / _LOOKS_IN_A_UNIT
+    return _EFFORT_OF_AN_EVENT + (planning + looking) / _LOOKS_IN_A_UNIT

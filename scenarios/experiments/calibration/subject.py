@@ -16,25 +16,28 @@ from peergrid.peers.grid import SiteSpec
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.machine import Machine
 from peergrid.policies.model.timebase import NEVER, SECOND, from_seconds
-from peergrid.scenarios.columns import IS_MEASURED, column_or
+from peergrid.scenarios.columns import ARRIVAL, IS_MEASURED, column_or
+from peergrid.scenarios.setup.drafting import inline_toml
 from peergrid.scenarios.setup.expanded import ExpandedSite, Keys, SiteNames, scheduler_keys
 from peergrid.scenarios.setup.faults import build_faults
+from peergrid.scenarios.setup.holds import draw_holds
 from peergrid.scenarios.setup.jobs import runtimes, submissions
 from peergrid.scenarios.setup.rules import site_spec
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.terms import has_scheduling_terms, with_terms
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.scheduler import SchedulerTable
-from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from .replay import effort_of_a_pass
-from .samples import Sample, crowd
+from .samples import Sample
 
 # Scheduler keys, grouped by the question that they answer, such as "order". See moves.py.
 Answers = dict[str, Keys]
-# This key of an answer is not a scheduler key. It becomes a fault that takes nodes down.
-NODES_DOWN = "nodes_down"
+# These two keys are not scheduler keys. One becomes a fault that takes nodes down, and the other is
+# a key of the site itself.
+NODES_DOWN, HOLDS = "nodes_down", "holds"
 
-TUNED_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
+SEEN_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
 FEWEST_JOBS = 30  # Each side of the cut needs this many jobs with recorded waits.
 
 
@@ -60,7 +63,10 @@ class Subject:
 
     @cached_property
     def seen(self) -> pl.DataFrame:
-        return self.jobs.filter(pl.col("submit") < self.cut)
+        """The jobs from before the cut. A wait that lasts beyond the cut is counted up to it."""
+        until_cut = (self.cut - pl.col("submit")) / SECOND
+        jobs = self.jobs.filter(pl.col("submit") < self.cut)
+        return jobs.with_columns(pl.col("wait").clip(upper_bound=until_cut))
 
     @cached_property
     def keys(self) -> Keys:
@@ -77,6 +83,8 @@ class Subject:
         faults = (fault for fault in scenario.fault if fault.kind == "nodes")
         if any(not fault.targets or site.name in fault.targets for fault in faults):
             stated.add(NODES_DOWN)
+        if site.table.holds is not None:
+            stated.add(HOLDS)
         return stated
 
     def plan(self, keys: Keys, sample: Sample) -> Plan:
@@ -85,10 +93,10 @@ class Subject:
         specs = list(self.setup.grid.sites)
         specs[self.number] = self._spec(scenario)
         grid = replace(self.setup.grid, sites=specs)
-        jobs, terms = with_terms(sample.jobs, grid, scenario.workload.serial, [])
+        jobs, terms = with_terms(self.jobs_under(keys, sample), grid, scenario.workload.serial, [])
         faults = build_faults(scenario, grid, self.names, jobs, [])
         edges = (time for fault in faults for time in (fault.start, fault.end) if time != NEVER)
-        inputs = [jobs["submit"][0], jobs["submit"][-1], *edges]
+        inputs = [jobs["submit"][0], jobs.select(ARRIVAL.max()).item(), *edges]
         return replace(
             self.setup.plan,
             grid=grid,
@@ -100,6 +108,15 @@ class Subject:
             last_input=max(inputs),
         )
 
+    def jobs_under(self, keys: Keys, sample: Sample) -> pl.DataFrame:
+        """The sample's jobs, with the holds that a run under these keys would draw for them."""
+        scenario = with_keys(self.setup.scenario, self.site.name, keys)
+        if not (classes := self._table(scenario).holds):
+            return sample.jobs
+        holds = pl.Series(draw_holds(sample.jobs, classes, self.site.name, scenario.seed))
+        is_carried = column_or("is_carried", False)
+        return sample.jobs.with_columns(counted_hold=pl.when(is_carried).then(0).otherwise(holds))
+
     def effort(self, keys: Keys, sample: Sample) -> float:
         """Estimate the effort for each job under these keys, with queues as long as the log's.
 
@@ -107,10 +124,13 @@ class Subject:
         it arrives, and one when it ends.
         """
         spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
-        return 2 * effort_of_a_pass(spec, *crowd(sample.jobs))
+        return 2 * effort_of_a_pass(spec, *sample.crowd)
+
+    def _table(self, scenario: Scenario) -> SiteTable:
+        return next(table for table in scenario.site if table.name == self.site.name)
 
     def _spec(self, scenario: Scenario) -> SiteSpec:
-        site = replace(self.site, table=next(t for t in scenario.site if t.name == self.site.name))
+        site = replace(self.site, table=self._table(scenario))
         return site_spec(self.number, site, scenario, self.names, self.jobs.columns)
 
 
@@ -128,7 +148,7 @@ def subjects_of(setup: Setup, sites: list[ExpandedSite], skipped: list[str]) -> 
         if problem := _obstacle(site, len(submits)):
             skipped.append(f"{site.name} {problem}")
             continue
-        cut = submits[int(TUNED_SHARE * len(submits))] // SECOND * SECOND
+        cut = submits[int(SEEN_SHARE * len(submits))] // SECOND * SECOND
         # Jobs that an earlier calibration was tuned to can never count as unseen.
         cut = max(cut, from_seconds(site.table.calibrated_until or 0))
         if min((submits < cut).sum(), (submits >= cut).sum()) < FEWEST_JOBS:
@@ -158,8 +178,24 @@ def keys_of(answers: Answers) -> Keys:
 
 def with_keys(scenario: Scenario, site: str, keys: Mapping[str, Any]) -> Scenario:
     """The scenario with these keys set for one site."""
-    changes = {f"site.{site}.scheduler.{key}": keys[key] for key in keys if key != NODES_DOWN}
+    of_scheduler = (key for key in keys if key not in (NODES_DOWN, HOLDS))
+    changes = {f"site.{site}.scheduler.{key}": keys[key] for key in of_scheduler}
+    if HOLDS in keys:
+        changes[f"site.{site}.holds"] = keys[HOLDS]
     if NODES_DOWN in keys:
         down = {"kind": "nodes", "site": site, "nodes": keys[NODES_DOWN]}
         changes["fault"] = [*scenario._as_given.get("fault", ()), down]
     return revise(scenario, changes)
+
+
+def describe(keys: Keys) -> str:
+    """The fitted settings in one line."""
+
+    def part(key: str, value: Any) -> str:
+        if key == NODES_DOWN:
+            return f"{value:,} of its nodes down"
+        if key == HOLDS:
+            return "holds" + (f" for {len(value)} classes of job" if len(value) > 1 else "")
+        return f"{key} = {inline_toml(value)}"
+
+    return ", ".join(part(key, value) for key, value in keys.items()) or "no change"

@@ -1,6 +1,6 @@
 """`peergrid calibrate`: it fits each site in turn, prints its findings, and writes a scenario.
 
-A search takes minutes, so whatever would prevent writing the file is checked before it starts.
+A search is slow, so whatever would prevent writing the file is checked before it starts.
 """
 
 import os
@@ -11,7 +11,7 @@ from typer import Option
 
 from peergrid.scenarios.errors import InputError
 from . import options
-from .console import notify, progress_bar, say, show_table
+from .console import notify, say, show_table, status_line, tell
 
 if TYPE_CHECKING:
     from peergrid.scenarios.experiments.calibration.calibration import Calibration, MapCalls
@@ -26,7 +26,9 @@ def calibrate(
     force: Annotated[bool, Option("--force", help="Replace that file if it exists.")] = False,
     trials: Annotated[
         int,
-        Option(metavar="N", min=2, help="The largest number of simulations to try for each site."),
+        Option(
+            metavar="N", min=2, help="The most simulations in the search for a site's settings."
+        ),
     ] = 100,
     engine: Annotated[
         str,
@@ -41,7 +43,7 @@ def calibrate(
     seed: options.Seed = None,
     settings: options.SettingsOption = None,
 ) -> None:
-    """Find scheduler settings under which simulated waits match those that a log recorded.
+    """Find settings and holds under which simulated waits match those that a log recorded.
 
     Each site is tuned to the first two thirds of its jobs, and judged on the rest.
     """
@@ -51,11 +53,14 @@ def calibrate(
 
     scenario = load(*inputs, set=parse_settings(settings, seed))
     _check_writable(out, force)
+    tell("reading the logs")
     subjects, notices = find_subjects(scenario)
     # Draft the scenario once now, so that a file name that it cannot hold is refused before the
     # search.
     fitted_scenario(scenario, [], out.parent)
     notify(notices)
+    if engine == "ray":
+        tell("connecting to Ray" if address else "starting Ray")
     with workers(engine, address) as map_calls:
         calibrations = [_calibrate(subject, trials, map_calls) for subject in subjects]
     text = fitted_scenario(scenario, calibrations, out.parent)
@@ -87,23 +92,26 @@ def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calib
     from peergrid.scenarios.experiments.calibration.findings import (
         HEADINGS,
         conclusion,
-        describe,
         method,
         rows,
     )
-    from peergrid.scenarios.experiments.calibration.subject import NODES_DOWN
+    from peergrid.scenarios.experiments.calibration.subject import NODES_DOWN, describe
 
     name = subject.site.name
     if stated := ", ".join(sorted(subject.stated - {"allocate"})).replace(NODES_DOWN, "nodes down"):
         notify([f"{name}: stated, and so not searched: {stated}"])
-    notify([f"{name}: searching with up to {trials:,} trials"])
-    with progress_bar(f"{name}: trials", trials + 2) as progress:
+    with status_line() as show:
+
+        def progress(done: int, of: int) -> None:
+            if done < of:
+                show(f"{name}: simulation {done + 1} of {of}")
+
         fitted = calibrate_site(
             subject,
             trials,
             map_calls,
+            lambda line: tell(f"{name}: {line}"),
             progress,
-            lambda keys: notify([f"{name}: best so far: {describe(keys)}"]),
         )
     say(f"{name}: {describe(fitted.keys)}", "bold")
     say(method(fitted))

@@ -34,6 +34,11 @@ def notify(notices: Iterable[str]) -> None:
         stderr.print(Text.assemble(("note: ", "yellow"), printable(notice)), soft_wrap=True)
 
 
+def tell(step: str) -> None:
+    """Print a line about a step of some long work."""
+    stderr.print(printable(step), style="dim", soft_wrap=True)
+
+
 def complain(problem: object) -> None:
     """Print an `error:` line."""
     stderr.print(Text.assemble(("error: ", "bold red"), printable(str(problem))), soft_wrap=True)

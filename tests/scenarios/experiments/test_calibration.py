@@ -20,6 +20,7 @@ from peergrid.scenarios.experiments.calibration.calibration import (
 from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
 from peergrid.scenarios.experiments.calibration.moves import Moves, quietest_hour
 from peergrid.scenarios.experiments.calibration.replay import replay
+from peergrid.scenarios.results.trust import factor
 from peergrid.scenarios.spec.loading import check
 
 pytestmark = pytest.mark.slow
@@ -30,7 +31,9 @@ HIDDEN = {
     "no backfilling": {"scheduler.backfill": "none"},
     "a limit": {"scheduler.queues": [{"name": "q", "max_running_per_user": 2}]},
     "nodes down": {"fault": [{"kind": "nodes", "site": "w", "share": "25%"}]},
+    "holds": {"site.w.holds": [{"max_cpus": 2, "share": "50%", "lengths": ["1d", "2d"]}]},
 }
+HIDDEN_LIMIT = [{"name": "all", "max_running_per_user": 2}]
 QUICK = ("--engine", "inline", "--trials", 5, "--set", "site.w.nodes=16")
 
 
@@ -64,7 +67,7 @@ def calibrated(subject, trials=5):
     [
         ("sjf", {"order": "sjf"}),
         ("no backfilling", {"backfill": "none"}),
-        ("a limit", {"queues": [{"name": "all", "max_running_per_user": 2}]}),
+        ("a limit", {"queues": HIDDEN_LIMIT}),
         ("nodes down", {"nodes_down": 4}),
     ],
 )
@@ -88,10 +91,10 @@ def test_samples_from_the_middle_of_a_log_start_as_it_was_then(subject, monkeypa
     small, large = samples.tuning_samples(site.seen, site.cut)
     assert len(small.jobs) < len(large.jobs) < len(site.seen)
     for sample in (small, large):
-        starts = replay(site.plan({"backfill": "none"}, sample), 0, sample.until, 1e9)
-        assert sample.error(starts) < 0.001
-    fitted = calibrated(site, 8)
-    assert (fitted.keys, fitted.trials) == ({"backfill": "none"}, 8)
+        starts, _ = replay(site.plan({"backfill": "none"}, sample), 0, sample.until, 1e9)
+        assert max(sample.errors(starts, starts)) < 0.001
+    fitted = calibrated(site, 9)
+    assert (fitted.keys, fitted.trials) == ({"backfill": "none"}, 9)
 
 
 def test_the_unseen_part_is_never_tuned_to_and_a_loss_is_told(subject):
@@ -103,6 +106,61 @@ def test_the_unseen_part_is_never_tuned_to_and_a_loss_is_told(subject):
     assert findings.conclusion(fitted).startswith(
         "Calibration did not help: the unseen part fits worse than before."
     )
+
+
+def spaced_log(is_held):
+    """Jobs of 1 and 4 CPUs that never compete. Those that are held wait two hours."""
+    log = pl.DataFrame({"n": range(900)}).with_columns(cpus=1 + 3 * (pl.col("n") % 2))
+    return log.select("cpus", submit=pl.col("n") * 10_000, runtime=600, wait=is_held * 7200)
+
+
+def test_holds_are_learnt_by_class_and_a_run_of_the_file_gives_the_same_figure(cli, write):
+    write(spaced_log(pl.col("cpus") == 4).write_csv())
+    code, out, steps = cli("calibrate", "w.csv", *QUICK)
+    (site,) = tomllib.loads(Path("fitted.toml").read_text())["site"]
+    narrow, wide = site["holds"]
+    assert (code, "scheduler" in site) == (0, False)
+    assert (narrow["max_cpus"], narrow["share"]) == (1, "0%")
+    assert (wide["share"], set(wide["lengths"])) == ("100%", {"2h"})
+    assert re.search(r"after +60.0 min .* good", out)
+    assert re.search("(?s)reading.*round 1.*holds.*judging on 300", steps)
+    fit = peergrid.run(peergrid.load("fitted.toml"), engine="inline").summary["sites"]["w"]["fit"]
+    assert (fit["jobs"], fit["simulated_wait"]) == (300, 3600)
+
+
+def test_hidden_holds_on_a_busy_site_are_not_taken_for_another_setting(subject):
+    fitted = calibrated(subject(log_with("holds", 600)))
+    assert list(fitted.keys) == ["holds"]
+    assert factor(fitted.after, "wait") < 1.5 < factor(fitted.before, "wait")
+
+
+def test_holds_that_only_the_tuned_jobs_show_are_not_kept(subject):
+    # The 600 seen jobs make blocks of 50, and every third block is set aside.
+    assert calibrated(subject(spaced_log(pl.col("n") // 50 % 3 < 2))).keys == {}
+
+
+def test_a_setting_that_only_the_tuned_jobs_show_is_not_kept(subject):
+    def log(is_sjf):
+        # In each group, a long job and then a short one arrive while the first is running.
+        runs = pl.DataFrame({"at": [0, 1, 2], "runtime": [100, 900, 10]})
+        jobs = pl.DataFrame({"n": range(180)}).join(
+            runs.with_columns(fcfs=pl.Series([0, 99, 998]), sjf=pl.Series([0, 109, 98])),
+            how="cross",
+        )
+        wait = pl.when(is_sjf).then("sjf").otherwise("fcfs")
+        return jobs.select("runtime", submit=pl.col("n") * 2000 + pl.col("at"), cpus=16, wait=wait)
+
+    assert calibrated(subject(log(True))).keys == {"order": "sjf"}
+    assert calibrated(subject(log(pl.col("n") // 10 % 3 < 2))).keys == {}
+
+
+def test_nothing_that_happens_after_the_cut_changes_what_is_learnt(subject):
+    log = log_with("holds", 600)
+    site = subject(log)
+    starts_later = pl.col("submit") + pl.col("wait") >= site.cut / SECOND
+    assert len(log.head(400).filter(starts_later))
+    other = log.with_columns(pl.col("wait") + starts_later * 1e6)
+    assert calibrated(subject(other)).keys == calibrated(site).keys
 
 
 def test_settings_that_fit_are_left_alone(subject):
@@ -126,12 +184,12 @@ def test_what_is_stated_is_not_searched(subject, write):
     assert left - {"reservations"} == {"queues", "nodes_down"}
 
 
-def test_no_more_nodes_go_down_than_the_widest_job_can_spare(subject):
-    log = log_with("nodes down").with_columns(
-        cpus=pl.when(pl.int_range(pl.len()) == 0).then(14).otherwise("cpus")
-    )
-    downs = {keys["nodes_down"] for _, keys in Moves(subject(log)).first() if "nodes_down" in keys}
-    assert downs == {2}
+def test_no_limit_or_down_time_is_tried_that_the_log_contradicts(subject):
+    def tried(hidden, key):
+        return [keys[key] for _, keys in Moves(subject(log_with(hidden))).first() if key in keys]
+
+    assert (tried("nodes down", "nodes_down"), tried("nothing", "nodes_down")) == ([4], [])
+    assert tried("a limit", "queues") == [HIDDEN_LIMIT]
 
 
 def test_a_weekly_stop_is_found_where_the_log_has_it():
@@ -147,7 +205,7 @@ def test_a_trial_that_overloads_the_site_is_given_up(subject):
     log = pl.DataFrame({"submit": range(3000)}).with_columns(runtime=1000, cpus=16, wait=0)
     site = subject(log)
     plan = site.plan({"backfill": "conservative"}, samples.Sample(site.jobs))
-    assert replay(plan, 0, NEVER, 100_000) is None
+    assert replay(plan, 0, NEVER, 100_000).starts is None
     lost = Calibration("w", {"backfill": "conservative"}, 2000, 9, 1, [], None, None)
     assert "no verdict" in findings.conclusion(lost)
     assert findings.rows(lost)[-1][-1] == "given up"
@@ -157,7 +215,7 @@ def test_rules_that_the_logs_own_queue_makes_costly_are_left_out_and_named(subje
     log = pl.DataFrame({"submit": range(2400)}).with_columns(runtime=1000, cpus=16)
     fitted = calibrated(subject(log.with_columns(wait=pl.col("submit") % 2 * 5000)), 6)
     assert fitted.given_up == 0
-    assert "too long to try every kind of backfill, order" in findings.method(fitted)
+    assert "too long to try every kind of backfill" in findings.method(fitted)
 
 
 def test_the_file_keeps_the_users_settings_and_runs_from_another_folder(cli, write, monkeypatch):

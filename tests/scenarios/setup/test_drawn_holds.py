@@ -2,6 +2,7 @@
 
 import pytest
 
+from peergrid.scenarios.setup.delays import delays_in_logs, with_delays
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, job
 
@@ -15,6 +16,13 @@ def test_a_drawn_hold_counts_as_wait_and_leaves_the_nodes_to_others(run, policy)
     assert column(result, "submit") == [0, 10]
     assert column(result, "start") == pytest.approx([130, 10], abs=1)
     assert result.summary["mean_wait"] == pytest.approx(65, abs=1)
+
+
+def test_the_holds_that_a_log_shows_replace_those_that_were_drawn(scenario):
+    jobs = [job(0, 10, wait=0), job(100, 10, wait=7200), job(9000, 10, wait=0)]
+    setup = set_up(scenario({"site": {"nodes": 4, "jobs": jobs, "holds": [{"lengths": [50]}]}}))
+    replayed = with_delays(setup, delays_in_logs(setup))
+    assert (replayed.jobs["counted_hold"] / 1e6).to_list() == [0, 7200, 0]
 
 
 def test_a_job_draws_the_same_hold_among_other_jobs_and_another_under_another_seed(scenario):
