@@ -115,7 +115,8 @@ def test_it_goes_on_without_what_is_refused_or_unknown(collect, tmp_path):
     (tmp_path / "out").mkdir()
     for name in "collected.json", "qos.txt":
         (tmp_path / "out" / name).write_text("of an earlier collection")
-    code, _, notes = collect(refuses=["scontrol", "show qos"], lacks=["Reason", "Priority"])
+    refuses, lacks = ["scontrol", "show qos"], ["Reason", "Priority"]
+    code, _, notes = collect("--anonymize", refuses=refuses, lacks=lacks)
     assert code == 0
     assert "sacctmgr did not give the QOS (sacctmgr: error: Access/permission denied" in notes
     assert "this Slurm has no field Reason for its jobs" in notes
@@ -124,7 +125,9 @@ def test_it_goes_on_without_what_is_refused_or_unknown(collect, tmp_path):
     assert gaps(tmp_path / "out") == refused | lacking
     assert "qos.txt" not in contents(tmp_path / "out")
     # Without scontrol, the jobs still tell which of the database's clusters this is.
-    assert set(column(tmp_path / "out" / "associations.txt", "Cluster")) == {"kestrel"}
+    assert set(column(tmp_path / "out" / "associations.txt", "Cluster")) == {"cluster1"}
+    # Slurm's messages may name people and hosts, so only the terminal shows them.
+    assert "annika" in notes and "annika" not in contents(tmp_path / "out")["collected.json"]
 
 
 @pytest.mark.parametrize("version", ["19.05.5", "23.11.4"])
@@ -164,7 +167,6 @@ def test_an_anonymized_folder_has_no_name_and_the_same_schedule(collect, kestrel
     jobs[-1]["ReqTRES"] += ",license/wizard@ledger=1,gres/scratchpad:zebra=1"
     changes = {
         "jobs": jobs,
-        "refuses": ["sshare"],
         "nodes": kestrel["nodes"].replace("Gres=(null)", "Gres=scratchpad:zebra:no_consume:4"),
         "partitions": kestrel["partitions"].replace("AllowGroups=ALL", "AllowGroups=wheel,zebra"),
         "config": kestrel["config"] | {"TopologyPlugin": "topology/zebra"},
