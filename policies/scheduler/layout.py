@@ -128,13 +128,14 @@ def _empty_nodes(
     lanes = [NodeProfile.of(capacity, since, _changes(reservations, OFF, since, until))]
     capacity[0] -= OFF
     for name in names_of(reservations):
-        own = [one for one in reservations if one.name == name]
+        own = tuple(one for one in reservations if one.name == name)
         lanes.append(NodeProfile.of(capacity, since, _changes(own, -OFF, since, until)))
     return lanes
 
 
+@lru_cache(maxsize=256)  # The result does not change when nodes go down or come up.
 def _changes(
-    reservations: Sequence[Reservation], taken: int, since: int, until: int
+    reservations: tuple[Reservation, ...], taken: int, since: int, until: int
 ) -> list[tuple[list[int], Profile]]:
     """Group the nodes by when they are reserved, with a profile that is `taken` lower then."""
     reserved_in = defaultdict[int, list[Window]](list)

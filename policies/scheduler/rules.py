@@ -49,6 +49,9 @@ class Window(Struct, frozen=True):
         return next(self.spans(now, now + 1), None)
 
     def next_edge(self, now: int) -> int:
+        if not self.every:  # A site may have hundreds of these, and each pass asks them all.
+            end = self.at + self.duration
+            return self.at if self.at > now else end if end > now else NEVER
         start, end = next(self.spans(now, NEVER), (NEVER, NEVER))
         return start if start > now else end
 

@@ -44,8 +44,8 @@ def build_faults(
 ) -> list[Fault]:
     """Return every fault of the run, in order of its start."""
     faults: list[Fault] = []
-    needs_span = any(spec.mtbf or spec.trace for spec in scenario.fault) and len(jobs)
-    busy = _busy_span(grid, jobs) if needs_span else (0, 0)
+    needs_span = names.outages or any(spec.mtbf or spec.trace for spec in scenario.fault)
+    busy = _busy_span(grid, jobs) if needs_span and len(jobs) else (0, 0)
     for number, spec in enumerate(scenario.fault, 1):
         key = f"fault.{spec.name or number}"
         groups = _targets(spec, key, grid, names, notices)
@@ -67,7 +67,7 @@ def build_faults(
         if len(faults) > MAX_FAULTS:
             fix = "shorten the trace" if spec.trace else "raise mtbf"
             raise InputError(f"{scenario.source}: {key}: over {MAX_FAULTS:,} faults: {fix}")
-    faults += _of_site_records(grid, names)
+    faults += (fault for fault in _of_site_records(grid, names) if fault.start < busy[1])
     return list(_with_nodes_drawn(sorted(faults, key=lambda fault: fault.start), grid))
 
 

@@ -57,7 +57,8 @@ def read_hardware(paths: Sequence[Path], timezone: str | None = None, site: str 
 
     collected = database.collection and database.collection.cluster
     cluster = inventory.settings.text("clustername") or collected
-    tables = [of_one_cluster(table, [cluster, site] if cluster else [site]) for table in tables]
+    names = [cluster, site] if cluster else [site]
+    tables = [of_one_cluster(table, names, inventory.notices) for table in tables]
     accounts = accounts_of(tables, inventory)
     read_history(tables, timezone, database, accounts.ignored)
     hardware.database = replace(database, use=accounts.use)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from peergrid.policies.model import units
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers import cells
 from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
@@ -65,15 +66,16 @@ class Stanza(dict[str, Value]):
         """Reads a whole number. Returns the default if the key is absent or says "unlimited"."""
         if (text := self.text(key).lower()) in _NO_LIMIT:
             return default
-        if not (match := re.fullmatch(r"([0-9]{1,18})(k?)", text)):
+        if not (match := re.fullmatch(r"([0-9]{1,18})(?:\.0)?(k?)", text)):
             raise self[key].error("should be a whole number")
         return int(match[1]) * (1024 if match[2] else 1)
 
     def number(self, key: str) -> float:
         """Reads a number that is not negative, and may have a fraction. It is 0 if it is absent."""
-        if not re.fullmatch(r"\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?", text := self.text(key, "0")):
-            raise self[key].error("should be a number")
-        return float(text.replace(",", "."))
+        try:
+            return cells.with_local_digits(_amount, "|")(self.text(key, "0")) or 0
+        except ValueError as error:
+            raise InputError(f"{self[key].place}: {self[key].key}: {error}") from None
 
     def seconds(self, key: str, default: float | None = None) -> float | None:
         """Reads one of Slurm's times. Returns None for no limit, or the default if it is absent."""
@@ -89,6 +91,11 @@ class Stanza(dict[str, Value]):
         except ValueError as error:
             raise InputError(f"{self[key].place}: {self[key].key}: {error}") from None
         return seconds and min(seconds, MAX_SECONDS // 60 * 60)
+
+
+def _amount(text: str) -> float:
+    # sshare's RawUsage can be far larger than any number in a table of jobs.
+    return float(text) if re.fullmatch(r"[0-9]{1,18}", text) else max(cells.amount(text), 0)
 
 
 @dataclass

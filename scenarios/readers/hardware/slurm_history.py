@@ -24,7 +24,7 @@ _FORMATS = {
 }
 
 
-def of_one_cluster(table: SlurmTable, names: Sequence[str]) -> SlurmTable:
+def of_one_cluster(table: SlurmTable, names: Sequence[str], notices: list[str]) -> SlurmTable:
     """Keeps the rows of the site's cluster, since several clusters may share one database.
 
     `names` has the cluster's own name if the files state it, and then the site's name.
@@ -37,12 +37,17 @@ def of_one_cluster(table: SlurmTable, names: Sequence[str]) -> SlurmTable:
         for cluster in listed
         if cluster == name or (cluster.endswith("+") and name.startswith(cluster[:-1]))
     ]
-    if len(listed) <= 1:
+    if not listed or (len(listed) == 1 and (own or len(names) == 1)):
         return table
     if not own and len(names) == 1:
         raise InputError(
             f"{table.sheet.path}: has rows of the clusters {some(listed)}. Name the site for one "
             "of them, or list the output of `scontrol show config` too"
+        )
+    if not own:
+        notices.append(
+            f"{table.sheet.path.name} is left out, as its rows are of {some(listed)}, and not of "
+            f"the cluster {names[0]}"
         )
     rows = (clusters == own[0] if own else clusters.is_null()).arg_true()
     whole = table.sheet

@@ -6,6 +6,7 @@ it with `+`. That is an error only in a column that is used.
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +64,6 @@ class SlurmTable:
     headings: dict[str, str]
     # Under `tree`, and always in sshare, an account is indented by its depth.
     depths: list[int]
-    is_aligned: bool
 
     def check_whole(self, names: Collection[str]) -> None:
         """Refuses the table if a value in one of these columns was cut short."""
@@ -91,11 +91,11 @@ class _Header:
 
 
 def is_table(lines: Lines) -> bool:
-    return _find_header([line for _, line in lines[: HEADER_WITHIN + 1]]) is not None
+    return _find_header(_texts(lines[: HEADER_WITHIN + 1])) is not None
 
 
 def read_table(path: Path, placed: Lines) -> SlurmTable:
-    lines = [line for _, line in placed]
+    lines = _texts(placed)
     header = _find_header(lines[: HEADER_WITHIN + 1])
     assert header
     keys, delimiter = list(map(_key, header.cells)), header.delimiter
@@ -103,7 +103,7 @@ def read_table(path: Path, placed: Lines) -> SlurmTable:
     lines = ["" if line.startswith(("CLUSTER: ", "#", "```")) else line for line in lines]
     if delimiter:
         if delimiter == "|" and '"' not in lines[header.above]:
-            lines = [_with_plain_text(line, keys) for line in lines]
+            lines = _with_plain_text(lines, keys)
         rows = split_rows("\n".join(lines), delimiter)
     else:
         rows = split_aligned(path, lines, header.above)
@@ -119,7 +119,12 @@ def read_table(path: Path, placed: Lines) -> SlurmTable:
     sheet = Sheet(path, list(used), lambda n: body.sheet.column(places[n]), body.sheet.places)
     depths = _depths([lines[n - 1] for n in sheet.places], used.get("account"), delimiter, lines)
     headings = {key: header.cells[place] for key, place in used.items()}
-    return SlurmTable(header.kind, sheet, headings, depths, delimiter is None)
+    return SlurmTable(header.kind, sheet, headings, depths)
+
+
+def _texts(lines: Lines) -> list[str]:
+    """Spells accents as a log's names do, and undoes the fixed spaces of a web page or an email."""
+    return [unicodedata.normalize("NFC", line).replace("\xa0", " ") for _, line in lines]
 
 
 def _key(heading: str) -> str:
@@ -161,13 +166,27 @@ def _find_header(lines: list[str]) -> _Header | None:
     return None
 
 
-def _with_plain_text(line: str, keys: list[str]) -> str:
-    """Takes quotes and delimiters out of a line's free text, since Slurm escapes neither."""
-    cells = line.replace('"', "'").split("|")
-    free = next((keys.index(name) for name in _FREE_TEXTS if name in keys), None)
-    if free is not None and (extra := len(cells) - len(keys)) > 0:
-        cells[free : free + extra + 1] = [" ".join(cells[free : free + extra + 1])]
-    return "|".join(cells)
+def _with_plain_text(lines: list[str], keys: list[str]) -> list[str]:
+    """Takes quotes, delimiters and line breaks out of free text, since Slurm escapes none of them.
+
+    A line that only continues a row becomes empty, so that the others keep their numbers.
+    """
+    lines = [line.replace('"', "'") for line in lines]
+    if (free := next((keys.index(name) for name in _FREE_TEXTS if name in keys), None)) is None:
+        return lines
+    row = 0
+    for number, line in enumerate(lines):
+        bars = lines[row].count("|")
+        is_broken_off = free <= bars < len(keys) - 1 and line.count("|") < len(keys) - 1
+        if row < number and (is_broken_off or (bars >= free == len(keys) - 1 and "|" not in line)):
+            lines[row], lines[number] = f"{lines[row]} {line}", ""
+        elif line:
+            row = number
+    rows = [line.split("|") for line in lines]
+    for cells in rows:
+        if (extra := len(cells) - len(keys)) > 0:
+            cells[free : free + extra + 1] = [" ".join(cells[free : free + extra + 1])]
+    return list(map("|".join, rows))
 
 
 def _depths(

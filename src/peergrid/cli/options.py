@@ -26,8 +26,8 @@ Inputs = Annotated[
     Argument(
         metavar="INPUT...",
         autocompletion=_inputs,
-        help="A scenario file, the name of a built-in scenario, or one or more job logs "
-        "(Slurm, PBS, LSF, SGE, SWF, or a table such as CSV).",
+        help="A scenario file, the name of a built-in scenario, or one or more collected folders "
+        "or job logs (Slurm, PBS, LSF, SGE, SWF, or a table such as CSV).",
     ),
 ]
 Engine = Annotated[

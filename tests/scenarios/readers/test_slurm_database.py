@@ -163,6 +163,9 @@ def test_associations_of_the_own_cluster_become_a_tree(read):
     assert read(ASSOCIATIONS, site="other").scheduler["accounts"][0]["shares"] == 7
     with pytest.raises(InputError, match="has rows of the clusters lab, other"):
         read(ASSOCIATIONS, site="north")
+    foreign = read(CONFIG, EVENTS.replace("lab|", "other|"))
+    assert not foreign.database.events
+    assert "1.txt is left out, as its rows are of other" in foreign.notices[0]
 
 
 def test_limits_hold_only_if_slurm_enforces_them(read):
@@ -187,7 +190,7 @@ def test_sshare_gives_the_tree_by_its_indentation(read):
 
 
 def test_events_and_reservations_are_dated_in_the_zone(read):
-    reason = EVENTS.replace("|disk|", '|"disk | fan|')
+    reason = EVENTS.replace("|disk|", '|"disk | fan|').replace("Not responding", "Not\nthere")
     database = read(reason, RESERVATIONS, timezone="Europe/Berlin").database
     assert database.events == [
         (utc("2025-01-02T00:00"), utc("2025-01-02T02:00"), "n1"),
@@ -213,6 +216,7 @@ def test_every_form_of_a_table_gives_the_same(read, text):
     [
         (aligned(QOS, MaxTRESPU=13), "line 3, MaxTRESPU: 'cpu=2K,gres/\\+' is cut short.*add -P"),
         (aligned(RESERVATIONS, Name=4), "Name: 'cou\\+' is cut short"),
+        (SHARES.replace("9000", "9,000"), "RawUsage: '9,000' could have thousands or decimals"),
         (QOS[:-20], "line 3: has 9 cells under 13 headings"),
         (QOS.replace("|10|", "|ten|"), "line 3: GrpJobs=ten should be a whole number"),
         (EVENTS.replace("01-02T01", "13-02T01"), "line 3, start: .* is not a date"),
