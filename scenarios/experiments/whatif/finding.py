@@ -100,10 +100,14 @@ class Finder:
             size = max(start, sum(site.machine.nodes for site in question.before.grid.sites), 4)
             steps = takewhile(lambda n: n <= MAX_NODES / 2, (3 * size * 8**n for n in count()))
             return start, [start + step for step in steps] or [start + size], True
-        example = _value_at(as_document(question.changed(self.change_to(1))), path)
+        start = None
+        with suppress(InputError):  # The rest of the change may make no sense without the key.
+            start = _value_at(as_document(question.changed(self._change)), path)
+        example = start
+        if start is None or type(start) in (int, float):
+            example = _value_at(as_document(question.changed(self.change_to(1))), path)
         if type(example) not in (int, float):
             raise InputError(f"--find {self._key}: that key is not a number: use --change")
-        start = _value_at(as_document(question.changed(self._change)), path)
         return start or 0, [next(filter(self._can_be, _HUGE))], type(example) is int
 
     def _can_be(self, value: float) -> bool:
