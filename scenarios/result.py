@@ -141,10 +141,10 @@ class Result:
     def _write_comparison(self, draft: Path) -> None:
         if self._baseline is not None:
             self._baseline.write_parquet(draft / files.BASELINE_FILE)
-            _write_groups(self._changes(self._baseline["wait"]), draft / "changes.csv")
+            write_groups(self._changes(self._baseline["wait"]), draft / "changes.csv")
         # Waits are explained with the verdict, so that a failure there cannot lose the result.
         if "trust" in self.summary and (waiting := waiting_table(self._setup)) is not None:
-            _write_groups(waiting, draft / files.WAITING_FILE)
+            write_groups(waiting, draft / files.WAITING_FILE)
         summary = json.dumps(self.summary, indent=2, allow_nan=False)
         (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
@@ -178,7 +178,7 @@ def make_report(folder: Path) -> None:
         write_report(folder)
 
 
-def _write_groups(groups: pl.DataFrame, path: Path) -> None:
+def write_groups(groups: pl.DataFrame, path: Path) -> None:
     escaped = groups.with_columns(escape_formulas("home"), escape_formulas("name"))
     escaped.write_csv(path, float_scientific=False)
 

@@ -14,6 +14,7 @@ from peergrid.policies.model.units import show_number, show_share, show_time
 from peergrid.scenarios.errors import some
 from .changes import NOTICEABLE_SECONDS, NOTICEABLE_SHARE
 from .gain_words import effect
+from .waiting_words import why_jobs_waited
 
 Summary = dict[str, Any]
 WAITS = {
@@ -218,7 +219,8 @@ def _winners_and_losers(changes: pl.DataFrame, by: str, has_sites: bool) -> Iter
 
 
 def premises(summary: Summary) -> Iterator[str]:
-    """Yield sentences that say what was changed, and whether the sites share jobs."""
+    """Yield why jobs waited in the logs, what was changed, and whether the sites share jobs."""
+    yield from why_jobs_waited(summary["before"])
     if summary["change"]:
         pairs = (f"{key}={_value(value)}" for key, value in summary["change"].items())
         yield f"The change: {', '.join(pairs)}."

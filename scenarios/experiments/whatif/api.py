@@ -11,10 +11,9 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.experiments.calibration.calibration import ENGINES, workers
-from peergrid.scenarios.result import Result, make_report
+from peergrid.scenarios.result import Result, make_report, write_groups
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results.summary import FORMAT, is_shared
-from peergrid.scenarios.results.tables import escape_formulas
 from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.results.whatif import headline
 from peergrid.scenarios.running import (
@@ -157,8 +156,7 @@ def save(answer: WhatIf, folder: Path, report: bool) -> None:
     with files.replacing(folder, files.WHATIF_FILES) as draft:
         answer.before.save(folder / "before")
         answer.after.save(folder / "after")
-        changes = answer.changes.with_columns(escape_formulas("home"), escape_formulas("name"))
-        changes.write_csv(draft / "changes.csv", float_scientific=False)
+        write_groups(answer.changes, draft / "changes.csv")
         text = json.dumps(answer.summary, indent=2, allow_nan=False)
         (draft / "summary.json").write_text(text + "\n", encoding="utf-8")
     if report:
