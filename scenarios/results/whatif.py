@@ -23,7 +23,7 @@ WAITS = {
     "max_wait": "longest wait",
 }
 TARGETS = WAITS | {"mean_response": "mean response"}
-MODELS = {"plain": "plain model", "held": "with the log's holds"}
+MODELS = {"plain": "plain model", "delayed": "with the log's delays"}
 MOST_NAMED = 3  # This many winners are named, and as many losers.
 _SIZES = {"nodes": "nodes", "cpus": "CPUs", "gpus": "GPUs"}
 
@@ -66,7 +66,7 @@ def _about_search(search: Summary) -> Iterator[str]:
     key, name, models = search["key"], target_name(search), search["models"]
     openings = {
         "plain": "In the plain model," if len(models) > 1 else "In the model,",
-        "held": "If the holds and outages that the log shows stay as they were,",
+        "delayed": "If the holds and outages that the log shows stay as they were,",
     }
     for model, own in models.items():
         opening, found, curve = openings[model], own["found"], own["curve"]

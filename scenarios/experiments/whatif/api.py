@@ -112,7 +112,7 @@ def answer_of(
     changed = None if finder else question.after(change, options)
     with workers(engine, address) as map_calls:
         if finder:
-            finder.run({"plain": lambda setup: setup}, map_calls, status)
+            finder.run(map_calls, status)
             change = finder.change_to(finder.best)
         status("simulating the unchanged model")
         before = simulate(question.before, options)

@@ -6,7 +6,7 @@ Each model has its own `Search`. The values that they want next run together, as
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import count, takewhile
 from typing import Any
 
@@ -20,6 +20,7 @@ from peergrid.scenarios.experiments.calibration.calibration import MapCalls
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.whatif import TARGETS, show_value
 from peergrid.scenarios.running import Options, require_clean_audit, simulate
+from peergrid.scenarios.setup.delays import delays_in_logs, with_delays
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
@@ -28,7 +29,7 @@ from .question import Change, Question
 from .search import Search, Trial
 
 # Each model makes its own set-up from the plain one.
-Models = Mapping[str, Callable[[Setup], Setup]]
+Models = dict[str, Callable[[Setup], Setup]]
 _INLINE = Options("inline")
 _SIZES = ("nodes", "add_nodes", "count")
 # For a key that is no size, the first of these that it can take stands for "without limit".
@@ -115,8 +116,11 @@ class Finder:
             return bool(self._question.changed(self.change_to(value)))
         return False
 
-    def run(self, models: Models, map_calls: MapCalls, status: Callable[[str], None]) -> None:
-        """Search under each model until all are done."""
+    def run(self, map_calls: MapCalls, status: Callable[[str], None]) -> None:
+        """Search under the plain model, and under the delayed one if the logs show any delays."""
+        models: Models = {"plain": lambda setup: setup}
+        if (delays := delays_in_logs(self._question.before)) and delays.are_found:
+            models["delayed"] = partial(with_delays, delays=delays)
         how = self._target.limit, self._start, self._beyond, self._is_whole
         self._searches = searches = {model: Search(*how) for model in models}
         while wanted := [(m, v) for m, search in searches.items() for v in search.next_values()]:

@@ -123,6 +123,20 @@ def test_holds_that_exceed_the_target_make_it_unreachable_at_once(ask):
     assert "the holds alone make the 90th percentile of the wait 2.0 h" in said(answer)
 
 
+def test_holds_in_the_log_widen_the_answer_of_a_search(ask):
+    # Each hour, four jobs come to two nodes. In the log, the nodes idle for the first half hour.
+    jobs = [
+        job(hour * 3600, 600, wait=1800 + 600 * (number // 2), user="u")
+        for hour in range(4)
+        for number in range(4)
+    ]
+    answer = ask(jobs=jobs, find="nodes", target={"max_wait": "35m"})
+    models = answer.summary["search"]["models"]
+    assert (answer.summary["found"], models["plain"]["found"]) == (1, 1)
+    assert models["delayed"]["found"] == 4
+    assert "takes nodes = 1 to 4" in said(answer)
+
+
 def test_a_limit_that_nodes_do_not_lift_makes_a_target_unreachable(ask):
     limit = {"scheduler.queues": [{"name": "all", "max_running": 1}]}
     answer = ask(limit, find="nodes", target={"a.mean_wait": "1m"})
@@ -195,6 +209,9 @@ def test_the_folder_has_the_answer_and_both_runs(cli, write, tmp_path):
     assert "takes nodes = 4</h1>" in page
     assert '<figure id="search">' in page
     assert cli("audit", "answer/after")[0] == 0
-    assert "name answer/before or answer/after" in cli("export", "answer", "--format", "swf", "--out", "x")[2]
+    assert (
+        "name answer/before or answer/after"
+        in cli("export", "answer", "--format", "swf", "--out", "x")[2]
+    )
     assert "it holds a what-if's result" in cli("run", log, "--out", "answer")[2]
     assert "it holds a run's result" in cli("whatif", log, *question, "answer/after")[2]
