@@ -23,6 +23,7 @@ import peergrid
 from peergrid.cli.main import app
 from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.readers.workloads import sacct
+from tests.stand_in.cluster import install, simulate
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +31,7 @@ ROOT = Path(__file__).parents[1]
 FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in FILES}
 FIRST_TUTORIAL = "docs/start/compare-clusters.md"
+WHATIF_TUTORIAL = "docs/start/plan-a-change.md"
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
 NOT_RUN = re.compile(r"study|twelve-servers|--runs \d\d|--address|\.swf\.gz|results/outage")
 
@@ -92,11 +94,22 @@ def check_squares(folder):
     assert (folder / "squares.txt").read_text() == "1\n4\n9\n"
 
 
-CHECKS_OF_FILES = {FIRST_TUTORIAL: check_figures, "docs/start/run-real-jobs.md": check_squares}
+def check_whatif_figure(folder):
+    assert "The mean wait" in (folder / "figures/figure-waits-before-and-after.svg").read_text()
+    assert (folder / "figures/figure-waits-before-and-after.pdf").read_bytes().startswith(b"%PDF")
+
+
+CHECKS_OF_FILES = {
+    FIRST_TUTORIAL: check_figures,
+    WHATIF_TUTORIAL: check_whatif_figure,
+    "docs/start/run-real-jobs.md": check_squares,
+}
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if blocks(name)])
-def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path):
+def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path, monkeypatch):
+    if page == WHATIF_TUTORIAL:
+        monkeypatch.setenv("PATH", install(tmp_path / "slurm", simulate(days=4))["PATH"])
     for block in blocks(FIRST_TUTORIAL) + blocks(page):
         if block.title:
             write(block.text, block.title)

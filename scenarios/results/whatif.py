@@ -68,6 +68,7 @@ def _about_search(search: Summary) -> Iterator[str]:
         "plain": "In the plain model," if len(models) > 1 else "In the model,",
         "delayed": "If the holds and outages that the log shows stay as they were,",
     }
+    has_other_cause = False
     for model, own in models.items():
         opening, found, curve = openings[model], own["found"], own["curve"]
         if found is None and own["holds_alone"] > search["limit"]:
@@ -79,11 +80,16 @@ def _about_search(search: Summary) -> Iterator[str]:
             last = curve[-1]
             yield (
                 f"{opening} the {name} is still {show_time(last['figure'])} with {key} = "
-                f"{show_value(last['value'])}. The rest comes from something else, such as "
-                "limits, reservations, or jobs that cannot use what is added."
+                f"{show_value(last['value'])}."
             )
+            has_other_cause = True
         else:
             yield f"{opening} {_about_answer(search, found, curve)}"
+    if has_other_cause:
+        yield (
+            "That wait has another cause, such as limits, reservations, or jobs that cannot use "
+            "what is added."
+        )
 
 
 def _about_answer(search: Summary, found: float, curve: list[Summary]) -> str:
@@ -246,13 +252,14 @@ def _resized(before: Summary, after: Summary) -> Iterator[str]:
     for name, site in after.items():
         old = before.get(name, {})
         sizes = [
-            f"{old.get(key, 0):,} to {site.get(key, 0):,} {unit}"
+            f"from {old.get(key, 0):,} to {site.get(key, 0):,} {unit}"
             for key, unit in _SIZES.items()
             if old.get(key, 0) != site.get(key, 0)
             and not (key == "cpus" and site["cpus"] == site["nodes"])
         ]
         if sizes:
-            yield f"{name} goes from {' and from '.join(sizes)}"
+            *others, last = sizes
+            yield f"{name} goes {', '.join(others)}{' and ' * bool(others)}{last}"
 
 
 def rows(summary: Summary) -> list[tuple[str, str, str]]:
