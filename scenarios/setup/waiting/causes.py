@@ -7,6 +7,7 @@ and otherwise as `behind`.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import polars as pl
@@ -120,7 +121,7 @@ def _explain(schedule: Schedule, limited: Indices) -> tuple[list[Floats], Floats
 
     def time_without_room(uses: list[Floats], lengths: Floats) -> Floats:
         pairs, last = zip(uses, schedule.bounds, strict=True), schedule.fits_since
-        return np.max([time_above(use, lengths, held, last, most) for use, most in pairs], 0)
+        return reduce(np.maximum, (time_above(use, lengths, held, last, at) for use, at in pairs))
 
     while_up = schedule.lengths * ~is_down
     full = time_without_room(schedule.busy, while_up)

@@ -133,7 +133,8 @@ def _scattered(units: Floats, usual: float, per_node: Floats, counts: Indices) -
     """
     sizes, size_of = np.unique(units, return_inverse=True)
     idle = np.minimum.outer(np.ceil(sizes) - 1, per_node - usual).clip(0)
-    return np.divide(idle @ counts, max(1, per_node @ counts))[size_of]
+    shares: Floats = idle @ counts / max(1.0, float(per_node @ counts))
+    return shares[size_of]
 
 
 def _joined(sets: list[frozenset[int]]) -> list[frozenset[int]]:

@@ -186,7 +186,8 @@ class Schedule(Timeline):
         # explain a job that could have run to its time limit while it waited.
         is_brief = self.fitted < self.estimates
         is_explained = was_blocked & (follows_blocker | (self.follows_an_end & is_brief))
-        return np.logical_and(has_fitted, ~is_explained)
+        is_late: Flags = has_fitted & ~is_explained
+        return is_late
 
     def last_idle(self, is_idle: Flags) -> Indices:
         """Return the step at which each job's last long idle spell ended, or else its submit."""
