@@ -11,11 +11,8 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from peergrid.scenarios.errors import InputError, RunError, some
-from peergrid.scenarios.readers.collected import COLLECTED_JSON, FORMAT
+from peergrid.scenarios.readers.collected import COLLECTED_FILES, COLLECTED_JSON, FORMAT
 from .collect import Collection
-
-_LISTINGS = "config nodes partitions qos associations events reservations shares"
-_FILES = (*(f"{name}.txt" for name in ("jobs", *_LISTINGS.split())), COLLECTED_JSON)
 
 
 def check_folder(folder: Path) -> None:
@@ -24,7 +21,7 @@ def check_folder(folder: Path) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
         raise InputError(f"--out {folder}: {nearest} is not a folder that you can write in")
     names = {path.name for path in folder.glob("*")} - {".DS_Store"}
-    if others := names - set(_FILES) if COLLECTED_JSON in names else names:
+    if others := names - set(COLLECTED_FILES) if COLLECTED_JSON in names else names:
         raise InputError(
             f"--out {folder}: it holds files that were not collected ({some(sorted(others))}). "
             "Choose a new folder"
@@ -56,7 +53,7 @@ def write_folder(collection: Collection, folder: Path) -> None:
 
 
 def _put_in_place(drafts: Path, folder: Path, names: list[str]) -> None:
-    for name in _FILES:
+    for name in COLLECTED_FILES:
         if name not in names:
             (folder / name).unlink(missing_ok=True)
         elif (drafts / name).exists():

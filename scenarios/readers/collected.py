@@ -12,6 +12,8 @@ from .files import read_text
 
 COLLECTED_JSON = "collected.json"
 FORMAT = 1
+_LISTINGS = "config nodes partitions qos associations events reservations shares"
+COLLECTED_FILES = (*(f"{name}.txt" for name in ("jobs", *_LISTINGS.split())), COLLECTED_JSON)
 _Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 
 

@@ -1,15 +1,17 @@
 """Finds the log and the hardware files in a folder that stands for a site.
 
 `peergrid collect` writes such a folder, but one that was filled by hand will do. Files are known by
-their contents, and any others, such as notes, are left alone.
+their contents. Any others, such as notes, are left alone, unless they have the name of a collected
+file: the run would then silently lack that file's limits or outages.
 """
 
+import re
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from peergrid.scenarios.errors import InputError, some
-from .collected import Collection, read_collection
+from .collected import COLLECTED_FILES, Collection, read_collection
 from .files import numbered_lines
 from .hardware import formats
 from .tables import HEADER_WITHIN
@@ -19,6 +21,7 @@ from .workloads import sacct
 _CONFIGURATION = ("slurm.conf", "gres.conf")
 _OF_RESULTS = ("summary.json", "sweep.json", "grid.json")
 _LISTS_NODES = (formats.CONF, formats.PBSNODES, formats.SCONTROL, formats.SINFO)
+_NOTHING = re.compile(r"\s*(No \w+ in the system)?\s*")  # scontrol says this of an empty list.
 _HEAD = 20 * HEADER_WITHIN
 
 
@@ -40,7 +43,7 @@ def read_folder(folder: Path) -> SiteFolder:
     if any(file.name in _OF_RESULTS for file in files):
         raise InputError(
             f"{folder}: holds results, and not a collected site. To run them again, name the "
-            "scenario.toml in it"
+            ".toml file in it"
         )
     logs, kinds = [], {}
     for file in files:
@@ -51,6 +54,11 @@ def read_folder(folder: Path) -> SiteFolder:
         kind = formats.kind_of([("", line) for line in head])
         if kind and (kind != formats.CONF or file.name in _CONFIGURATION):
             kinds[file] = kind
+        elif file.name in COLLECTED_FILES and not _NOTHING.fullmatch("\n".join(head)):
+            raise InputError(
+                f"{file}: is not what peergrid collect writes there, or has lost its header: "
+                "collect it again, or remove it"
+            )
     if not logs:
         cause = "has no output of sacct" if files else "is empty"
         raise InputError(f"{folder}: {cause}: give a folder that peergrid collect wrote, or a log")

@@ -150,7 +150,12 @@ def test_sshares_use_is_traced_back_to_the_start_of_a_short_log(folder, last, ol
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [(None, "is empty"), ("summary.json", "holds results"), ("notes", "has no output of sacct")],
+    [
+        ("qos.txt", "has lost its header"),
+        (None, "is empty"),
+        ("summary.json", "holds results"),
+        ("notes", "has no output of sacct"),
+    ],
 )
 def test_another_folder_is_refused_in_one_line(tmp_path, name, cause):
     if name:
