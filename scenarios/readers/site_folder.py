@@ -66,4 +66,4 @@ def read_folder(folder: Path) -> SiteFolder:
         names = some(log.name for log in logs)
         raise InputError(f"{folder}: has several logs, {names}: join them, or name each one")
     notes = next((file for file, kind in kinds.items() if kind == formats.COLLECTION), None)
-    return SiteFolder(logs[0], kinds, notes and read_collection(notes))
+    return SiteFolder(logs[0], kinds, read_collection(notes) if notes else None)

@@ -76,7 +76,7 @@ class _Tables:
         own = self._users.get((user, account)) or self._users.get((user, None), {})
         associations = [own, *self._above(account)]
         names = [qos, *(table.get("default_qos") for table in associations), "normal"]
-        of_job = next((self._qos[name] for name in names if name in self._qos), {})
+        of_job: Keys = next((self._qos[name] for name in names if name in self._qos), {})
         both = [self._qos.get(self._partition_qos.get(partition), {}), of_job]
         return both[::-1] if of_job.get("over_partition_qos") else both, associations
 

@@ -17,6 +17,7 @@ from peergrid.scenarios.errors import printable
 from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, factor
 from peergrid.scenarios.setup.drafting import as_seen_from
 from peergrid.scenarios.spec import own
+from peergrid.scenarios.spec.folders import with_folders_opened
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
 from .calibration import Calibration, Judgement
@@ -119,7 +120,8 @@ def fitted_scenario(scenario: Scenario, calibrations: Sequence[Calibration], fol
     for fitted in calibrations:
         scenario = with_keys(scenario, fitted.site, fitted.keys)
         scenario = revise(scenario, {f"site.{fitted.site}.calibrated_until": fitted.until})
-    document = _moved(scenario._as_given, scenario.model_dump(by_alias=True), folder)
+    given = with_folders_opened(scenario._as_given)
+    document = _moved(given, scenario.model_dump(by_alias=True), folder)
     lines = (printable(f"#   {fitted.site}: {describe(fitted.keys)}\n") for fitted in calibrations)
     # tomli_w gives each length of a hold a line of its own, which would bury the other settings.
     text = _LENGTHS.sub(

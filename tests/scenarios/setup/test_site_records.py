@@ -6,6 +6,7 @@ import pytest
 
 import peergrid
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
 from peergrid.scenarios.results.provenance import input_files
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import as_toml
@@ -127,6 +128,14 @@ def test_stated_keys_win_one_by_one_and_the_saved_scenario_repeats_them(folder, 
     assert starts(path, **keys) == [0, 0]
     assert {file.stem for file in input_files(scenario)} == {"jobs", "nodes", "config", "qos"}
     assert set_up(peergrid.load(path, set={"site.north.nodes": 9})).grid.sites[0].machine.nodes == 9
+
+
+def test_a_calibrated_scenario_keeps_the_folders_files(folder, write, tmp_path):
+    folder(job(0, 0), qos=QOS)
+    scenario = peergrid.load(write('[[site]]\nname = "a"\nworkload = "north"', "a.toml"))
+    assert len(scenario.site[0].hardware) == 3
+    fitted = peergrid.load(write(fitted_scenario(scenario, [], tmp_path), "fitted.toml"))
+    assert fitted.site == scenario.site
 
 
 def test_todays_limits_reject_no_job_that_ran(folder):
