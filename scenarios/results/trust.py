@@ -149,13 +149,13 @@ def _causes(
     if not fit["jobs"]:
         return
     is_too_short = fit["simulated_wait"] < fit["recorded_wait"]
-    yield from shown if is_too_short else ()
+    yield from shown
     if is_inferred:
         yield "its hardware comes from its log alone: give it hardware or node_types"
     else:
         yield from _wrong_size(site["cpus"], jobs, is_too_short)
     yield from _group_at_fault(fit)
-    if is_too_short and shown:
+    if shown:
         return
     lacks = "the real scheduler's priorities and backfilling may differ"
     if is_too_short:

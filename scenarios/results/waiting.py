@@ -69,6 +69,8 @@ def shown_by_log(summary: dict[str, Any], setup: Setup, name: str) -> list[str]:
     """Describe what a site's log shows that its model may lack, and what to do about each."""
     if not (shares := summary["sites"][name].get("recorded_waiting")):
         return []
+    if setup.tables[name].holds:  # The model has holds already.
+        shares = shares | {"held": 0}
     return list(_remedies(shares, setup.waiting[setup.grid.names.index(name)]))
 
 

@@ -97,6 +97,7 @@ def _plateaus(
         )
         .filter(pl.col(by[0]).is_not_null(), pl.sum("is_open").over(by) >= LEAST_STARTS)
         .with_columns(owner=pl.first("row").over(by), jobs=1)
+        .sort("owner", maintain_order=True)  # The searches are faster when they go in order.
     )
     if jobs.is_empty():
         return

@@ -88,6 +88,8 @@ def _with_guesses(jobs: pl.DataFrame) -> pl.DataFrame:
     Without such jobs the machine would seem idle, and the jobs behind them would seem held.
     """
     wait = pl.when(pl.col("wait") >= 0).then(pl.col("wait").cast(float))
+    if jobs.select(wait.null_count()).item() == 0:
+        return jobs.with_columns(is_guessed=False)
     long = wait.quantile(_LONG_WAIT)
     of_like_jobs = long.over(pl.col("cpus").log(2).ceil())
     return jobs.with_columns(
