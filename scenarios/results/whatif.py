@@ -153,6 +153,21 @@ def warnings(summary: Summary) -> Iterator[str]:
     if search := summary["search"]:
         yield from [f"{finding(search)}."] if summary["lost"] else []
         yield from _about_search(search)
+    yield from _about_unused_sites(summary["before"]["sites"], summary["after"])
+
+
+def _about_unused_sites(before: Summary, after: Summary) -> Iterator[str]:
+    """Say why a new site may have run nothing, since the answer then shows nothing about it."""
+    has_gpus = any(site.get("gpu_utilization") for site in before.values())
+    for name, site in after["sites"].items():
+        if name in before or not site["nodes"] or site["utilization"] != 0:
+            continue
+        why = "Check that jobs fit its nodes, and that any budget can pay for one."
+        if after["policy"] == "local":
+            why = "Under the policy local, no job leaves its home."
+        elif has_gpus and "gpus" not in site:
+            why = "It has no GPUs: give it node_types=[{name=gpu, count=8, gpus=4}], not nodes."
+        yield f"No job would run at {name}. {why}"
 
 
 def _about_loss(summary: Summary) -> Iterator[str]:
@@ -290,4 +305,9 @@ def _small_share(share: float) -> str:
 
 
 def _value(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """Write a value as it is typed on the command line."""
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key}={_value(own)}' for key, own in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_value, value))}]"
+    return value if isinstance(value, str) else json.dumps(value)

@@ -95,6 +95,9 @@ def test_bare_logs_share_only_if_the_question_is_about_sharing(write, change, po
 def test_the_cost_of_bursting_is_shown(ask):
     answer = ask({"site.cloud": {"nodes": 6, "price": 0.01}})
     assert ("cost", "0.00", "36.00") in words.rows(answer.summary)
+    unused = ask({"site.cloud": {"nodes": 6, "price": 0.01, "budget": 1}})
+    assert "No job would run at cloud" in said(unused)
+    assert "No job" not in said(answer)
 
 
 @pytest.mark.parametrize(
