@@ -77,7 +77,7 @@ def check_writable(folder: Path, files: Sequence[str]) -> None:
         raise InputError(f"--out {folder}: {nearest} is a file: name a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"--out {folder}: no permission to write in {nearest}")
-    wanted = {SWEEP_FILES: "sweep", WHATIF_FILES: "what-if"}.get(tuple(files), "run")
+    wanted = "sweep" if files == SWEEP_FILES else "what-if" if files == WHATIF_FILES else "run"
     kind = kind_of_result(folder) if files else None
     if kind not in (None, wanted):
         raise InputError(f"--out {folder}: it holds a {kind}'s result: choose another folder")

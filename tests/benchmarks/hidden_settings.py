@@ -16,10 +16,10 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.experiments.calibration.calibration import (
     calibrate_site,
     find_subjects,
-    workers,
 )
 from peergrid.scenarios.experiments.calibration.search import TRIALS
 from peergrid.scenarios.experiments.calibration.subject import describe
+from peergrid.scenarios.experiments.workers import workers
 from peergrid.scenarios.spec.loading import check
 
 NODES = 64

@@ -4,19 +4,17 @@ The unseen part is simulated only after the search has ended, and never influenc
 are chosen. Trials give the same result on Ray as they do inline.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from peergrid.policies.model.timebase import SECOND
-from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
-from peergrid.scenarios.errors import InputError, RunError, unknown
+from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.experiments.workers import MapCalls
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.results.trust import fit_of
-from peergrid.scenarios.running import on_ray
 from peergrid.scenarios.setup.expanded import Diagnostics, Keys
 from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.setup.sites import expand_sites
@@ -28,15 +26,12 @@ from .samples import SMALL, Sample, unseen_sample
 from .search import Search
 from .subject import Subject, subjects_of
 
-ENGINES = ("ray", "inline")
 # For each job, a run of the unseen part may take this many times the effort that the search allows.
 # The bound is looser because there is no verdict if that run is given up.
 _LEEWAY = 5
 
 # How well simulated waits fit the recorded ones, as `fit_of` reports it.
 Judgement = dict[str, Any]
-# Calls a function with each labelled set of arguments, and yields each label with its result.
-MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
 
 
 @dataclass(frozen=True)
@@ -71,23 +66,6 @@ def find_subjects(scenario: Scenario) -> tuple[list[Subject], list[str]]:
     if not subjects:
         raise InputError(f"{scenario.source}: there is nothing to calibrate: {skipped[0]}")
     return subjects, setup.diagnostics.notices + [f"not calibrated: {why}" for why in skipped]
-
-
-@contextmanager
-def workers(engine: str, address: str | None) -> Iterator[MapCalls]:
-    """Give a function that runs trials on this engine.
-
-    If Ray has to be started for them, it is stopped at the end of the `with` block.
-    """
-    if engine not in ENGINES:
-        raise InputError(f"--engine: {unknown('engine', engine, ENGINES)}")
-    if engine == "inline":
-        yield _in_turn
-        return
-    with on_ray(address):
-        from peergrid.peers.ray.tasks import map_tasks
-
-        yield map_tasks
 
 
 def calibrate_site(
@@ -132,12 +110,3 @@ def calibrate_site(
         before=fits[0],
         after=fits[-1],
     )
-
-
-def _in_turn(function: Callable[..., Any], calls: Iterable[Any]) -> Iterator[tuple[int, Any]]:
-    """Make the calls one by one in this process, and yield what `map_tasks` would."""
-    for label, arguments in calls:
-        try:
-            yield label, function(*arguments)
-        except PolicyError as error:
-            yield label, error

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.experiments.calibration.calibration import ENGINES, workers
+from peergrid.scenarios.experiments.workers import ENGINES, workers
 from peergrid.scenarios.result import Result, make_report, write_groups
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results.summary import FORMAT, is_shared

@@ -24,7 +24,7 @@ class Comparison:
     """The measured jobs of the unchanged run, each with what became of it in the changed run."""
 
     def __init__(self, before: Result, after: Result) -> None:
-        self._sites = {name: {} for name in before.summary["sites"]}
+        self._sites: dict[str, dict[str, Any]] = {name: {} for name in before.summary["sites"]}
         then, now = _jobs(before), _jobs(after)
         outcome = now.select(*_KEY, "state", "reason", after="wait", end_after="finish")
         self._jobs = then.drop("state", "reason").join(outcome, _KEY, "left", maintain_order="left")

@@ -16,7 +16,7 @@ from peergrid.policies.model import units
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.errors import InputError, RunError, cause_of, unknown
-from peergrid.scenarios.experiments.calibration.calibration import MapCalls
+from peergrid.scenarios.experiments.workers import MapCalls
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.whatif import TARGETS, show_value
 from peergrid.scenarios.running import Options, require_clean_audit, simulate

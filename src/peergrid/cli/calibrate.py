@@ -14,8 +14,9 @@ from . import options
 from .console import notify, say, show_table, status_line, tell
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.experiments.calibration.calibration import Calibration, MapCalls
+    from peergrid.scenarios.experiments.calibration.calibration import Calibration
     from peergrid.scenarios.experiments.calibration.subject import Subject
+    from peergrid.scenarios.experiments.workers import MapCalls
 
 
 def calibrate(
@@ -47,8 +48,9 @@ def calibrate(
 
     Each site is tuned to the first two thirds of its jobs, and judged on the rest.
     """
-    from peergrid.scenarios.experiments.calibration.calibration import find_subjects, workers
+    from peergrid.scenarios.experiments.calibration.calibration import find_subjects
     from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
+    from peergrid.scenarios.experiments.workers import workers
     from peergrid.scenarios.spec.loading import load, parse_settings
 
     scenario = load(*inputs, set=parse_settings(settings, seed))

@@ -15,11 +15,11 @@ from peergrid.scenarios.experiments.calibration.calibration import (
     Calibration,
     calibrate_site,
     find_subjects,
-    workers,
 )
 from peergrid.scenarios.experiments.calibration.findings import fitted_scenario
 from peergrid.scenarios.experiments.calibration.moves import Moves, quietest_hour
 from peergrid.scenarios.experiments.calibration.replay import replay
+from peergrid.scenarios.experiments.workers import workers
 from peergrid.scenarios.results.trust import factor
 from peergrid.scenarios.spec.loading import check
 
