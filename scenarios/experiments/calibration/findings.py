@@ -82,9 +82,7 @@ def conclusion(fitted: Calibration) -> str:
     if not fitted.keys and after["verdict"] == GOOD:
         return "Calibration was not needed: the settings fit as they were."
     if not fitted.keys:
-        return (
-            f"Calibration did not help: nothing that was tried fitted the first part better.{doubt}"
-        )
+        return f"Calibration did not help: no change fitted the whole first part better.{doubt}"
     if before is None:
         return f"The settings as they were made too long a queue to simulate and compare.{doubt}"
     if _is_better(after, before):

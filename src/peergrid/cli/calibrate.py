@@ -106,7 +106,7 @@ def _calibrate(subject: "Subject", trials: int, map_calls: "MapCalls") -> "Calib
 
         def progress(done: int, of: int) -> None:
             if done < of:
-                show(f"{name}: simulation {done + 1} of {of}")
+                show(f"{name}: simulation {done + 1} of {of}" if of > 1 else f"{name}: simulating")
 
         fitted = calibrate_site(
             subject,
