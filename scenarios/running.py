@@ -70,6 +70,7 @@ from peergrid.scenarios.setup.engines import (
 from peergrid.scenarios.setup.meters import coverage_notices
 from peergrid.scenarios.setup.open_partitions import has_closed_partitions, with_open_partitions
 from peergrid.scenarios.setup.own_code import own_orders
+from peergrid.scenarios.setup.sampling import periods_of, sample_of
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
 from peergrid.scenarios.spec.schema import Scenario
@@ -394,7 +395,9 @@ def _gain(
     gain = unadjusted = plain_gain(plain)
     if delays:
         if delays.are_found:
-            waits, later = (_waits(with_delays(one, delays), progress) for one in (before, after))
+            periods = periods_of(before)
+            samples = (sample_of(with_delays(one, delays), periods) for one in (before, after))
+            waits, later = (_waits(one.setup, progress).gather(one.rows) for one in samples)
             delayed = paired(before, waits, after, later)
         logged = delays.jobs.with_columns(may_escape=may_escape_caps(before, after, delays))
         is_alone = not before.grid.protocol.shares_jobs or len(before.grid.sites) == 1

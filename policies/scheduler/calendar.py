@@ -1,5 +1,6 @@
 """A site's calendar: its advance reservations, its periods, and when owners use their nodes."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
 from random import Random
@@ -18,12 +19,14 @@ def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None
     A pass can start a job that the one before it did not, even if nothing has changed. So a part
     of the calendar that has no effect must call for none.
     """
-    parts: list[Reservation | PriorityPeriod | Owners] = [*rules.reservations]
+    parts: list[Reservation | PriorityPeriod | Owners] = [*rules.recurring_reservations]
     if rules.order in SCORED_ORDERS:
         parts += [period for period in rules.periods if period.priority]
     if rules.owners and rules.owners.chance:
         parts.append(rules.owners)
     edge = min((part.window.next_edge(now) for part in parts), default=NEVER)
+    if (place := bisect_right(rules.single_edges, now)) < len(rules.single_edges):
+        edge = min(edge, rules.single_edges[place])
     edge = min(edge, agreement.next_edge(now)) if agreement else edge
     return edge if edge < NEVER else None
 

@@ -61,7 +61,8 @@ class Layout:
         # The layout is valid only for jobs no longer than `longest`, and only before `valid_until`.
         self.longest = self.valid_until = NEVER
         self._until = self.horizon
-        if self.has_calendar:
+        # Reservations that do not recur are all over by the horizon, so they are laid out in full.
+        if self._periods or rules.recurring_reservations:
             self.longest = max((entry.duration for entry in entries), default=0)
             self._until += min(self.stretch * self.longest, CALENDAR_REACH)
             self.valid_until = now + DAY - self._until % DAY

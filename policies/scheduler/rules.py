@@ -6,6 +6,7 @@ Times are microseconds.
 
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import cached_property
 
 from msgspec import Struct, field
 
@@ -109,7 +110,7 @@ class Weights(Struct, frozen=True):
     resources: Amounts = field(default_factory=dict)
 
 
-class Rules(Struct, frozen=True):
+class Rules(Struct, frozen=True, dict=True):
     """All the settings of one site's scheduler."""
 
     order: str = "fcfs"
@@ -157,6 +158,16 @@ class Rules(Struct, frozen=True):
     skew: int = 0
     parallel_slowdown: float = 2.0
     owners: Owners | None = None
+
+    @cached_property
+    def recurring_reservations(self) -> list[Reservation]:
+        return [reservation for reservation in self.reservations if reservation.window.every]
+
+    @cached_property
+    def single_edges(self) -> list[int]:
+        """When the other reservations begin and end, in order. There may be hundreds of them."""
+        windows = [one.window for one in self.reservations if not one.window.every]
+        return sorted(edge for one in windows for edge in (one.at, one.at + one.duration))
 
     @property
     def reservations_a_pass(self) -> int:

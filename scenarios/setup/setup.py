@@ -152,7 +152,7 @@ def set_up(
 
 
 def replanned(setup: Setup, grid: Grid, jobs: pl.DataFrame) -> Setup:
-    """Return the set-up with other rules at its sites, or other holds on its jobs, on one host."""
+    """Return the set-up with other rules at its sites, or with other jobs, on one host."""
     plan = setup.plan
     terms = list(next(iter(plan.submissions.values())).terms)
     plan = _plan(grid, jobs, terms, [*plan.faults, *plan.role_faults], [])
