@@ -15,7 +15,7 @@ from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.setup.delays import JOB_KEY, Delays, job_keys
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.waiting.schedule import PATIENCE
-from .changes import BETTER_OFF, size_class
+from .changes import BETTER_OFF
 from .gain_words import Gain, effect, is_wide
 from .trust import SITES_EXPLAINED
 
@@ -58,10 +58,10 @@ def gain_range(
     for gain in _gain(jobs):
         saved = (_BEFORE - _AFTER) * (1 - pl.col("unseen"))
         least = jobs.select(saved.sum() / _BEFORE.sum()).item() if gain else 0
+        escaped = jobs.select((pl.col("limit") * pl.col("may_escape")).sum()).item()
+        most = _with_caps_escaped(jobs, escaped) if escaped else gain
         error = _error(jobs) if is_as_logged else 0
-        gains += [bound for own in (gain, least) for bound in _within(own, error)]
-        if escaped := jobs.select((pl.col("limit") * pl.col("may_escape")).sum()).item():
-            gains.append(_with_caps_escaped(jobs, escaped))
+        gains += [bound for own in (gain, least, most) for bound in _within(own, error)]
     return _range(gains)
 
 
@@ -93,17 +93,14 @@ def _unseen_share() -> pl.Expr:
 
 
 def _error(jobs: pl.DataFrame) -> float:
-    """Return the share of the waiting on which the delayed model and the logs disagree.
+    """Return the share of the waiting that the delayed model and the logs give to different jobs.
 
-    Errors among one user's jobs of one size may cancel, since it is a matter of chance which of
-    those goes first. What is left points to rules that the model lacks, such as priorities.
+    It points to rules that the model lacks, such as priorities, and to delays that were misread.
     """
-    logged = jobs.drop_nulls("recorded")
-    groups = logged.group_by("site", "user", size_class()).agg(_BEFORE.sum(), _RECORDED.sum())
-    disputed, most = groups.select(
-        (_BEFORE - _RECORDED).abs().sum(), most=pl.max_horizontal(_BEFORE, _RECORDED).sum()
+    recorded = _RECORDED.fill_null(_BEFORE)
+    disputed, most = jobs.select(
+        (_BEFORE - recorded).abs().sum(), most=pl.max_horizontal(_BEFORE, recorded).sum()
     ).row(0)
-    most += jobs.select(_BEFORE.filter(_RECORDED.is_null()).sum()).item()
     return float(disputed / most) if most else 0
 
 

@@ -27,7 +27,7 @@ JOB_KEY = ("site", "name", "repeat")
 class Delays:
     """What kept the logs' jobs waiting, besides one another. Times are seconds.
 
-    `jobs` has a row for each job of the set-up, with `user`, `cpus` and the columns of JOB_KEY.
+    `jobs` has a row for each job of the set-up, with the columns of JOB_KEY.
     Its other columns are null for a job with no `recorded` wait. The job was on hold for the first
     `hold` seconds of that wait, and spent `limit` of those at a cap that the scenario does not
     state. The hold ended `late_by` microseconds after the job's submission.
@@ -56,7 +56,7 @@ def delays_in_logs(setup: Setup) -> Delays | None:
         return None
     rows = setup.jobs.select("id", "home").partition_by("home", as_dict=True)
     found = pl.concat(own.jobs.hstack(rows[home,]) for home, own in setup.waiting.items())
-    jobs = setup.jobs.select("id", "user", "cpus", "submit").join(
+    jobs = setup.jobs.select("id", "submit").join(
         found, "id", "left", maintain_order="left"
     )
     # The model has the stated caps already, and a what-if may change them.
@@ -64,8 +64,6 @@ def delays_in_logs(setup: Setup) -> Delays | None:
     is_held = until > pl.col("stated_until")
     eligible = pl.col("limit_until") - pl.col("limit")
     jobs = jobs.select(
-        "user",
-        "cpus",
         recorded=pl.sum_horizontal(CAUSES, ignore_nulls=False),
         hold=(until - eligible) * is_held,
         limit=pl.col("limit") * (pl.col("limit_until") > pl.col("stated_until")),

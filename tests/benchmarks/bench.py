@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from actor_each import actor_each
 from deep_queue import deep_queue, deep_queue_presets, deep_queue_shapes
+from gain_ranges import gain_ranges
 from hubs import hubs
 from large_runs import long_run, wide_run
 from live import (
@@ -92,6 +93,7 @@ def sweep():
 BENCHMARKS = [scheduler, default_flags, logs, mixed_nodes, bidding, growth, memory]
 BENCHMARKS += [actors, parallel, short_latency, sweep, actor_each, hubs, long_run, wide_run]
 BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
+BENCHMARKS += [gain_ranges]
 BENCHMARKS += [live, live_pipeline, live_hyperqueue, live_large_file, live_kills, live_replay]
 BENCHMARKS += [live_depth]
 

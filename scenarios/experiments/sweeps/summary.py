@@ -33,6 +33,10 @@ from .sweep import Sweep, SweepRun
 # A table to show: its headings, its rows, and how many of its columns are text.
 Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]
 FAILURES_NAMED = 10
+PLAIN_MODEL = (
+    "These differences are those of the plain model. The logs' holds, limits and outages can make "
+    "the real ones much smaller or larger: peergrid whatif gives a range that allows for them."
+)
 # The columns of sweep.csv that the table of means can show, each with its heading and its unit.
 _SHOWN = {
     LOST: ("jobs lost", "%"),
@@ -65,6 +69,8 @@ class SweepSummary:
         else:
             self.table, self._curves = _means(self.rivals), []
         self.verdict, self.trust = fit_to_logs(sweep)
+        if self.verdict != UNKNOWN and len(self.rivals.variants) > 1:
+            self.trust.append(PLAIN_MODEL)
         # A study leaves sites without jobs on purpose.
         self.idle = [] if study else idle_sites(sweep)
         self.losses = losses(self.rivals)
