@@ -28,6 +28,7 @@ from peergrid.scenarios.results.folder import (
     WHATIF_RUNS,
     kind_of_result,
 )
+from peergrid.scenarios.results.gain import NO_RANGE
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.provenance import changed_inputs, changes_since_result, input_files
 from peergrid.scenarios.results.stored import StoredRun, read_marker
@@ -145,9 +146,10 @@ class _LateBaseline:
             if code or changed:
                 why = _needs_code(code, run) if code else f"{_CHANGED}: {some(changed)}"
                 self._notify(f"there is no range for the gain: {why}")
-                return {"gain_notes": [f"There is no range for the gain: {why}"]}
+                return {"gain_notes": [f"{NO_RANGE}: {why}"]}
             shared = prepare(scenario, Options("inline"), self._read)
-        return gain_from_sharing(alone, shared, run.jobs["start"] - run.jobs["queued"])
+        waits = run.jobs["start"] - run.jobs["queued"]
+        return gain_from_sharing(alone, shared, waits, run.summary["run"])
 
     def _run_alone(self, run: StoredRun) -> Result:
         scenario = load(run.folder / SCENARIO_FILE)

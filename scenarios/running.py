@@ -41,6 +41,7 @@ from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.faults import faults_table
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.gain import (
+    NO_RANGE,
     gain_range,
     notes_on,
     paired,
@@ -356,13 +357,23 @@ def add_baseline(
     result.summary["worse_off_share"] = both.select(WORSE_OFF.mean()).item()
     if "trust" in result.summary:
         add_trust(result.summary, result._setup, result._baseline["wait"], is_shared=True)
-    result.summary |= gain_from_sharing(alone, result._setup, both["wait"], progress)
+    about = result.summary["run"]
+    result.summary |= gain_from_sharing(alone, result._setup, both["wait"], about, progress)
 
 
 def gain_from_sharing(
-    alone: Result, shared: Setup, waits: pl.Series, progress: Progress = lambda done: None
+    alone: Result,
+    shared: Setup,
+    waits: pl.Series,
+    about: dict[str, Any],
+    progress: Progress = lambda done: None,
 ) -> dict[str, Any]:
-    """Return the summary's keys `gain` and `gain_notes`. `waits` are those of `shared`'s jobs."""
+    """Return the summary's keys `gain` and `gain_notes`.
+
+    `waits` are those of `shared`'s jobs in a run, and `about` is the key `run` of its summary.
+    """
+    if shared.waiting and about.get("is_steered"):
+        return {"gain_notes": [f"{NO_RANGE}: the caller's decisions cannot be made again."]}
     delays, before = delays_in_logs(shared), alone._times()["wait"]
     found = _gain(alone._setup, before, shared, waits, delays, progress)
     closed = [site.name for site in shared.grid.sites if has_closed_partitions(site)]

@@ -20,6 +20,7 @@ from .gain_words import Gain, effect, is_wide
 from .trust import SITES_EXPLAINED
 
 UNCHECKED = "That is the model's figure. No recorded waits show how far off it may be."
+NO_RANGE = "There is no range for the gain"
 AS_MUCH = 0.9  # A saving is about as large as another if it is this share of it.
 NO_WAIT = 1  # A mean wait of under this many seconds is only the time that messages take.
 
@@ -132,13 +133,12 @@ def notes_on(gain: Gain, plain: Gain, setup: Setup, delays: Delays | None) -> li
     if not is_wide(gain):
         return []
     limit, hold = delays.jobs.select(pl.sum("limit", "hold")).row(0)
-    eligible = column_or("held", None).count().over("home") > 0
-    lacks_eligible = (delays.jobs["hold"] > delays.jobs["limit"]) & ~setup.jobs.select(
-        eligible
-    ).to_series()
+    is_held = pl.lit(delays.jobs["hold"] > delays.jobs["limit"])
+    has_eligible = column_or("held", None).is_not_null()
+    lacks_eligible = setup.jobs.select((is_held & ~has_eligible).any()).item()
     shown = {"holds": hold > limit, "limits": limit > 0, "outages": bool(delays.outages)}
     rules = {"limits": shown["limits"], "down time": shown["outages"], "priorities": True}
-    remedy = "dump the field Eligible, and " * lacks_eligible.any()
+    remedy = "dump the field Eligible, and " * lacks_eligible
     return [
         f"The range allows for the {_listed(shown | {'order of jobs': True})} in the logs. "
         "The waits shown are those of the plain model, which leaves those out"

@@ -16,5 +16,6 @@ Begin with `set_up` in setup.py, which calls the rest in this order:
 - failover.py works out which sites are taken over, and when.
 
 engines.py then fits the plan to an engine, within the memory that actor_memory.py allows.
+delays.py and open_partitions.py make other models from a set-up, and sampling.py shortens one.
 drafting.py writes the scenario of `peergrid init`.
 """

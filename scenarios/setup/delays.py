@@ -56,9 +56,7 @@ def delays_in_logs(setup: Setup) -> Delays | None:
         return None
     rows = setup.jobs.select("id", "home").partition_by("home", as_dict=True)
     found = pl.concat(own.jobs.hstack(rows[home,]) for home, own in setup.waiting.items())
-    jobs = setup.jobs.select("id", "submit").join(
-        found, "id", "left", maintain_order="left"
-    )
+    jobs = setup.jobs.select("id", "submit").join(found, "id", "left", maintain_order="left")
     # The model has the stated caps already, and a what-if may change them.
     until = pl.col("held_until")
     is_held = until > pl.col("stated_until")

@@ -92,6 +92,7 @@ class Simulation:
         self._halted: HaltingRuntime | None = None
         self._decision: Decision | None = None
         self._result: Result | None = None
+        self._is_steered = False  # The caller has made a decision, which no other run can repeat.
         since = pl.when(IS_MEASURED).then("submit")
         # For each job, the time up to which its wait is counted. A job of the warm-up has None.
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
@@ -170,7 +171,7 @@ class Simulation:
             name = site.site if isinstance(site, Bid) else site
             if name not in (bidders := [bid.site for bid in self._decision.bids]):
                 raise InputError(unknown("bidder", name, bidders))
-            self._halted.winner = self._grid.names.index(name)
+            self._halted.winner, self._is_steered = self._grid.names.index(name), True
         self._decision = None
 
     def finish(self, *, out: str | os.PathLike[str] | None = None, report: bool = True) -> Result:
@@ -184,6 +185,8 @@ class Simulation:
             assert self._host.outcome
             outcome, began = self._host.outcome, self._began
             self._result = result_of_run(self._setup, self._recorder, outcome, "inline", began)
+            if self._is_steered:
+                self._result.summary["run"]["is_steered"] = True
         return finish_run(self._result, out, report)
 
     def _instant(self, until: float | str) -> int:
