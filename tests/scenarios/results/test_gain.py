@@ -203,6 +203,6 @@ def test_a_long_run_is_sampled_with_the_jobs_that_last_into_each_period(scenario
 def test_a_run_that_its_caller_steered_has_no_range(scenario):
     simulation = peergrid.Simulation(scenario({"a": HELD, "b": IDLE}))
     simulation.next_decision()
-    simulation.decide("b")
+    simulation.choose("b")
     running.add_baseline(result := simulation.finish())
     assert "gain" not in result.summary and "no range" in result.summary["gain_notes"][0]
