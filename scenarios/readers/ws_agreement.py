@@ -22,7 +22,7 @@ from defusedxml.ElementTree import fromstring
 from peergrid.policies.model.shares.division import CEILING, FLOOR, TARGET, parse_shares
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.spec.agreement import RESOURCES, AgreementTable, SharesTable
-from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.validation import validated
 from .files import read_bytes
 
 WSAG, OURS = "http://schemas.ggf.org/graap/2007/03/ws-agreement", "urn:peergrid:shares:1"

@@ -10,7 +10,7 @@ from peergrid.scenarios.errors import some, unknown
 from peergrid.scenarios.readers.hardware.hardware import Hardware, distinct
 from peergrid.scenarios.readers.host_names import fold
 from peergrid.scenarios.spec.hardware import SHARED_GRES, AddedNodesTable, NodeTypeTable
-from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.validation import validated
 from .clusters import names_of, node_names
 from .expanded import ExpandedSite, Keys
 

@@ -17,10 +17,10 @@ from peergrid.scenarios.readers.hardware.database import RecordedReservation
 from peergrid.scenarios.readers.hardware.hardware import Hardware
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log
 from peergrid.scenarios.spec import presets
-from peergrid.scenarios.spec.loading import validated
 from peergrid.scenarios.spec.moments import Date
 from peergrid.scenarios.spec.scheduler import NAMED_LISTS, SchedulerTable
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
+from peergrid.scenarios.spec.validation import validated
 from peergrid.scenarios.spec.workload import Source
 
 # A site's workload table may give these columns a default for the jobs that leave them empty.

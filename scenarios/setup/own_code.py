@@ -29,10 +29,10 @@ from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import read_bytes
 from peergrid.scenarios.spec.fields import NOT_A_FLAG, Duration, Table
-from peergrid.scenarios.spec.loading import validated
 from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.validation import validated
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}

@@ -12,13 +12,10 @@ import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import tomli_w
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
@@ -26,18 +23,13 @@ from peergrid.scenarios.readers.collected import COLLECTED_JSON
 from peergrid.scenarios.readers.files import read_text
 from . import own
 from .energy import SERIES_KEYS, is_file_name
-from .fields import Table, expanded
+from .fields import expanded
 from .folders import cluster_in, is_folder, with_folders_opened
-from .keys import NOT_A_LIST, apply
+from .keys import apply
 from .schema import Scenario
+from .validation import validated
 
-_Checked = TypeVar("_Checked", bound=Table)
 _SITE_FILES = ("agreement", "hardware")
-_PLAIN_WORDS = {
-    "missing": "is missing",
-    "list_type": NOT_A_LIST,
-    "model_type": "should be a table of keys",
-}
 
 Document = dict[str, Any]
 
@@ -89,37 +81,6 @@ def check(document: Document, source: str, changes: Mapping[str, object]) -> Sce
     scenario = validated(Scenario, with_folders_opened(document), source)
     scenario._source, scenario._as_given = source, document
     return scenario
-
-
-def validated(schema: type[_Checked], document: Document, source: str) -> _Checked:
-    """Checks a document against a table of the schema. The first problem becomes an InputError."""
-    try:
-        return schema.model_validate(document)
-    except ValidationError as error:
-        problem = _strictest(schema, document, error.errors()[0])
-        raise InputError(f"{source}: {_describe(problem, document)}") from None
-
-
-def _strictest(schema: type[Table], document: Document, problem: ErrorDetails) -> ErrorDetails:
-    """Finds the narrowest bound that a value breaks.
-
-    A key may have a narrower range than its type has, but pydantic reports only the type's wider
-    bound. So the document is checked again with the value set to the wider bound, which makes
-    pydantic report the narrower bound.
-    """
-    bounds = [bound for name, bound in problem.get("ctx", {}).items() if name in ("le", "ge")]
-    trial: Any = deepcopy(document)
-    *parents, last = _path(problem) or [""]
-    if not bounds or _step(table := reduce(_step, parents, trial), last) is None:
-        return problem
-    table[last] = bounds[0]
-    try:
-        schema.model_validate(trial)
-    except ValidationError as error:
-        for narrower in error.errors():
-            if narrower["loc"] == problem["loc"] and narrower["type"] != "value_error":
-                return {**narrower, "input": problem["input"]}
-    return problem
 
 
 def _document(names: list[str]) -> Document:
@@ -193,40 +154,6 @@ def _anchored(files: object, folder: Path) -> object:
     if isinstance(files, list):
         return [_anchored(file, folder) for file in files]
     return str(folder / expanded(files)) if isinstance(files, str) else files
-
-
-def _path(problem: ErrorDetails) -> list[str | int]:
-    """Returns the keys that lead to a problem, without the parts that the user did not write.
-
-    The parts that are left out are the tags of unions, such as `<file>`, and the key `*`. That key
-    stands for all sites, and is added when `lend` is given as one value.
-    """
-    return [part for part in problem["loc"] if not str(part).startswith(("<", "*"))]
-
-
-def _describe(problem: ErrorDetails, document: Document) -> str:
-    """Describes a problem in the form `site.north.nodes: cause`.
-
-    A table in a list, such as a site, is shown by its name, or by its number if it has no name.
-    """
-    key, table = [], document
-    for part in _path(problem):
-        table = _step(table, part)
-        is_named = isinstance(part, int) and isinstance(table, dict) and "name" in table
-        key.append(str(table["name"] if is_named else part + 1 if isinstance(part, int) else part))
-    if problem["type"] == "value_error":
-        cause = str(problem["ctx"]["error"])
-    else:
-        wanted = problem["msg"].removeprefix("Input ")
-        cause = _PLAIN_WORDS.get(problem["type"], f"{wanted}, not {problem['input']!r}")
-    return f"{'.'.join(key)}: {cause}" if key else cause
-
-
-def _step(table: Any, part: str | int) -> Any:
-    try:
-        return table[part]
-    except (LookupError, TypeError):
-        return None
 
 
 def parse_settings(settings: Iterable[str] | None, seed: int | None) -> dict[str, object]:

@@ -33,7 +33,8 @@ from peergrid.scenarios.spec.fields import (
     Size,
     Table,
 )
-from peergrid.scenarios.spec.loading import check, validated
+from peergrid.scenarios.spec.loading import check
+from peergrid.scenarios.spec.validation import validated
 from .run import MessageFault, ScriptedRun, SentMessage
 from .transcript import Event, Transcriber
 

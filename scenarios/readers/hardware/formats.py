@@ -11,8 +11,8 @@ from pathlib import Path
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.collected import is_collection, read_collection
 from peergrid.scenarios.readers.host_names import fold, natural
-from peergrid.scenarios.spec.loading import validated
 from peergrid.scenarios.spec.scheduler import SchedulerTable
+from peergrid.scenarios.spec.validation import validated
 from . import listings, slurm_conf
 from .database import Database
 from .hardware import Hardware, ListedPartition, Node, grouped, partition_table

@@ -12,7 +12,7 @@ from typing import Any
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.host_names import fold
 from peergrid.scenarios.spec.hardware import MAX_NODES, SHARED_GRES, NodeTypeTable, PartitionTable
-from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.validation import validated
 from .database import Database
 
 

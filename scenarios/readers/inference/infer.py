@@ -13,7 +13,7 @@ from peergrid.scenarios.readers.hardware.hardware import Hardware, distinct, par
 from peergrid.scenarios.readers.workloads.log import GPU_COUNTS
 from peergrid.scenarios.readers.workloads.recorded_use import MARGIN
 from peergrid.scenarios.spec.hardware import NodeTypeTable
-from peergrid.scenarios.spec.loading import validated
+from peergrid.scenarios.spec.validation import validated
 from .fitting import without_room
 from .from_counts import TypeKeys, from_counts, tells_of_nodes
 from .from_node_lists import from_node_lists
