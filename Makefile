@@ -10,8 +10,9 @@ build: .venv/.run
 run: build
 	$(BIN)/peergrid run demo
 
+# Many tests wait for other processes, so three workers keep two cores busy.
 test: .venv/.dev build
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest -q -n 3 --dist loadgroup
 
 quick: .venv/.dev build
 	$(BIN)/pytest -q -n 2 --dist loadgroup -m 'not slow'

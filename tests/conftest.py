@@ -1,3 +1,4 @@
+import gc
 import signal
 import sys
 
@@ -21,6 +22,11 @@ def pytest_collection_modifyitems(items):
         if uses_ray or item.path.parent.name == "journeys":
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group("ray" if uses_ray else item.path.stem))
+
+
+def pytest_collection_finish():
+    """Every full collection of garbage would otherwise walk thousands of tests and modules."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -90,14 +90,16 @@ class SimulatedTransport:
         """Sends to each receiver separately, since faults may treat each differently."""
         cuts = self._connectivity.at(now) if self._connectivity else None
         delays, trace = self._topology.delays[sender], self.trace
-        delay: int | None
         for receiver in to:
             # The network peer stands for the links themselves, so no fault comes in between.
             if cuts is None or not cuts.faults or self._network in (sender, receiver):
                 delay, copies = delays[receiver], [0]
-            elif (delay := cuts.delay(sender, receiver)) is None:
-                copies = []
+            elif (open_delay := cuts.delay(sender, receiver)) is None:
+                if trace is not None:
+                    trace.sent(now, sender, -1, receiver, now, message, Fate.CUT_OFF)
+                continue
             else:
+                delay = open_delay
                 copies = self._extra_delays(cuts.losses, sender, number(), receiver)
             for index, late in enumerate(copies):
                 arrival, sequence = now + delay + late, number()
@@ -106,8 +108,7 @@ class SimulatedTransport:
                     trace.sent(now, sender, sequence, receiver, arrival, message, fate)
                 self._post(arrival, sender, sequence, receiver, message)
             if trace is not None and not copies:
-                fate = Fate.CUT_OFF if delay is None else Fate.LOST
-                trace.sent(now, sender, -1, receiver, now, message, fate)
+                trace.sent(now, sender, -1, receiver, now, message, Fate.LOST)
 
     def _post(
         self, arrival: int, sender: int, number: int, receiver: int, message: Message

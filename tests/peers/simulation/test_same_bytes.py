@@ -29,7 +29,7 @@ def test_answers_that_return_together_have_the_effect_of_single_ones(seed):
 def test_solitary_sites_write_the_records_of_whole_peers(seed, monkeypatch):
     monkeypatch.setattr("peergrid.scenarios.experiments.chaos.draw.add_hardware", lambda *_: None)
     plain = chaos_scenario(12 * seed + 2)
-    scenario = revise(plain, {"grid.policy": "local", "fault": []})
+    scenario = revise(plain, {"grid.policy": "local", "grid.failover": "off", "fault": []})
     if seed % 3 == 0:
         alone = {"site": scenario._as_given["site"][:1], "grid.partners": "graph"}
         scenario = revise(scenario, alone | {"grid.policy": ["sender", "receiver"][seed % 2]})

@@ -157,7 +157,7 @@ def test_selectors_that_take_turns():
 def test_sharing_pays_on_the_twelve_servers():
     def summary(policy):
         scenario = peergrid.load(
-            "twelve-servers", set={"workload.until": "1d", "grid.policy": policy}
+            "twelve-servers", set={"workload.until": "14h", "grid.policy": policy}
         )
         return peergrid.run(scenario, engine="inline").summary
 
