@@ -61,7 +61,7 @@ def _duration_or_date(value: Any, as_duration: ValidatorFunctionWrapHandler) -> 
 
 
 _OR_DATE = WrapValidator(_duration_or_date)
-_AS_WRITTEN = PlainSerializer(lambda time: time.text if isinstance(time, Date) else time)
+_AS_WRITTEN = PlainSerializer(lambda time: time.text if isinstance(time, Date) else float(time))
 _SCHEMA = number_or_text("date or duration", "2024-01-31 17:00", "30d")
 Moment = Annotated[Duration, _OR_DATE, _AS_WRITTEN, _SCHEMA]
 LaterMoment = Annotated[Period, _OR_DATE, _AS_WRITTEN, _SCHEMA]  # This is after time zero.
