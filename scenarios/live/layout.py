@@ -143,6 +143,8 @@ def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: l
     notices += [*missing_meter_notices(grid), *coverage_notices(grid, now, now)]
     if grid.settings.failover is not None:
         notices.append("grid.failover is only simulated: a live site moves once its node is lost")
+    if held := [site.name for site in sites if site.table.holds]:
+        notices.append(f"holds are only simulated, so they delay no job at {some(held)}")
     if any(site.rules.checkpoint is not None for site in grid.sites):
         notices.append("real commands have no checkpoints, so a requeued job starts again")
     specs = [replace(s, rules=structs.replace(s.rules, checkpoint=None)) for s in grid.sites]

@@ -12,6 +12,7 @@ import polars as pl
 
 from peergrid.policies.model.units import show_time
 from peergrid.scenarios.columns import column_or
+from peergrid.scenarios.errors import some
 from peergrid.scenarios.setup.delays import JOB_KEY, Delays, job_keys
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.waiting.schedule import PATIENCE
@@ -138,14 +139,28 @@ def notes_on(gain: Gain, plain: Gain, setup: Setup, delays: Delays | None) -> li
     lacks_eligible = setup.jobs.select((is_held & ~has_eligible).any()).item()
     shown = {"holds": hold > limit, "limits": limit > 0, "outages": bool(delays.outages)}
     rules = {"limits": shown["limits"], "down time": shown["outages"], "priorities": True}
-    remedy = "dump the field Eligible, and " * lacks_eligible
+    remedy = (
+        "dump the field Eligible, and " * lacks_eligible + f"state each site's {_listed(rules)}"
+    )
     return [
         f"The range allows for the {_listed(shown | {'order of jobs': True})} in the logs. "
-        "The waits shown are those of the plain model, which leaves those out"
-        + (f", and by which the mean {effect(plain)}." if effect(plain) else "."),
-        f"To narrow the range, {remedy}state each site's {_listed(rules)}. "
-        "On Slurm, peergrid collect gathers all that.",
+        "The waits shown come from the plain model, which makes no such allowance."
+        + (f" In that model, the mean {effect(plain)}." if effect(plain) else ""),
+        _how_to_narrow(setup, remedy),
     ]
+
+
+def _how_to_narrow(setup: Setup, remedy: str) -> str:
+    collected, logged = setup.diagnostics.collected, [setup.grid.names[n] for n in setup.waiting]
+    if others := [name for name in logged if name not in collected]:
+        where = f" for {some(others)}" if collected else ""
+        return f"To narrow the range, {remedy}. On Slurm, peergrid collect gathers all that{where}."
+    if partial := [name for name in logged if not collected[name]]:
+        return f"To narrow the range, fill the gaps that the notes name for {some(partial)}."
+    return (
+        "The model already has the settings that were collected. To narrow the range, state any "
+        "rules that they lack, such as limits or priorities that have since changed."
+    )
 
 
 def _listed(names: dict[str, bool]) -> str:

@@ -4,6 +4,7 @@ This file is separate from gain.py so that the command line can import it withou
 """
 
 Gain = dict[str, float | None]  # It has the keys `low` and `high`.
+AS_A_FACTOR = 200  # A rise of this many percent or more is easier to read as a factor.
 
 
 def percentages(gain: Gain) -> tuple[int, int] | None:
@@ -25,6 +26,10 @@ def effect(gain: Gain) -> str:
         return "would stay about the same"
     if low >= 0:
         return f"would fall by {_span(low, high)}"
+    if -low >= AS_A_FACTOR:
+        if high > 0:
+            return f"could fall by {high}% or be {_factor(-low)} times as long"
+        return f"would be {' to '.join(dict.fromkeys(map(_factor, (-high, -low))))} times as long"
     if high <= 0:
         return f"would rise by {_span(-high, -low)}"
     return f"could rise by {-low:,}% or fall by {high}%"
@@ -32,6 +37,11 @@ def effect(gain: Gain) -> str:
 
 def _span(low: int, high: int) -> str:
     return f"{low:,}%" if low == high else f"{low:,}% to {high:,}%"
+
+
+def _factor(rise: int) -> str:
+    factor = 1 + rise / 100
+    return f"{factor:,.0f}" if factor >= 10 else f"{factor:.2g}"
 
 
 def of_sharing(gain: Gain) -> str:

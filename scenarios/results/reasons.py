@@ -1,5 +1,7 @@
 """Says in words why a job did not complete, for the column `reason` of jobs.csv."""
 
+from collections.abc import Iterator
+
 import polars as pl
 from msgspec import structs
 
@@ -118,14 +120,20 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
 
 def _over_time_limits(setup: Setup, rejected: set[int]) -> dict[int, str]:
     """Return a reason for each of these jobs that only a time limit keeps from its home."""
+    found = {}
+    for job, limit in exceeded_time_limits(setup, rejected):
+        asked, most = (show_duration(t / SECOND) for t in (job.asked_of(job.estimate), limit))
+        found[job.id] = f"asks for {asked}, over the time limit of {most} at its home"
+    return found
+
+
+def exceeded_time_limits(setup: Setup, ids: set[int]) -> Iterator[tuple[Job, int]]:
+    """Yield each of these jobs that only a time limit keeps from its home, with that limit."""
     sites = setup.plan.grid.sites
     limits = [time_limits(site.machine) for site in sites]
-    found = {}
-    for job in jobs_with_ids(setup, rejected) if any(limits) else ():
+    for job in jobs_with_ids(setup, ids) if ids and any(limits) else ():
         if limit := limit_exceeded(job, sites[job.home].machine, limits[job.home]):
-            asked, most = (show_duration(t / SECOND) for t in (job.asked_of(job.estimate), limit))
-            found[job.id] = f"asks for {asked}, over the time limit of {most} at its home"
-    return found
+            yield job, limit
 
 
 def _money(millionths: int) -> str:

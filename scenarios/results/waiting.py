@@ -12,6 +12,7 @@ import polars as pl
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.model.units import show_time
 from peergrid.scenarios.columns import IS_MEASURED
+from peergrid.scenarios.setup.expanded import LogDates
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.waiting.causes import CAUSES, Waiting
 
@@ -71,10 +72,14 @@ def shown_by_log(summary: dict[str, Any], setup: Setup, name: str) -> list[str]:
         return []
     if setup.tables[name].holds:  # The model has holds already.
         shares = shares | {"held": 0}
-    return list(_remedies(shares, setup.waiting[setup.grid.names.index(name)]))
+    fetch = "" if name in setup.diagnostics.collected else ", or fetch them with peergrid collect"
+    waiting = setup.waiting[setup.grid.names.index(name)]
+    return list(_remedies(shares, waiting, fetch, setup.dates.get(name)))
 
 
-def _remedies(shares: dict[str, float], waiting: Waiting) -> Iterator[str]:
+def _remedies(
+    shares: dict[str, float], waiting: Waiting, fetch: str, dates: LogDates | None
+) -> Iterator[str]:
     for cause in sorted(("limit", "outage", "held"), key=lambda cause: -shares[cause]):
         if shares[cause] < NOTABLE:
             return
@@ -87,12 +92,13 @@ def _remedies(shares: dict[str, float], waiting: Waiting) -> Iterator[str]:
             what = measure if measure == "jobs" else f"{measure[:-1].upper()}s"
             yield (
                 f"{opening} at limits, such as {most:,g} running {what} for one {by}: state them "
-                "under scheduler.qos, or fetch them with peergrid collect"
+                f"under scheduler.qos{fetch}"
             )
         elif cause == "outage" and len(waiting.outages):
             lost = pl.col("cpus") * (pl.col("end") - pl.col("start"))
             start = waiting.outages.sort(lost)["start"][-1]
+            when = f"{dates.date_at(start):%Y-%m-%d %H:%M}" if dates else show_time(start)
             yield (
-                f"{opening} in outages, the largest at {show_time(start)}: state them under "
-                "scheduler.reservations, or fetch them with peergrid collect"
+                f"{opening} in outages, the largest at {when}: state them under "
+                f"scheduler.reservations{fetch}"
             )

@@ -5,7 +5,7 @@ they go.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import polars as pl
@@ -25,6 +25,7 @@ WAITS = {
 TARGETS = WAITS | {"mean_response": "mean response"}
 MODELS = {"plain": "plain model", "delayed": "with the log's delays"}
 MOST_NAMED = 3  # This many winners are named, and as many losers.
+MOST_SITES = 4  # Up to this many sites each have their own row of utilization.
 _SIZES = {"nodes": "nodes", "cpus": "CPUs", "gpus": "GPUs"}
 
 
@@ -48,6 +49,7 @@ def target_name(search: Summary) -> str:
 
 
 def finding(search: Summary) -> str:
+    show = writer_of(search)
     answers = [model["found"] for model in search["models"].values()]
     goal = f"the {target_name(search)} within {show_time(search['limit'])}"
     key, reached = search["key"], sorted({found for found in answers if found is not None})
@@ -56,9 +58,9 @@ def finding(search: Summary) -> str:
     if None in answers:
         return (
             f"The target may be unreachable: keeping {goal} takes {key} = "
-            f"{show_value(reached[0])} in one model, and no value is enough in the other"
+            f"{show(reached[0])} in one model, and no value is enough in the other"
         )
-    return f"Keeping {goal} takes {key} = {' to '.join(map(show_value, reached))}"
+    return f"Keeping {goal} takes {key} = {' to '.join(map(show, reached))}"
 
 
 def _about_search(search: Summary) -> Iterator[str]:
@@ -68,7 +70,7 @@ def _about_search(search: Summary) -> Iterator[str]:
         "plain": "In the plain model," if len(models) > 1 else "In the model,",
         "delayed": "If the holds and outages that the log shows stay as they were,",
     }
-    has_other_cause = False
+    show, has_other_cause = writer_of(search), False
     for model, own in models.items():
         opening, found, curve = openings[model], own["found"], own["curve"]
         if found is None and own["holds_alone"] > search["limit"]:
@@ -80,7 +82,7 @@ def _about_search(search: Summary) -> Iterator[str]:
             last = curve[-1]
             yield (
                 f"{opening} the {name} is still {show_time(last['figure'])} with {key} = "
-                f"{show_value(last['value'])}."
+                f"{show(last['value'])}."
             )
             has_other_cause = True
         else:
@@ -93,20 +95,20 @@ def _about_search(search: Summary) -> Iterator[str]:
 
 
 def _about_answer(search: Summary, found: float, curve: list[Summary]) -> str:
-    points = {point["value"]: point for point in curve}
-    text = f"{show_value(found)} gives {show_time(points[found]['figure'])}"
+    show, points = writer_of(search), {point["value"]: point for point in curve}
+    text = f"{show(found)} gives {show_time(points[found]['figure'])}"
     if below := [point for point in curve if point["value"] < found]:
         point = below[-1]
-        text += f", and {show_value(point['value'])} " + (
+        text += f", and {show(point['value'])} " + (
             f"leaves {_jobs(point['not_run'])} unable to run"
             if point["turns_jobs_away"]
             else f"gives {show_time(point['figure'])}"
         )
     text += "."
     if points.get(search["start"], {}).get("meets"):
-        text += f" The target is met already, at {show_value(search['start'])}."
+        text += f" The target is met already, at {show(search['start'])}."
     if misses := [p["value"] for p in curve if p["value"] > found and not p["meets"]]:
-        text += f" Waits do not fall steadily: it is missed at {some(map(show_value, misses))}."
+        text += f" Waits do not fall steadily: it is missed at {some(map(show, misses))}."
     return text
 
 
@@ -124,12 +126,27 @@ def curve(search: Summary) -> tuple[list[str], list[list[str]]]:
             return f"{_jobs(point['not_run'])} cannot run"
         return f"{show_time(point['figure'])}, {'met' if point['meets'] else 'missed'}"
 
+    show = writer_of(search)
     values = sorted({value for points in by_model.values() for value in points})
     headings = [search["figure"]]
     if len(by_model) > 1:
         headings = [f"{search['figure']}, {MODELS[model]}" for model in by_model]
-    rows = [[show_value(v), *(cell(own.get(v)) for own in by_model.values())] for v in values]
+    rows = [[show(v), *(cell(own.get(v)) for own in by_model.values())] for v in values]
     return [search["key"], *headings], rows
+
+
+def writer_of(search: Summary) -> Callable[[float], str]:
+    """Return the function that writes the values of a search's key."""
+    return as_typed if search["is_duration"] else show_value
+
+
+def as_typed(seconds: float) -> str:
+    """Write a duration exactly, and as it can be typed, such as 1d12h."""
+    text = ""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        count, seconds = divmod(seconds, length)
+        text += f"{count:.0f}{unit}" if count else ""
+    return text + (f"{seconds:g}s" if seconds or not text else "")
 
 
 def show_value(value: float) -> str:
@@ -143,13 +160,21 @@ def _effect(summary: Summary) -> str:
         return "The change makes no difference: every job runs when and where it did"
     if then is None:
         return "No job runs both with and without the change, so no waits can be compared"
-    return f"The mean wait {effect(gain) or f'would go from {show_time(then)} to {show_time(now)}'}"
+    whose = " of today's jobs" if compared["added_jobs"] else ""
+    words = effect(gain) or f"would go from {show_time(then)} to {show_time(now)}"
+    return f"The mean wait{whose} {words}"
 
 
 def warnings(summary: Summary) -> Iterator[str]:
-    """Yield what must be read with the headline: lost jobs, and the answers of a search."""
+    """Yield what must be read with the headline: lost or added jobs, and a search's answers."""
     if summary["lost"]:
         yield from _about_loss(summary)
+    if added := summary["compared"]["added_jobs"]:
+        then, now = (show_time(summary[side]["mean_wait"]) for side in ("before", "after"))
+        yield (
+            f"The change adds {_jobs(added)}. With those counted, the mean wait goes from {then} "
+            f"to {now} in the plain model."
+        )
     if search := summary["search"]:
         yield from [f"{finding(search)}."] if summary["lost"] else []
         yield from _about_search(search)
@@ -177,17 +202,32 @@ def _about_loss(summary: Summary) -> Iterator[str]:
         f"{one['home'] + '/' if has_sites else ''}{one['name']} ({one['jobs']:,})"
         for one in lost["most_affected"]
     )
+    if over := lost["over_time_limit"]:
+        yield from _about_time_limit(over)
+    opening, kind = "The lost jobs belong to", lost["owned_by"]
     if lost["owners"] > len(lost["most_affected"]):
-        yield f"They belong to {lost['owners']:,} {lost['owned_by']}s, above all to {owners}."
+        yield f"{opening} {lost['owners']:,} {kind}s, above all to {owners}."
     else:
-        yield f"They belong to the {lost['owned_by']}{'s' * (lost['owners'] > 1)} {owners}."
+        yield f"{opening} the {kind}{'s' * (lost['owners'] > 1)} {owners}."
     if (job := lost["example"])["reason"]:
         yield f"For example, job {job['home']}/{job['id']}: {job['reason']}."
-        if "time limit of" in job["reason"] or "max_time" in job["reason"]:
-            yield (
-                "To split such jobs into parts that fit, add --change scheduler.long_jobs=split. "
-                "scheduler.restart_cost=10m would add that much to each later part."
-            )
+    if over:
+        yield (
+            "To see the waits once users adapt, add --change scheduler.long_jobs=split. Jobs then "
+            "ask for no more than the limit, and longer ones are split into parts that fit. "
+            "scheduler.restart_cost=10m would add that much to each later part."
+        )
+
+
+def _about_time_limit(over: Summary) -> Iterator[str]:
+    if asked := over["only_asked"]:
+        yield (
+            f"{_jobs(asked)} only asked for too long, and ran for no longer than the time limit. "
+            "A shorter request would do."
+        )
+    if longer := over["ran_longer"]:
+        share = _small_share(over["ran_longer_work_share"])
+        yield f"{_jobs(longer)} really ran for longer than the limit, with {share} of the work."
 
 
 def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:
@@ -199,12 +239,6 @@ def explanation(summary: Summary, changes: pl.DataFrame) -> Iterator[str]:
     elif summary["search"]:
         yield f"{_effect(summary)}."
     yield from summary["gain_notes"]
-    if added := compared["added_jobs"]:
-        yield (
-            f"The change adds {_jobs(added)}. The waits here are those of the jobs that were "
-            f"there already. Over all jobs, the mean wait is "
-            f"{show_time(summary['after']['mean_wait'])}."
-        )
     if removed := compared["removed_jobs"]:
         yield f"The change takes away {_jobs(removed)}, which the waits here leave out."
     if newly := compared["newly_run_jobs"]:
@@ -282,10 +316,12 @@ def rows(summary: Summary) -> list[tuple[str, str, str]]:
     runs = summary["before"], summary["after"]
     waits = summary["compared"]["before"], summary["compared"]["after"]
     table = [["jobs that ran", *(f"{run['jobs'] * run['ran_share']:,.0f}" for run in runs)]]
+    compared = f"{summary['compared']['jobs']:,}"
+    if set(table[0][1:]) != {compared}:
+        table.append(["jobs whose waits are compared", compared, compared])
     table += [[name, *(show_time(own[key]) for own in waits)] for key, name in WAITS.items()]
+    table += _utilization(*runs)
     for key, name, show in (
-        ("utilization", "utilization", show_share),
-        ("gpu_utilization", "GPU utilization", show_share),
         ("migrated_job_share", "jobs that ran away from home", show_share),
         ("cost", "cost", lambda cost: f"{cost or 0:,.2f}"),
         ("energy_kwh", "energy (kWh)", show_number),
@@ -294,6 +330,37 @@ def rows(summary: Summary) -> list[tuple[str, str, str]]:
         if any(run.get(key) for run in runs) or (key == "cost" and any(key in r for r in runs)):
             table.append([name, *(show(run.get(key)) for run in runs)])
     return [(name, then, now) for name, then, now in table]
+
+
+def _utilization(before: Summary, after: Summary) -> Iterator[list[str]]:
+    """Yield rows that keep sites apart, since a cloud's idle nodes would hide how busy home is."""
+    runs, names = (before, after), list(before["sites"] | after["sites"])
+    groups = {f" of {name}": [name] for name in names}
+    if len(names) > MOST_SITES:
+        new = [name for name in names if name not in before["sites"]]
+        groups = {" of today's sites" if new else "": list(before["sites"])}
+        groups[f" of {some(new)}"] = new
+    # Under a policy that pools the machines, only the whole grid has a utilization.
+    is_pooled = any(all(s["utilization"] is None for s in r["sites"].values()) for r in runs)
+    for key, name, unit in (
+        ("utilization", "utilization", "cpus"),
+        ("gpu_utilization", "GPU utilization", "gpus"),
+    ):
+        shares = {"": [run.get(key) for run in runs]}
+        if len(names) > 1 and not is_pooled:
+            shares = {
+                whose: [_mean_by_size(run["sites"], own, key, unit) for run in runs]
+                for whose, own in groups.items()
+            }
+        for whose, pair in shares.items():
+            if any(pair):
+                yield [name + whose, *map(show_share, pair)]
+
+
+def _mean_by_size(sites: Summary, names: list[str], key: str, unit: str) -> float | None:
+    own = [sites[name] for name in names if sites.get(name, {}).get(key) is not None]
+    size = sum(site[unit] for site in own)
+    return sum(site[key] * site[unit] for site in own) / size if size else None
 
 
 def _jobs(count: int) -> str:

@@ -128,7 +128,7 @@ def _models(hardware: Hardware, like: str | None) -> list[NodeTypeTable]:
         kinds = found
     if len({repr(kind.model_dump(exclude={"name", "count", "names"})) for kind in kinds}) > 1:
         whose = "the site's nodes" if like is None else f"the nodes of partition {like}"
-        raise ValueError(f"add_nodes: {whose} differ, so set like to one of {_listed(kinds)}")
+        raise ValueError(f"add_nodes: {whose} differ, so name one of these: {_listed(kinds)}")
     return kinds
 
 

@@ -68,6 +68,8 @@ class Diagnostics:
     doubts: list[str] = field(default_factory=list)
     # These are the doubts that hold for the waits too, even if no site shares.
     doubts_of_waits: list[str] = field(default_factory=list)
+    # This names the sites that `peergrid collect` described, each with whether it got everything.
+    collected: dict[str, bool] = field(default_factory=dict)
 
 
 class NodeOutage(NamedTuple):

@@ -34,6 +34,7 @@ def begin_with_collection(site: ExpandedSite, diagnostics: Diagnostics) -> None:
     if not (site.described and (collection := site.described.database.collection)):
         return
     diagnostics.notices += [f"{site.name}: {gap.message}" for gap in collection.gaps]
+    diagnostics.collected[site.name] = not collection.gaps
     if collection.hides_jobs:
         doubt = (
             f"Slurm hid other users' jobs when {site.name} was collected, so the site looks "

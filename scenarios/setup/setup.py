@@ -38,7 +38,7 @@ from .agreements import agreement_notices
 from .budgets import with_allowances
 from .clusters import pooled_cluster
 from .dates import with_dates_placed
-from .expanded import Diagnostics, ExpandedSite, SiteNames
+from .expanded import Diagnostics, ExpandedSite, LogDates, SiteNames
 from .failover import with_default_replicas, with_failover
 from .faults import build_faults
 from .holds import with_drawn_holds
@@ -94,6 +94,8 @@ class Setup:
     measured_until: int | None = None
     work_begins: float = 0  # Jobs submitted before this time, in seconds, are stragglers.
     log_edges: LogEdges = field(default_factory=LogEdges)
+    # This relates the clock to the dates of each site whose log has any, by the site's name.
+    dates: Mapping[str, LogDates] = field(default_factory=dict)
 
     @cached_property
     def waiting(self) -> dict[int, Waiting]:
@@ -148,7 +150,10 @@ def set_up(
     tables = {site.name: site.table for site in sites}
     since, until = measured_span(sites, jobs, scenario.workload, notices)
     begins, edges = work_begins(sites), LogEdges.of(sites, scenario.workload)
-    return Setup(scenario, grid, jobs, plan, diagnostics, tables, since, until, begins, edges)
+    dates = {site.name: site.dates for site in sites if site.dates}
+    return Setup(
+        scenario, grid, jobs, plan, diagnostics, tables, since, until, begins, edges, dates
+    )
 
 
 def replanned(setup: Setup, grid: Grid, jobs: pl.DataFrame) -> Setup:

@@ -18,6 +18,7 @@ def test_a_collected_cluster_gains_by_a_higher_limit(peergrid, result_folder):
     said = peergrid("whatif", "kestrel", "--change", limit, "--engine", "inline")
     assert said.startswith("The mean wait would fall by")
     assert "was at limits" in said
+    assert "peergrid collect" not in said
     summary = json.loads((result_folder() / "summary.json").read_text())
     assert summary["trust"]["verdict"] == "good"
     assert summary["lost"] is None

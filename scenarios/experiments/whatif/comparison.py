@@ -13,6 +13,7 @@ from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.result import Result
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.parts import IS_WHOLE
+from peergrid.scenarios.results.reasons import exceeded_time_limits
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.tables import workload_table
 
@@ -26,10 +27,11 @@ class Comparison:
     def __init__(self, before: Result, after: Result) -> None:
         self._sites: dict[str, dict[str, Any]] = {name: {} for name in before.summary["sites"]}
         then, now = _jobs(before), _jobs(after)
-        outcome = now.select(*_KEY, "state", "reason", after="wait", end_after="finish")
+        outcome = now.select(*_KEY, "state", "reason", after="wait", row_after="row")
         self._jobs = then.drop("state", "reason").join(outcome, _KEY, "left", maintain_order="left")
         self._added = len(now.join(then, _KEY, "anti"))
-        self._is_same = then.equals(now)
+        self._is_same = then.drop("row").equals(now.drop("row"))
+        self._changed = after._setup
 
     def changes(self) -> pl.DataFrame:
         """Return the rows of changes.csv."""
@@ -72,10 +74,27 @@ class Comparison:
             "job_share": round(len(lost) / len(ran), 9),
             "work_share": round(float(lost["work"].sum()) / float(ran["work"].sum()), 9),
             "states": dict(lost["state"].value_counts().sort("state").rows()),
+            "over_time_limit": self._over_time_limit(lost, float(ran["work"].sum())),
             "example": lost.select("home", "id", "reason").row(0, named=True),
             "owned_by": "user" if whose == "user" else "site",
             "owners": len(owners),
             "most_affected": owners.head(MOST_NAMED).drop("work").to_dicts(),
+        }
+
+    def _over_time_limit(self, lost: pl.DataFrame, work: float) -> dict[str, Any] | None:
+        """Tell the jobs that run for longer than a time limit from those that only ask to."""
+        rejected = set(lost.filter(state="rejected")["row_after"])
+        limits = {job.id: limit for job, limit in exceeded_time_limits(self._changed, rejected)}
+        if not limits:
+            return None
+        # A job is stopped at its estimate.
+        lengths = self._changed.jobs.select(pl.min_horizontal("runtime", "estimate")).to_series()
+        rows = [row for row, limit in limits.items() if lengths[row] > limit]
+        longer = lost.filter(pl.col("row_after").is_in(rows))
+        return {
+            "only_asked": len(limits) - len(longer),
+            "ran_longer": len(longer),
+            "ran_longer_work_share": round(float(longer["work"].sum()) / work, 9),
         }
 
 
@@ -89,7 +108,7 @@ def _jobs(result: Result) -> pl.DataFrame:
         work=pl.col("cpus") * pl.col("runtime"),
         wait=result._times()["wait"],
     )
-    jobs = jobs.hstack(result.jobs["site", "state", "reason", "finish"])
+    jobs = jobs.hstack(result.jobs["site", "state", "reason", "finish"]).with_row_index("row")
     return jobs.filter(IS_MEASURED & result._setup.jobs.select(IS_WHOLE).to_series())
 
 

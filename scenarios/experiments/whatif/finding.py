@@ -18,7 +18,7 @@ from peergrid.scenarios.columns import IS_MEASURED, column_or
 from peergrid.scenarios.errors import InputError, RunError, cause_of, unknown
 from peergrid.scenarios.experiments.workers import MapCalls
 from peergrid.scenarios.results.summary import wait_percentiles
-from peergrid.scenarios.results.whatif import TARGETS, show_value
+from peergrid.scenarios.results.whatif import TARGETS, as_typed, show_value
 from peergrid.scenarios.running import Options, require_clean_audit, simulate
 from peergrid.scenarios.setup.delays import delays_in_logs, with_delays
 from peergrid.scenarios.setup.setup import Setup
@@ -34,6 +34,7 @@ _INLINE = Options("inline")
 _SIZES = ("nodes", "add_nodes", "count")
 # For a key that is no size, the first of these that it can take stands for "without limit".
 _HUGE = (10**12, 10**9, 10**6, 1000, 64, 1)
+_HUGE_TIMES = tuple(days * 86400 for days in (3650, 7, 1))
 
 
 @dataclass(frozen=True)
@@ -72,12 +73,16 @@ class Finder:
     ) -> None:
         self._question, self._change, self._key = question, change, key
         self._target = Target.of(target, [site.name for site in question.before.grid.sites])
+        self._is_duration = False
         self._start, self._beyond, self._is_whole = self._values()
         self._searches: dict[str, Search] = {}
         question.after(self.change_to(self._beyond[0]), _INLINE)
 
     def change_to(self, value: float) -> Change:
         """Return the whole change, with the key at this value."""
+        return self._with(as_typed(value) if self._is_duration else value)
+
+    def _with(self, value: object) -> Change:
         others = {key: own for key, own in self._change.items() if key != self._key}
         return others | {self._key: value}
 
@@ -109,11 +114,15 @@ class Finder:
             example = _value_at(as_document(question.changed(self.change_to(1))), path)
         if type(example) not in (int, float):
             raise InputError(f"--find {self._key}: that key is not a number: use --change")
-        return start or 0, [next(filter(self._can_be, _HUGE))], type(example) is int
+        with suppress(InputError):
+            in_seconds = as_document(question.changed(self._with("1s")))
+            self._is_duration = _value_at(in_seconds, path) == 1
+        huge = (*(_HUGE_TIMES if self._is_duration else ()), *_HUGE)
+        return start or 0, [next(filter(self._can_be, huge))], type(example) is int
 
     def _can_be(self, value: float) -> bool:
         with suppress(InputError):
-            return bool(self._question.changed(self.change_to(value)))
+            return bool(self._question.changed(self._with(value)))
         return False
 
     def run(self, map_calls: MapCalls, status: Callable[[str], None]) -> None:
@@ -121,11 +130,12 @@ class Finder:
         models: Models = {"plain": lambda setup: setup}
         if (delays := delays_in_logs(self._question.before)) and delays.are_found:
             models["delayed"] = partial(with_delays, delays=delays)
-        how = self._target.limit, self._start, self._beyond, self._is_whole
+        how = self._target.limit, self._start, self._beyond, self._is_whole, self._is_duration
         self._searches = searches = {model: Search(*how) for model in models}
         while wanted := [(m, v) for m, search in searches.items() for v in search.next_values()]:
             done = sum(len(search.trials) for search in searches.values())
-            values = ", ".join(map(show_value, sorted({value for _, value in wanted})))
+            show = as_typed if self._is_duration else show_value
+            values = ", ".join(map(show, sorted({value for _, value in wanted})))
             status(f"trying {self._key} = {values}, after {done} simulations")
             for number, trial in map_calls(measure, self._calls(wanted, models)):
                 model, value = wanted[number]
@@ -155,6 +165,7 @@ class Finder:
         """Return the summary's key `search`."""
         return {
             "key": self._key,
+            "is_duration": self._is_duration,
             "start": self._start,
             "figure": self._target.figure,
             "site": self._target.site,

@@ -16,6 +16,7 @@ _NEAR, _MISSES_IN_A_ROW = 1.15, 3
 _MOST_TRIALS = 40  # After this many, the search only closes its bracket.
 _DIGITS = 3  # A value that need not be whole has this many significant digits.
 _LEAST_STEP = 0.01  # Nor does such a value go nearer to 0 than this.
+_MINUTE, _ROUND_TIMES = 60, (600, 3600)  # A duration of ten minutes or more is whole minutes.
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,16 @@ class Search:
     the key cannot take.
     """
 
-    def __init__(self, limit: float, start: float, beyond: Sequence[float], is_whole: bool) -> None:
-        self._limit, self._start, self._beyond, self._is_whole = limit, start, beyond, is_whole
+    def __init__(
+        self,
+        limit: float,
+        start: float,
+        beyond: Sequence[float],
+        is_whole: bool,
+        is_duration: bool = False,
+    ) -> None:
+        self._limit, self._start, self._beyond = limit, start, beyond
+        self._is_whole, self._is_duration = is_whole, is_duration
         self.trials: dict[float, Trial | None] = {}
 
     def turns_jobs_away(self, trial: Trial) -> bool:
@@ -90,7 +99,9 @@ class Search:
 
     def _between(self, low: float, high: float) -> list[float]:
         if not self._is_whole and high - low <= _LEAST_STEP * max(high, 1):
-            return []
+            # Users ask for round times, so the least time limit that suits them is often one.
+            times = [high // unit * unit for unit in _ROUND_TIMES if self._is_duration]
+            return self._new(times, low, high)
         near = max(low - self._start, 1 if self._is_whole else _LEAST_STEP)
         far = high - self._start
         # The answer is more likely to be near the start than near a value that was far too large.
@@ -110,5 +121,10 @@ class Search:
 
     def _new(self, values: list[float], low: float, high: float) -> list[float]:
         """Round the values, and keep those between the bounds that have not been tried."""
-        rounded = {round(v) if self._is_whole else float(f"{v:.{_DIGITS}g}") for v in values}
+        rounded = set(map(self._rounded, values))
         return sorted(value for value in rounded - set(self.trials) if low < value < high)
+
+    def _rounded(self, value: float) -> float:
+        if self._is_duration and value >= _ROUND_TIMES[0]:
+            return round(value / _MINUTE) * _MINUTE
+        return round(value) if self._is_whole else float(f"{value:.{_DIGITS}g}")

@@ -115,13 +115,17 @@ def _curve(search: dict[str, Any]) -> Figure:
     if not points:
         return figure
     unit, length = unit_for(max(limit, *(point["figure"] for point in points)))
+    title, step, show = key, 1.0, words.writer_of(search)
+    if search["is_duration"]:
+        own_unit, step = unit_for(max(point["value"] for point in points))
+        title = f"{key} ({own_unit})"
     rows = [
         {
-            "value": float(point["value"]),
+            "value": point["value"] / step,
             "wait": round(point["figure"] / length, 6),
             "model": point["model"],
             "outcome": _OUTCOMES[2 if point["turns_jobs_away"] else 0 if point["meets"] else 1],
-            "tip": f"{key} = {words.show_value(point['value'])}: {show_time(point['figure'])}",
+            "tip": f"{key} = {show(point['value'])}: {show_time(point['figure'])}",
         }
         for point in points
     ]
@@ -132,7 +136,7 @@ def _curve(search: dict[str, Any]) -> Figure:
     y = y_axis("wait", f"{name} ({unit})", ROOMY)
     colour = colours("model", models, (BLUE, ORANGE)[: len(models)], symbolType="stroke")
     encoding = {
-        "x": x_axis("value", key, {"zero": False, "padding": 12}, **whole),
+        "x": x_axis("value", title, {"zero": False, "padding": 12}, **whole),
         "y": y,
         "color": colour if len(models) > 1 else {"value": BLUE},
     }

@@ -63,6 +63,40 @@ def test_rejected_jobs_lead_and_do_not_pass_for_a_gain(ask):
     assert (split["lost"], split["compared"]["jobs"]) == (None, 2)
 
 
+def test_jobs_that_only_asked_for_too_long_are_told_apart(write):
+    rows = "0,600,7200,1\n0,3600,7200,1\n0,5400,7200,1\n0,1200,1200,1\n"
+    log = peergrid.load(write("submit,runtime,estimate,cpus\n" + rows), set={"nodes": 2})
+    answer = peergrid.whatif(log, {"max_time": "1h"}, engine="inline")
+    assert "2 jobs only asked for too long" in said(answer)
+    assert "1 job really ran for longer than the limit, with 50% of the work" in said(answer)
+    assert ("jobs whose waits are compared", "1", "1") in words.rows(answer.summary)
+
+
+def test_a_duration_is_found_and_written_as_one(ask):
+    site = {"scheduler": {"max_time": "95m"}}
+    answer = ask(jobs=[job(0, 5400)], site=site, find="max_time", target={"mean_wait": "1h"})
+    assert (answer.summary["found"], answer.summary["change"]) == (5400, {"max_time": "1h30m"})
+    assert "takes max_time = 1h30m" in said(answer)
+
+
+def test_an_outage_in_the_log_is_named_by_its_date(write):
+    # A job comes every hour, but none starts from 08:00 until 16:00.
+    rows = "".join(
+        f"2026-03-02T{hour:02}:00:00,3000,1,{(16 - hour) * 3600 * (8 <= hour < 16)},u{hour % 5}\n"
+        for hour in range(24)
+    )
+    log = peergrid.load(write("submit,runtime,cpus,wait,user\n" + rows))
+    trust = peergrid.whatif(log, {"add_nodes": 1}, engine="inline").summary["trust"]
+    assert "the largest at 2026-03-02 08:00" in trust["causes"][0]
+
+
+def test_added_jobs_are_counted_right_after_the_headline(ask):
+    # Sixteen jobs on two nodes wait from 0 to 70 minutes.
+    summary = ask({"growth": "100%"}).summary
+    assert words.headline(summary).startswith("The mean wait of today's jobs")
+    assert "from 15.0 min to 35.0 min" in next(words.warnings(summary))
+
+
 def test_a_model_draws_the_same_jobs_for_a_larger_site(scenario):
     sites = {"a": {"nodes": 16, "workload": {"model": "lublin", "jobs": 50}}}
     answer = peergrid.whatif(scenario(sites), {"nodes": 64}, engine="inline")
@@ -95,6 +129,9 @@ def test_bare_logs_share_only_if_the_question_is_about_sharing(write, change, po
 def test_the_cost_of_bursting_is_shown(ask):
     answer = ask({"site.cloud": {"nodes": 6, "price": 0.01}})
     assert ("cost", "0.00", "36.00") in words.rows(answer.summary)
+    table = {name: pair for name, *pair in words.rows(answer.summary)}
+    assert table["utilization of a"] == ["100%", ">99.9%"]
+    assert table["utilization of cloud"][0] == "-"
     unused = ask({"site.cloud": {"nodes": 6, "price": 0.01, "budget": 1}})
     assert "No job would run at cloud" in said(unused)
     assert "No job" not in said(answer)

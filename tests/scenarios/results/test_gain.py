@@ -142,7 +142,10 @@ def test_jobs_that_queued_are_taken_to_have_been_held_as_long_as_the_others():
     [
         (0.2, 0.354, "would fall by 20% to 35%"),
         (0.5, 0.501, "would fall by 50%"),
-        (-12, -0.3, "would rise by 30% to 1,200%"),
+        (-1.5, -0.3, "would rise by 30% to 150%"),
+        (-12, -0.3, "would be 1.3 to 13 times as long"),
+        (-2, -2, "would be 3 times as long"),
+        (-544, 0.2, "could fall by 20% or be 545 times as long"),
         (-0.1, 0.2, "could rise by 10% or fall by 20%"),
         (-0.001, 0.001, "would stay about the same"),
         (None, None, ""),

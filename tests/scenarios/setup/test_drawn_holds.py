@@ -2,6 +2,7 @@
 
 import pytest
 
+from peergrid.scenarios.live.layout import config_for, layout_of
 from peergrid.scenarios.setup.delays import delays_in_logs, with_delays
 from peergrid.scenarios.setup.setup import set_up
 from tests.helpers import column, job
@@ -16,6 +17,12 @@ def test_a_drawn_hold_counts_as_wait_and_leaves_the_nodes_to_others(run, policy)
     assert column(result, "submit") == [0, 10]
     assert column(result, "start") == pytest.approx([130, 10], abs=1)
     assert result.summary["mean_wait"] == pytest.approx(65, abs=1)
+
+
+def test_a_live_grid_says_that_it_draws_no_holds(scenario):
+    given = scenario({"site": {"nodes": 2, "holds": WIDE_JOBS_WAIT}})
+    layout_of(config_for(given, None, []), None, notices := [])
+    assert "holds are only simulated, so they delay no job at site" in notices
 
 
 def test_the_holds_that_a_log_shows_replace_those_that_were_drawn(scenario):
