@@ -86,10 +86,10 @@ def with_long_jobs_split(
             "Lengthen the time limit"
         )
     split = int((jobs["parts"] > 1).sum())
-    notices.append(
-        f"of the {len(over):,} jobs over a time limit, {split:,} are split into {parts:,} parts, "
-        f"and {len(over) - split:,} only asked for too long, and now ask for the limit"
-    )
+    if split:
+        notices.append(f"{split:,} jobs ran past a time limit, and are split into {parts:,} parts")
+    if asked := len(over) - split:
+        notices.append(f"{asked:,} jobs only asked for too long, and now ask for the time limit")
     return _as_parts(jobs)
 
 

@@ -177,6 +177,11 @@ def _plan(
     if grid.protocol.pools_machines:
         if faults:
             notices.append(f"policy {grid.settings.policy} has no faults, so they are skipped")
+        if any(site.machine.admission or site.rules.reservations for site in grid.sites):
+            notices.append(
+                f"policy {grid.settings.policy} drops the sites' limits and reservations too, so "
+                "not all of its gain comes from sharing"
+            )
         plan = _ideal_plan(grid, jobs, terms)
     else:
         named, of_roles = [f for f in faults if not f.role], [f for f in faults if f.role]

@@ -95,6 +95,14 @@ def test_a_job_passes_down_every_level_of_the_tree(run, branching, levels):
     assert (column(result, "site"), result.summary["messages"]["offer"]) == (["fast"], levels)
 
 
+@pytest.mark.parametrize("queues", [[], [{"name": "all", "max_running": 1}]])
+def test_ideal_says_when_it_drops_limits(run, queues):
+    site = {"nodes": 2, "jobs": [(0, 10, 1)] * 2, "scheduler": {"queues": queues}}
+    summary = run({"a": site}, {"grid.policy": "ideal"}).summary
+    assert summary["mean_wait"] == 0
+    assert any("drops the sites' limits" in notice for notice in summary["notices"]) == bool(queues)
+
+
 def test_ideal_is_one_machine_at_the_fastest_speed(run):
     a = {"nodes": 1, "cpus_per_node": 2, "jobs": [(0, 100, 5), (0, 100, 1)]}
     result = run(
