@@ -28,6 +28,7 @@ SILENCE = 60 * SECOND
 # Names stand over their lifelines if there are at most this many, and otherwise slant.
 _MOST_LEVEL_NAMES = 7
 _LONGEST_NAME, _LONGEST_TEXT = 22, 130
+_WIDER_FONT = 1.15
 # These are pixels.
 _ROW, _LETTER, _TIMES_WIDTH = 28, 5.6, 90
 _BLUE, _RED, _AMBER, _GREY = "#0b5cad", "#c62828", "#a15c00", "#c9d0d7"
@@ -176,7 +177,8 @@ class _Canvas:
         if len(text) > _LONGEST_TEXT:
             text = text[: _LONGEST_TEXT - 1] + "…"
         end = x + 8 + _LETTER * sum(map(_breadth, text))
-        self._right = max(self._right, end)
+        # The viewer of an SVG may have only a wider font, which must not run off the edge.
+        self._right = max(self._right, x + (end - x) * _WIDER_FONT)
         self._add("boxes", x=x - 4, x2=end, y=y - half_height, y2=y + half_height, ink=ground)
         self._add("labels", x=x, y=y, text=text, ink=ink)
 

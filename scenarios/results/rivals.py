@@ -190,7 +190,8 @@ class Rivals:
 
     def _change(self, variant: VariantValues, rival: VariantValues, column: str) -> Estimate:
         changes = self._changes(variant, rival, column)
-        return Estimate.of(changes, least=-math.inf, weights=self._weights(variant, column))
+        most = 1 if column == LOST else math.inf  # A share cannot change by more than the whole.
+        return Estimate.of(changes, -most, most, self._weights(variant, column))
 
     def _changes(
         self, variant: VariantValues, rival: VariantValues, column: str

@@ -399,7 +399,9 @@ def workload_table(setup: Setup) -> pl.LazyFrame:
 
 
 def in_seconds(table: pl.DataFrame) -> pl.DataFrame:
-    return table.with_columns(pl.col(c) / SECOND for c in _TIMES if c in table.columns)
+    # Polars divides by multiplying with the reciprocal, which can leave the last digit wrong.
+    times = [column for column in _TIMES if column in table.columns]
+    return table.with_columns((pl.col(column) / SECOND).round(6) for column in times)
 
 
 def as_csv_cells(table: pl.DataFrame, later: Iterable[pl.DataFrame] = ()) -> pl.DataFrame:

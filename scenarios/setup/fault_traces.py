@@ -186,16 +186,23 @@ class PlacedTrace:
         if stated and stated < len(recorded):
             raise ValueError(f"trace_nodes: is less than the {len(recorded):,} in {self._file}")
         random = Random(digest(self._grid.seed, self._key, "nodes", failures[0].site or ""))
-        drawn = random.sample(range(max(stated or len(recorded), len(labels))), len(recorded))
+        size = max(stated or len(recorded), len(labels))
+        drawn = random.sample(range(size), len(recorded))
         places = {node: n for node, n in zip(recorded, drawn, strict=True) if n < len(labels)}
         notice = (
             f"{self._file}: {len(places):,} of its {len(recorded):,} nodes are dealt out "
             f"by the seed among {len(labels):,} {what}"
         )
-        if len(places) < len(recorded) and not stated:
+        if not stated:
             notice += (
-                f". If other nodes never failed, that overstates the rate of failure: set "
-                f"{self._key}.trace_nodes to the size of the recorded machine"
+                f". A trace omits the nodes that never failed, so the recorded machine is assumed "
+                f"to have {size:,} nodes. If it had more, failures are too frequent here: set "
+                f"{self._key}.trace_nodes to its size"
+            )
+        if stated and stated < len(labels):
+            notice += (
+                f". The recorded machine had only {stated:,} nodes, "
+                f"so each of these {what} fails less often, on average, than one of those did"
             )
         self.notices.append(notice)
         return places

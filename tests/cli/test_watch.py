@@ -85,3 +85,9 @@ def test_a_real_kill_is_shown_in_real_time(cluster, cli, write):
     assert "00:30:00  south was killed" in err
     assert "4 of 4 jobs done" in err
     assert "(1 of real processes)" in out
+
+
+def test_a_run_in_which_every_job_is_lost_still_tells_of_its_kills(cli, write):
+    _, out, _ = cli("run", write(CRASH + '[[fault]]\nshare = 1\nat = "30m"\n', "all.toml"), *QUICK)
+    assert "No job ran to its end" in out
+    assert "Kills: 2" in out and "The audit passed" in out

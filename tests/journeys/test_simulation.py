@@ -76,7 +76,7 @@ def test_a_real_kill_is_watched_and_costs_only_the_jobs_that_were_running(
     faults = pl.read_csv(result_folder() / "faults.csv")
     assert faults["jobs_hit", "wasted_cpu_seconds", "recovery"].rows() == [(4, 4 * 16 * 180, 660)]
     assert (summary["mean_recovery"], summary["p99_wait"]) == (660, 600)
-    assert "kill at north. That hit 4 jobs" in (result_folder() / "report.html").read_text()
+    assert "1 kill at north. It hit 4 jobs" in (result_folder() / "report.html").read_text()
     assert "The audit passed" in peergrid("audit", result_folder())
 
 

@@ -10,6 +10,16 @@ from peergrid.scenarios.results.stored import StoredRun
 from .table import ReportColumn, ReportTable
 
 ROWS_SHOWN, KINDS_NAMED, PLACES_NAMED = 20, 3, 3
+_NOUNS = {
+    "nodes": "node outage",
+    "jobs": "job fault",
+    "loss": "message fault",
+    "disk": "disk fault",
+    "clock": "clock fault",
+    "cut": "link cut",
+    "cancel": "cancellation",
+    "leave": "absence",
+}
 _PLACE = pl.concat_str("site", "other_end", separator=" to ", ignore_nulls=True)
 _PLACE = pl.when(pl.col("site").is_null()).then(pl.lit("all sites")).otherwise(_PLACE)
 
@@ -26,14 +36,19 @@ def about_faults(run: StoredRun) -> str:
         return ""
     faults = costliest_first(run.faults).with_columns(place=_PLACE)
     kinds = faults.group_by("kind", maintain_order=True).agg(pl.len(), "place").rows()
-    named = [
-        f"{kind} {'of' if kind == 'cut' else 'at'} {_places(places)}"
-        + f" ({count:,} times)" * (count > len(set(places)))
-        for kind, count, places in kinds[:KINDS_NAMED]
-    ]
+    named = [_kind_at(kind, count, places) for kind, count, places in kinds[:KINDS_NAMED]]
     if others := [kind for kind, *_ in kinds[KINDS_NAMED:]]:
-        named.append(f"also {some(others)}")
-    return " ".join([f"{_count(len(faults), 'fault')} struck: {'; '.join(named)}.", *_costs(run)])
+        named.append(f"{sum(count for _, count, _ in kinds[KINDS_NAMED:]):,} more ({some(others)})")
+    there = "There was" if len(faults) == 1 else "There were"
+    if len(kinds) > 1:
+        there += f" {len(faults):,} faults:"
+    return " ".join([f"{there} {'; '.join(named)}.", *_costs(run)])
+
+
+def _kind_at(kind: str, count: int, places: list[str]) -> str:
+    """Return words such as "2 kills at a and b"."""
+    faults = _count(count, _NOUNS.get(kind, kind))
+    return f"{faults} {'from' if kind == 'cut' else 'at'} {_places(places, kind)}"
 
 
 def _costs(run: StoredRun) -> Iterator[str]:
@@ -45,9 +60,11 @@ def _costs(run: StoredRun) -> Iterator[str]:
         wasted = float(faults["wasted_cpu_seconds"].sum())
         share = wasted and summary["wasted_share"] * wasted / summary["wasted_cpu_seconds"]
         is_one = (faults["jobs_hit"] > 0).sum() == 1
-        jobs = _count(hit, "job") if is_one else f"jobs {hit:,} times"
+        # Several faults may hit the same job, so their sum is not a count of different jobs.
+        jobs = _count(hit, "job") + ("" if is_one else " (counting a job once for each fault)")
         yield (
-            f"That hit {jobs}, and wasted {_cpu_hours(wasted)}, or {show_share(share)} of all work."
+            f"{'It' if len(faults) == 1 else 'They'} hit {jobs}, and wasted {_cpu_hours(wasted)}, "
+            f"or {'under 0.1%' if 0 < share < 0.001 else show_share(share)} of all work."
         )
         if summary["mean_recovery"] is not None:
             took = show_time(summary["mean_recovery"])
@@ -91,10 +108,11 @@ def outages_tables(run: StoredRun) -> list[ReportTable]:
     return [ReportTable("Outages", " ".join(caption), columns)]
 
 
-def _places(places: list[str]) -> str:
+def _places(places: list[str], kind: str) -> str:
     names = list(dict.fromkeys(places))
-    more = len(names) - PLACES_NAMED
-    return ", ".join(names[:PLACES_NAMED]) + f" and {more:,} more" * (more > 0)
+    if (more := len(names) - PLACES_NAMED) > 1:
+        names[PLACES_NAMED:] = [f"{more:,} other {'links' if kind == 'cut' else 'sites'}"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def _cpu_hours(seconds: float) -> str:

@@ -80,7 +80,7 @@ def _cells(column: ReportColumn) -> list[str]:
             case "share":
                 return show_share(value)
             case "time":
-                return show_time(value)
+                return show_change(value) if value < 0 else show_time(value)
             case "change":
                 return show_change(value)
         return _digits(value)

@@ -34,7 +34,7 @@ def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     if title:
         spec["title"] = {"text": title_lines(title, 78)}
     if title and note:
-        spec["title"]["subtitle"] = title_lines(note, 110)
+        spec["title"]["subtitle"] = title_lines(note, 100)
     svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
     svg = svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
     # The converter takes a pixel for a point, so the PDF would be a third larger than the SVG.

@@ -71,7 +71,9 @@ def show_overview(summary: Summary) -> None:
         if summary[what]:
             say(f"Rows {what}: {_counts(summary[what])}")
     if summary["mean_wait"] is None:
-        say("No job ran. The reason column of jobs.csv says why.", style="bold")
+        what = "ran to its end" if summary["wasted_cpu_seconds"] else "ran"
+        say(f"No job {what}. The reason column of jobs.csv says why.", style="bold")
+        _show_run(summary)
         return
     if baseline and summary["ran_share"] < baseline["ran_share"]:
         fewer = round((baseline["ran_share"] - summary["ran_share"]) * summary["jobs"])
@@ -98,6 +100,10 @@ def show_overview(summary: Summary) -> None:
     _show_energy(summary, baseline or {})
     if "deadlines" in summary:
         say(f"Deadlines met: {summary['deadlines_met']:,} of {summary['deadlines']:,}")
+    _show_run(summary)
+
+
+def _show_run(summary: Summary) -> None:
     run = summary["run"]
     kills = run["real_kills"] + run["simulated_kills"]
     if kills or run["unplanned_deaths"] or summary["replans"] or run.get("takeovers"):

@@ -6,6 +6,7 @@ import pytest
 import peergrid
 from peergrid.scenarios.report.page.outages import ROWS_SHOWN, about_faults, outages_tables
 from peergrid.scenarios.report.page.replay import replay
+from peergrid.scenarios.report.page.table import ReportColumn, ReportTable
 from peergrid.scenarios.report.paper.drawing import render
 from peergrid.scenarios.results.stored import StoredRun
 from tests.browser import visit
@@ -84,8 +85,10 @@ def seen(request, seen_at_both_widths):
 
 @pytest.mark.slow
 def test_the_first_screen_says_what_failed_and_what_it_cost(seen):
-    assert seen["about"].startswith(f"3 faults struck: kill at {B}; cut of {NAMES[20]} to")
-    assert "That hit 1 job, and wasted 1.0 CPU-hours" in seen["about"]
+    assert seen["about"].startswith(
+        f"There were 3 faults: 1 kill at {B}; 1 link cut from {NAMES[20]} to"
+    )
+    assert "They hit 1 job, and wasted 1.0 CPU-hours" in seen["about"]
     assert seen["bottom"] < 600
     assert [row[:2] for row in seen["outages"][1:]] == [
         [f"{NAMES[20]} to {NAMES[21]}", "cut"],
@@ -141,6 +144,21 @@ def test_many_outages_and_older_results(run, tmp_path):
     pl.read_csv(path := tmp_path / "out/faults.csv")[:, :4].write_csv(path)
     older = StoredRun(tmp_path / "out")
     assert about_faults(older) == (
-        "30 faults struck: kill at a (30 times). The run wasted 50 CPU-seconds, with 1 re-plan."
+        "There were 30 kills at a. The run wasted 50 CPU-seconds, with 1 re-plan."
     )
     assert len(outages_tables(older)[0].columns) == 4
+
+
+def test_faults_at_many_sites_are_told_in_plain_sentences(run, tmp_path):
+    sites = {name: {"nodes": 1, "jobs": [(0, 100, 1)]} for name in "abcde"}
+    faults = [{"share": 1, "at": 50, "duration": 1}]
+    run(sites, {"fault": faults, "grid.policy": "local"}).save(tmp_path / "out")
+    assert about_faults(StoredRun(tmp_path / "out")).startswith(
+        "There were 5 kills at a, b, c and 2 other sites. "
+        "They hit 5 jobs (counting a job once for each fault), and wasted 250 CPU-seconds"
+    )
+
+
+def test_a_negative_time_in_a_table_has_a_unit_that_suits_it():
+    column = ReportColumn("change in wait", "time", [600], intervals=[(-7200, 8400)])
+    assert ReportTable("", "", [column]).rows() == [("10.0 min (-2.0 h to 2.3 h)",)]

@@ -68,3 +68,9 @@ def test_a_veto_is_the_reason(result):
     assert result.jobs["reason"].to_list() == [None, "the protocol rejected it"]
     story = tell(result._history, result._history.job_names[1])
     assert "the protocol rejected it" in [line for _, _, line in story]
+
+
+def test_times_in_a_results_tables_have_no_stray_digits(run):
+    submits = [87.880413, *(round(88 + n * 1.234567, 6) for n in range(20))]
+    result = run({"a": {"nodes": 1, "jobs": [(submit, 1, 1) for submit in submits]}})
+    assert result.jobs["submit"].to_list() == submits

@@ -162,3 +162,18 @@ def test_a_small_site_gets_its_share_of_a_large_machines_failures(traced):
     sites = {"a": {"nodes": 200, "jobs": [(0, 9000, 1)]}}
     assert len(traced(text, sites, kind="nodes")) == 200
     assert len(traced(text, sites, kind="nodes", trace_nodes=1000)) == pytest.approx(100, abs=20)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "keys", "words"),
+    [
+        (2, {}, "assumed to have 3 nodes"),
+        (5, {}, "assumed to have 5 nodes"),
+        (5, {"trace_nodes": 4}, "had only 4 nodes"),
+    ],
+)
+def test_a_notice_gives_the_size_of_the_recorded_machine(scenario, write, nodes, keys, words):
+    trace = str(write("node,start,end\nx,1,2\ny,1,2\nz,1,2\n", "faults.csv"))
+    sites = {"a": {"nodes": nodes, "jobs": [(0, 9, 1)]}}
+    setup = set_up(scenario(sites, {"fault": [{"kind": "nodes", "trace": trace, **keys}]}))
+    assert any(words in notice for notice in setup.notices)
