@@ -250,6 +250,8 @@ def _fault(tables: object, rest: str) -> tuple[Document, str]:
         new = {"kind": which}
     elif which in FaultSpec.model_fields:
         found, new, key = tables, {}, rest
+    elif not key and which not in (*KINDS, *labels):
+        raise InputError(f"fault.{rest}: {unknown('key', which, FaultSpec.model_fields)}")
     else:
         raise InputError(
             f"fault.{rest}: {unknown('fault', which, labels)}. "

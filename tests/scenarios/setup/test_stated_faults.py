@@ -176,4 +176,9 @@ def test_a_notice_gives_the_size_of_the_recorded_machine(scenario, write, nodes,
     trace = str(write("node,start,end\nx,1,2\ny,1,2\nz,1,2\n", "faults.csv"))
     sites = {"a": {"nodes": nodes, "jobs": [(0, 9, 1)]}}
     setup = set_up(scenario(sites, {"fault": [{"kind": "nodes", "trace": trace, **keys}]}))
-    assert any(words in notice for notice in setup.notices)
+    assert any(words in notice for notice in setup.diagnostics.notices)
+
+
+def test_a_mistyped_key_is_not_taken_for_the_name_of_a_fault(faults):
+    with pytest.raises(InputError, match="unknown key 'togther': did you mean 'together'"):
+        faults({"fault.togther": True})
