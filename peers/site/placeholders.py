@@ -16,6 +16,7 @@ from peergrid.peers.outbox import Outbox
 from peergrid.policies.kernel.entry import Entry
 from peergrid.policies.model.job import Job
 from peergrid.policies.scheduler.scheduler import Scheduler
+from .staging import Quota
 
 # A placeholder keeps its nodes for two round trips to the job's home. In the first, the site claims
 # the job and is sent it. In the second, it asks for permission to run it and gets that.
@@ -28,8 +29,8 @@ TIMEOUTS_TO_PLACE = 3
 class Placeholders:
     """One site's placeholders. Protocols see it as a `PlaceholdersView`."""
 
-    def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler) -> None:
-        self.grid, self.out, self.scheduler = grid, out, scheduler
+    def __init__(self, grid: Grid, out: Outbox, scheduler: Scheduler, quota: Quota | None) -> None:
+        self.grid, self.out, self.scheduler, self._quota = grid, out, scheduler, quota
         # These are the placeholders, by job id. One that has an `end` has started, and occupies
         # nodes.
         self.entries: dict[int, Entry] = {}
@@ -52,6 +53,10 @@ class Placeholders:
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
+        # A part would keep the nodes from the queued jobs whose disk space it is waiting for. Its
+        # home asks again later.
+        if not entry and job.is_part and self._quota and self._quota.is_kept_by_queued(job):
+            return
         if not entry and scheduler.offer(job, out.now):
             answers = ANSWERS_PER_CLAIM * self.grid.timeout(out.now, out.peer, job.home)
             entry = scheduler.placeholder(job, answers + 2 * inward + hold, is_counted, out.now)

@@ -70,9 +70,9 @@ class Runner:
         self.out, self.attempts, self._record = state.out, state.attempts, state.record
         self.leases = Leases(grid, self.out, incarnation)
         self.transfers = Transfers(grid, self.out)
-        self.placeholders = Placeholders(grid, self.out, scheduler)
         agreement = scheduler.machine.agreement
         self.quota = Quota(agreement, state, self._stage) if agreement and agreement.disk else None
+        self.placeholders = Placeholders(grid, self.out, scheduler, self.quota)
         self.next_lapse = NEVER  # No queued attempt has an earlier deadline.
         # During recovery, nothing starts until the interrupted jobs are back in the queue.
         self.is_recovering = False

@@ -12,6 +12,7 @@ from peergrid.peers.grid import Grid
 from peergrid.peers.network import AbortTransfer, Transfer, Transferred
 from peergrid.peers.outbox import Outbox
 from peergrid.peers.records import DiskFreed, DiskTaken
+from peergrid.policies.model.job import Job
 from peergrid.policies.model.shares.agreement import DISK, Agreement, Limit
 from peergrid.topology.routes import Link, Route
 from .state import Attempt, SiteState
@@ -33,7 +34,7 @@ class Quota:
 
     def request(self, attempt: Attempt) -> None:
         """Calls `proceed` for the attempt, either now or once there is room."""
-        if attempt.has_disk or not self._limits(attempt):
+        if attempt.has_disk or not self._limits(attempt.job):
             self._proceed(attempt)
         else:
             self._waiting[attempt.job.id] = attempt
@@ -59,7 +60,7 @@ class Quota:
         full: set[Limit] = set()
         served = []
         for job, attempt in list(self._waiting.items()):
-            need, limits = self._agreement.disk_for(attempt.job), self._limits(attempt)
+            need, limits = self._agreement.disk_for(attempt.job), self._limits(attempt.job)
             if full.isdisjoint(limits):
                 full.update(at for at in limits if self._used[at] + need > at.most[period])
             if full.isdisjoint(limits):
@@ -69,11 +70,21 @@ class Quota:
         for attempt in served:
             self._proceed(attempt)
 
-    def _limits(self, attempt: Attempt) -> list[Limit]:
-        return [limit for limit, _ in self._agreement.claims(attempt.job, 0) if limit.what == DISK]
+    def is_kept_by_queued(self, job: Job) -> bool:
+        """Whether the job can get its space only after some queued attempt has run."""
+        kept = Counter[Limit]()
+        for attempt in self._state.attempts.values():
+            if attempt.has_disk and not attempt.paces and attempt.job.id != job.id:
+                for limit in self._limits(attempt.job):
+                    kept[limit] += self._agreement.disk_for(attempt.job)
+        need, period = self._agreement.disk_for(job), self._agreement.period_at(self._state.out.now)
+        return any(kept[at] and kept[at] + need > at.most[period] for at in self._limits(job))
+
+    def _limits(self, job: Job) -> list[Limit]:
+        return [limit for limit, _ in self._agreement.claims(job, 0) if limit.what == DISK]
 
     def _count(self, attempt: Attempt, times: int) -> None:
-        for limit in self._limits(attempt):
+        for limit in self._limits(attempt.job):
             self._used[limit] += times * self._agreement.disk_for(attempt.job)
 
 

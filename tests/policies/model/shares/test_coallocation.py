@@ -44,3 +44,15 @@ def test_a_job_wider_than_the_grid_is_rejected(run):
 def test_two_homes_that_want_the_same_nodes_both_finish(run):
     site = {"nodes": 8, "jobs": [(0, 1000, 16)] * 3}
     assert run({"a": site, "b": site}, ON).summary["states"] == {"completed": 6}
+
+
+def test_parts_do_not_keep_the_nodes_from_a_queued_job_whose_disk_they_need(run):
+    wide = {"submit": 10, "runtime": 100, "cpus": 14, "disk": "6GB", "vo": "x"}
+    first = {"submit": 0, "runtime": 200, "cpus": 8}
+    large = {"submit": 1, "runtime": 5000, "cpus": 8, "disk": "9GB", "vo": "x"}
+    scheduler = {"order": "sjf", "backfill": "none"}
+    b = {"nodes": 8, "disk": "10GB", "scheduler": scheduler, "jobs": [first, large]}
+    a = {"nodes": 8, "disk": "7GB", "jobs": [wide] * 3}
+    result = run({"a": a, "b": b | {"disk_shares": "x=100"}}, ON)
+    assert result.summary["states"] == {"completed": 5}
+    assert column(result, "start", "b") == [0, 200]
