@@ -123,7 +123,8 @@ def _over_time_limits(setup: Setup, rejected: set[int]) -> dict[int, str]:
     found = {}
     for job, limit in exceeded_time_limits(setup, rejected):
         asked, most = (show_duration(t / SECOND) for t in (job.asked_of(job.estimate), limit))
-        found[job.id] = f"asks for {asked}, over the time limit of {most} at its home"
+        where = f", in the partition {job.request.partition}" if job.request.partition else ""
+        found[job.id] = f"asks for {asked}, over the time limit of {most} at its home{where}"
     return found
 
 

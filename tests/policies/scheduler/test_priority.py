@@ -54,7 +54,7 @@ def test_jobs_are_routed_and_a_full_queue_holds_up_no_other(starts):
 def test_a_job_that_no_queue_takes_is_rejected(cluster_of):
     result = cluster_of(8, [job(0, 500, 5), job(0, 500, queue="short"), job(0, 5)], queues=QUEUES)
     assert column(result, "state") == ["rejected", "rejected", "completed"]
-    assert "queues" in column(result, "reason")[0]
+    assert "over the time limit of 100 s" in column(result, "reason")[0]
 
 
 @pytest.mark.parametrize("fairshare", ["decay", "equal", "up-down"])

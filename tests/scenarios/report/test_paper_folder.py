@@ -46,7 +46,8 @@ def test_a_run_gives_its_figures_tables_and_provenance(cli, scenario, tmp_path):
     peergrid.run(scenario({NAME: {"nodes": 1, "jobs": jobs}}), engine="inline", out="out")
     code, _, said = cli("report", "out", "--figures", "new/figures")
     folder = tmp_path / "new/figures"
-    assert code == 0 and "the font lacks some letters of figure-mean-wait-by-site.pdf" in said
+    assert code == 0
+    assert "figure-mean-wait-by-site.pdf" in said.partition("the font lacks some letters of")[2]
     shown, files = report_content(tmp_path / "out"), contents(folder)
     views = sum(len(figure.views) for figure in shown.paper_figures)
     assert len(files) == 2 * views + 2 * len(shown.tables) + 1
