@@ -31,7 +31,9 @@ class Start(Command, frozen=True):
 
     allocation: Allocation
     limit: int  # how long it may run
-    deadline: int  # The grant ends then, and the backend stops the work even if the peer cannot.
+    # The job's home grants the right to run the attempt until this time. The backend then stops the
+    # attempt, even if the peer cannot ask it to.
+    deadline: int
 
 
 class Extend(Command, frozen=True):
@@ -50,7 +52,7 @@ class Signal(Command, frozen=True):
 class Stop(Command, frozen=True):
     """End a running attempt now."""
 
-    # The default means that the peer has already given the attempt's nodes to other jobs.
+    # EXPIRED tells the backend that the peer has already given the attempt's nodes to other jobs.
     ending: Ending = Ending.EXPIRED
 
 
@@ -75,7 +77,8 @@ class Outbox:
         self.awaited = 0  # the latest time given to `expect`
         self.rows: list[Row] = []
         self.jobs: list[Job] = []  # These are saved with the rows, which name them by id.
-        self.use: Use | None = None  # Users' latest use is saved whenever there are rows.
+        # This is how much of the site its users and accounts have used. It is saved with the rows.
+        self.use: Use | None = None
         self.state: bytes | None = None  # what the protocol asks to keep across a restart
         self.commands: list[Command] = []
         self.messages: list[tuple[Sequence[int], Message]] = []

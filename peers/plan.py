@@ -58,11 +58,17 @@ class Submissions:
 
 @dataclass(frozen=True)
 class Failover:
-    """What `grid.failover` makes of a run's faults."""
+    """The outages and takeovers that a run's faults cause when `grid.failover` is set.
+
+    A site has an *outage* while it is killed, paused, or on the smaller side of a partition. An
+    outage is *long* if it outlasts the delay that `grid.failover` states.
+    """
 
     nodes: Sequence[Sequence[int]]  # the nodes that may keep each site's journal, its own first
-    outages: Mapping[int, Sequence[Fault]]  # what keeps each site's node away
-    # These kills and pauses are part of a long outage, and strike only as that outage.
+    # For each site, these faults say when its node is down or out of reach.
+    outages: Mapping[int, Sequence[Fault]]
+    # These kills and pauses belong to long outages. Runtimes skip them, since `outages` already has
+    # a fault in place of each.
     absorbed: frozenset[Fault]
     takeovers: Sequence[Fault]
 
@@ -93,8 +99,8 @@ class Plan:
     is_watched: bool = False
     traces: bool = False  # Hosts note each message, and what becomes of it.
     failover: Failover | None = None
-    # These faults strike whichever sites hold a role. They are not among `faults`, whose peers are
-    # known in advance.
+    # A protocol may give a site a role, such as "leader". Each of these faults strikes the sites
+    # that hold its role. They are not among `faults`, whose peers are known in advance.
     role_faults: Sequence[Fault] = ()
 
     def for_host(self, host: int) -> "Plan":
@@ -144,7 +150,11 @@ class Plan:
 
     @property
     def is_isolated(self) -> bool:
-        """Whether sites can neither talk nor fail, and only start jobs and see them end."""
+        """Whether each site can be simulated alone, by the faster host in `simulation/isolated.py`.
+
+        The sites must send no messages and suffer no faults. Their schedulers must only start jobs,
+        and never preempt or slow one.
+        """
         grid = self.grid
         if grid.protocol.shares_jobs and len(grid.names) != 1:
             return False

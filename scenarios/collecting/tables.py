@@ -15,7 +15,11 @@ _UNKNOWN_FIELD = re.compile(r"""(?:Invalid field requested: "|Unknown field ')(\
 
 @dataclass(frozen=True)
 class Table:
-    """A header and rows. A row is one string of cells and SEPARATORs, as there may be millions."""
+    """A table's header and rows.
+
+    A table may have millions of rows. To save memory, each row is kept as one string, with
+    SEPARATOR between its cells.
+    """
 
     header: list[str]
     lines: list[str]

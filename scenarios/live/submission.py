@@ -396,8 +396,9 @@ class Exports(NamedTuple):
     """Which of the submitter's variables a job gets."""
 
     named: dict[str, str]  # These variables are sent to whichever site runs the job.
-    # These variables are not sent to a cluster that is reached through a `slurm.prefix` command,
-    # such as ssh. If this field is None, the job gets its site's variables.
+    # The job inherits these variables from the submitter, except at a cluster that is reached
+    # through a `slurm.prefix` command, such as ssh. If this field is None, the job gets its site's
+    # variables.
     inherited: dict[str, str] | None
     wants_login: bool = False
 
@@ -407,9 +408,9 @@ def exports_of(export: str | None, is_a_flag: bool, runs_here: bool, notices: li
 
     The value is ALL, NONE, or a list of names with or without values. The list may begin with ALL.
 
-    ALL is sbatch's default, and many scripts merely repeat it. So ALL in a script sends no
-    variables to a cluster that is reached through `slurm.prefix`. If ALL is given as a flag of
-    `submit`, the variables are sent to such a cluster too.
+    By default, the submitter's variables are not sent to a cluster that is reached through
+    `slurm.prefix`. ALL in a script does not change that, since many scripts state ALL only to
+    repeat sbatch's default. ALL as a flag of `submit` does send the variables to such a cluster.
     """
     own = without_job_variables(os.environ)
     if export is None:

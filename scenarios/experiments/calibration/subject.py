@@ -33,8 +33,9 @@ from .samples import Sample
 
 # Scheduler keys, grouped by the question that they answer, such as "order". See moves.py.
 Answers = dict[str, Keys]
-# These two keys are not scheduler keys. One becomes a fault that takes nodes down, and the other is
-# a key of the site itself.
+# A calibration also fits two keys that are not scheduler keys. NODES_DOWN becomes a fault that
+# takes nodes down. HOLDS is a key of the site's own table. A *hold* delays a job before it reaches
+# its site, and stands for waiting whose cause the log does not show.
 NODES_DOWN, HOLDS = "nodes_down", "holds"
 
 SEEN_SHARE = 2 / 3  # This share of the jobs with recorded waits comes before the cut.
@@ -118,10 +119,11 @@ class Subject:
         return sample.jobs.with_columns(counted_hold=pl.when(is_carried).then(0).otherwise(holds))
 
     def effort(self, keys: Keys, sample: Sample) -> float:
-        """Estimate the effort for each job under these keys, with queues as long as the log's.
+        """Estimate the effort of simulating one job under these keys.
 
-        Effort is in the units of `effort_of_a_pass`. A job causes two scheduling passes: one when
-        it arrives, and one when it ends.
+        The estimate assumes that the queue is as long as it was in the log. Effort is in the units
+        of `effort_of_a_pass`. A job causes two scheduling passes: one when it arrives, and one when
+        it ends.
         """
         spec = self._spec(with_keys(self.setup.scenario, self.site.name, keys))
         return 2 * effort_of_a_pass(spec, *sample.crowd)
@@ -141,7 +143,8 @@ def subjects_of(setup: Setup, sites: list[ExpandedSite], skipped: list[str]) -> 
     by_home = setup.jobs.with_columns(is_scored=is_scored).partition_by("home", as_dict=True)
     for (number,), jobs in by_home.items():
         site = sites[number]
-        # A job from before the log's main span waited among jobs that the log does not have.
+        # The bulk of the log's jobs starts at `site.begins`. Earlier jobs are not scored, since
+        # they competed with jobs that the log does not have.
         is_within = pl.col("submit") >= from_seconds(site.begins or 0)
         jobs = jobs.with_columns(pl.col("is_scored") & is_within)
         submits = jobs.filter("is_scored")["submit"]

@@ -1,4 +1,4 @@
-"""What Slurm's database says of a cluster, apart from its jobs and its scheduler's keys.
+"""A cluster's node events, reservations and past use, as Slurm's database records them.
 
 Times are seconds since 1970. `scenarios/setup/recorded.py` puts them on the scenario's clock.
 """
@@ -18,7 +18,10 @@ class NodeEvent(NamedTuple):
 
 
 class RecordedReservation(NamedTuple):
-    """A reservation from one change to the next. It may state its nodes, its CPUs, or both."""
+    """A span in which a reservation did not change.
+
+    The record may state the reservation's nodes, its number of CPUs, or both.
+    """
 
     name: str
     start: float
@@ -33,5 +36,6 @@ class Database:
     reservations: list[RecordedReservation] = field(default_factory=list)
     # This is the billed CPU time of each user and account when sshare was run, after its decay.
     use: dict[tuple[str, str], float] = field(default_factory=dict)
-    has_local_times: bool = False  # Some date states no zone, and the scenario names none.
+    # This is true if some date has no time zone, and the scenario does not name a time zone either.
+    has_local_times: bool = False
     collection: Collection | None = None

@@ -41,7 +41,8 @@ _LISTINGS = {
 def read_hardware(paths: Sequence[Path], timezone: str | None = None, site: str = "") -> Hardware:
     """Reads a site's files. `timezone` is for dates that state no zone.
 
-    The site's name picks its rows in a table of several clusters, unless a file names the cluster.
+    A table from Slurm's database may have rows of several clusters, and only one cluster's rows are
+    kept. The cluster's name is tried first, if a file states it. The name `site` is tried next.
     """
     inventory, database, tables = Inventory(), Database(), list[SlurmTable]()
     kinds = [_read(path, inventory, database, tables) for path in paths]

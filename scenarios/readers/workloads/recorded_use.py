@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 Quantities = NDArray[np.float64]
 
-# A peak is rare if at most these shares of the time and of the starts lie above the usual level.
+# Use exceeds the *usual level* for at most the share RARE_TIME of the time. A peak is *rare* only
+# if at most the share RARE_STARTS of the runs start while use exceeds that level.
 RARE_TIME, RARE_STARTS = 0.02, 0.1
-# A peak within this factor of the level only shows a machine that is seldom quite full.
+# A peak of up to this many times the usual level is taken as real, since a machine is seldom full.
 MARGIN = 1.1
 _OFTEN = 10  # A peak that is reached this many times is the machine's real size.
 _EARLY_STARTS = 0.05
@@ -39,7 +40,7 @@ class RecordedUse:
         return np.append(0, self._levels)[self._times.searchsorted(moments, "right")]
 
     def capacity(self) -> int:
-        """Returns the peak, or the level at which use usually stops if the peak is rare."""
+        """Estimates the machine's size. It is the peak, or the usual level if the peak is rare."""
         # The time before the bulk of the starts is left out. A few early jobs may run alone for
         # weeks, which would make all the real work seem rare.
         since, until = np.quantile(self._starts, [_EARLY_STARTS, 1])
