@@ -42,8 +42,8 @@ class SimulatedRun:
         self.ending = ending  # how it ends, if it reaches `finish`
         self.item: Item | None = None
         self.rate = FULL_RATE
-        # The time left to its finish and to its limit, each multiplied by the rate. They are kept
-        # because a suspended run has no finish to work them out from.
+        # These are the times left until `finish` and `limit`, each multiplied by the rate. They are
+        # needed to resume a suspended run, whose `finish` and `limit` are both NEVER.
         self.remaining = 0, 0
 
 
@@ -64,8 +64,8 @@ class SimulatedBackend:
         "runs",
     )
 
-    # The runtime sets these. One gives the site's sequence numbers, and one tells the peer of an
-    # end.
+    # The runtime sets these two functions. `number` returns the site's next sequence number.
+    # `deliver` tells the peer that a run has ended or has saved a checkpoint.
     number: Callable[[], int]
     deliver: Action
 
@@ -113,7 +113,10 @@ class SimulatedBackend:
             self._note_deadline(command)
 
     def signal(self, command: Signal) -> None:
-        """Changes a run's rate. A time limit counts work done, so it moves as the finish does."""
+        """Changes the rate at which a run works.
+
+        A time limit counts work done, so slowing a run delays both its finish and its limit.
+        """
         now, rate, run = command.time, command.rate, self.runs.get(command.job.id)
         if not run or run.finish <= now:
             return
@@ -219,14 +222,18 @@ class SimulatedBackend:
         return self.number()
 
     def _deadline(self, command: Start | Extend) -> int:
-        """When the work must stop. At a simulated cluster, that is later than the lease's end."""
+        """Returns the time at which a run must stop, which is usually the end of its lease.
+
+        A site with a batch system, such as Slurm, lets a started job run on after its lease ends.
+        """
         if command.deadline == NEVER:
             return NEVER
         more = self._plan.grid.time_past_lease(self._site, command.job)
         return min(command.deadline + more, NEVER)
 
     def _note_deadline(self, command: Start | Extend) -> None:
-        # Only a new process reads this record, and one can follow only if there is a disk.
+        # This record is read only by a process that replaces this one. Such a process can read
+        # only a journal that is on disk.
         if self._journal.disk and command.deadline != NEVER:
             record = DeadlineSet(command.job.id, command.attempt, command.deadline)
             self._journal.append((record.row(command.time, self._site),))

@@ -1,8 +1,8 @@
 """Forecasts how long a job would wait, which is what a site bids with.
 
 A forecast goes down the queue as a pass does, but it reserves nodes for every job and starts none.
-Whatever the site's rules, it makes one approximation. If more than `bid_depth` jobs are ahead, it
-adds up their work and that of the running jobs, and divides the sum by the site's slots.
+If more than `bid_depth` jobs are ahead, the forecast is a rough one, under any scheduling rules. It
+then adds up their work and that of the running jobs, and divides the sum by the site's slots.
 """
 
 from array import array
@@ -53,7 +53,8 @@ class Forecast:
         if self._is_deep(self._ranking.ahead_of(row)):
             wait = self._wait_by_work(self._ranking.work_ahead)
         else:
-            # Promises to later jobs count too.
+            # Conservative backfilling also promises starts to the jobs behind this one. The
+            # forecast must respect those promises, so it needs the whole queue.
             is_whole = self._promises.are_made
             queue = self._ranking.in_order(True) if is_whole else self._ranking.up_to(row)
             wait = min(self._place(queue, entry), FAR // 2) - now
@@ -100,7 +101,7 @@ class Forecast:
         self._promises.keep(queue, True)
         for group in range(len(self._last_starts)):
             self._last_starts[group] = plan.now
-        # Jobs that are further over their shares start only once the others all have.
+        # A job that would exceed a share waits for all jobs with a lower `over_share` to start.
         over_share, opens, latest, placed = 0, plan.now, plan.now, 0
         for place in range(len(queue)):
             entry = queue[place]

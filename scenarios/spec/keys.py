@@ -1,8 +1,8 @@
 """Finds what a dotted key of `--set` means in a scenario's document, and sets it.
 
 A site, a fault or any other table in a list is found by its name. A key of a site or of its
-scheduler may leave out the site, if only one site can be meant. A change keeps all that it does
-not name.
+scheduler may leave out the site, if only one site can be meant. Setting one key leaves the other
+keys as they were.
 """
 
 from copy import deepcopy
@@ -85,7 +85,7 @@ def _set_under_site(document: Document, rest: str, value: object, key: str) -> N
 def _only_site(document: Document, key: str) -> Document:
     """Returns the site that a key without a site means: the only one, or the only one with jobs.
 
-    A price or a budget is instead that of the only site with a price.
+    A key for a price or a budget means the only site that has a price, whichever sites have jobs.
     """
     sites = _tables(document.get("site"))
     mark = "price" if key.startswith(("price", "budget")) else "workload"
@@ -119,8 +119,8 @@ def _set_in_scheduler(
 ) -> None:
     """Sets a key of `[scheduler]`, or of a site's own scheduler.
 
-    A list or table that is written there replaces the one that it would inherit. So a change to a
-    part of one begins with a copy of the whole.
+    A scheduler's own list or table replaces the whole of the one that it would inherit. So before
+    one entry is changed, the inherited list or table is copied into the scheduler.
     """
     first, dot, rest = path.partition(".")
     if path == "maintenance" and not isinstance(value, dict):
@@ -132,7 +132,8 @@ def _set_in_scheduler(
         common = _subtable(document, "scheduler", key)
         named = presets.SCENARIOS.get(str(document.get("preset")), {}).get("scheduler", {})
         preset = presets.SCHEDULERS.get(str((named | common | own).get("preset")), {})
-        # A preset's weights are merged later, unless a site's own weights would replace them.
+        # A preset's weights need no copy, since they are merged with the stated weights later. The
+        # exception is a site that only inherits its preset: its own weights would replace them.
         has_own_preset = site is None or "preset" in own or "hardware" in site
         inherited = {} if first == "weights" and has_own_preset else preset
         if first in (inherited := presets.under(inherited, common)):
@@ -141,7 +142,10 @@ def _set_in_scheduler(
 
 
 def _set_added_nodes(site: Document, rest: str, value: object, key: str) -> None:
-    """Sets `add_nodes.LIKE.KEY`, where LIKE may be a number, and either part may be left out."""
+    """Sets `add_nodes.LIKE.KEY`. Either LIKE or KEY may be left out, and KEY defaults to `count`.
+
+    LIKE names the nodes to copy, such as a node type, or is the number of an entry in `add_nodes`.
+    """
     added = site["add_nodes"] = as_added_nodes(site.get("add_nodes", []))
     like, _, inner = rest.rpartition(".")
     if inner not in AddedNodesTable.model_fields:
@@ -175,7 +179,10 @@ def _set_in_table(table: Document, path: str, value: object, key: str) -> None:
 
 
 def _set_by_name(tables: list[Any], path: str, value: object, key: str) -> None:
-    """Sets a key of the table that `path` begins with, by name or number. A new name adds one."""
+    """Sets a key in one of the `tables`. `path` begins with that table's name or number.
+
+    If no table has that name, a new table is added.
+    """
     name, _, rest = path.partition(".")
     if name not in _names(tables) and name in map(str, range(1, len(_tables(tables)) + 1)):
         is_nameless = "name" not in (table := _tables(tables)[int(name) - 1])
@@ -234,8 +241,9 @@ def _named(tables: object, section: str, rest: str) -> tuple[Document, str]:
 def _fault(tables: object, rest: str) -> tuple[Document, str]:
     """Finds the fault that `rest` begins with, and returns it with the key that follows.
 
-    A fault is found by its name, or else by its number or its kind. The only fault needs none of
-    these. If the scenario has no fault of that kind, or none at all, one is added.
+    A fault is found by its name, or else by its number or its kind. If the scenario has just one
+    fault, `rest` may be the key alone. If the scenario has no fault of the given kind, or no fault
+    at all, a fault is added.
     """
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise InputError(f"fault.{rest}: fault {NOT_A_LIST}")

@@ -7,6 +7,9 @@ nothing before it is told that, so an attempt that is not staged has certainly n
 that has started needs no more grants from its home, and is given up only when the batch system says
 that it is gone.
 
+A *need* is what a job asks for, without the job's identity. Jobs with the same need can use the
+same pilots.
+
 Nothing here waits for the cluster. Each step handles the answers that have come, and makes the
 calls that are due.
 """
@@ -60,7 +63,7 @@ NO_GRANT = "its pilot did not get its grant in time"
 # estimates, and the total is within what `sshd` allows by default.
 TRANSFERS = 4
 POLLS_PER_LEASE = 8  # The cluster is called at least this often in each lease.
-# This is the longest pause between looks for pilots that have started, however long the poll.
+# While calls succeed, the site checks its pilots at least this often, even if `poll` is longer.
 LONGEST_LOOK = 15 * SECOND
 POLLS_FAILING = 12  # While calls fail, the pause between them grows to this many polls.
 
@@ -86,7 +89,7 @@ class BatchAttempt:
     deadline: int | None = None  # It must start by this steady time, once that is known.
     stop: tuple[Ending, int] | None = None  # A stop has an ending and the longest grace allowed.
     final_status: ExitStatus | None = None
-    # These are unknown if an earlier process started the attempt.
+    # The log files are unknown if an earlier process started the attempt.
     log_files: LogFiles | None = None
     output: Output = field(default_factory=Output)
     # This has the logs' sizes at the last look, and the time of that look.
@@ -96,7 +99,7 @@ class BatchAttempt:
     _ended: ExitStatus | None = None
     _told_deadline: int = 0
     _told_stop: str = ""
-    _stopped_at: int = NEVER  # At this time the order to stop was in the pilot's folder.
+    _stopped_at: int = NEVER  # This is when the site learned that its stop order was written.
     _stop_wanted: int = NEVER
     _grace: int = 0
 
@@ -217,7 +220,7 @@ class BatchExecutor:
         # For each need, this has the times at which its attempts were handed back without starting.
         # Any other ending clears the list.
         self._returns: dict[Need, list[int]] = {}
-        # This has when this process gave each attempt its pilot.
+        # This maps each attempt to the time at which this process gave it a pilot.
         self._started: dict[AttemptKey, int] = {}
         # Transfers have their own threads, and so does each other kind of call. So a long transfer
         # or a silent Slurm controller cannot delay a pilot's order to start.
@@ -302,7 +305,7 @@ class BatchExecutor:
         return True
 
     def last_status(self, key: AttemptKey) -> None:
-        """Returns nothing, since every attempt is adopted."""
+        """Returns None. The backend calls this only if `adopt` fails, which it never does here."""
 
     def steer(self, key: AttemptKey, **change: Any) -> None:
         if attempt := self._attempts.get(key):
@@ -343,8 +346,8 @@ class BatchExecutor:
     def logs(self, key: AttemptKey, offsets: Sequence[int]) -> list[bytes]:
         """Returns more of a running attempt's logs.
 
-        It waits for the cluster, so call it in a thread. Once it has reached their end, it asks
-        again only after a poll.
+        This method waits for the cluster, so call it in a thread. After reading to the end of the
+        logs, it does not ask the cluster for more until one `poll` interval has passed.
         """
         attempt = self._attempts.get(key)
         if not (attempt and attempt.pilot) or attempt.to_stage:

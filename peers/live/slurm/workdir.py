@@ -26,7 +26,7 @@ from .slurm import Slurm
 DIALECTS = {"slurm": Slurm}
 HUNDREDTH = 10_000  # A pilot counts in hundredths of a second, each of this many microseconds.
 WITHDRAWAL_SECONDS = 60
-# A site that submits no more pilots has the reason in this file, in its own folder.
+# When a site stops submitting pilots, it writes the reason to this file in its local folder.
 PILOTS_STOPPED = "pilots-stopped"
 PILOT = files(__package__).joinpath("pilot.sh").read_text(encoding="utf-8")
 _ENDINGS = {ending.name.lower(): ending for ending in Ending}
@@ -45,7 +45,7 @@ class PilotExit(NamedTuple):
 
 
 class PilotFolder(NamedTuple):
-    """What a survey found in a pilot's folder."""
+    """What a pilot's folder held at a survey, which is the site's periodic look at its pilots."""
 
     # The pilot was submitted, though the batch system may not have got the submission.
     is_sent: bool = False
@@ -54,7 +54,8 @@ class PilotFolder(NamedTuple):
     beat: int | None = None  # This is the pilot's latest heartbeat, a reading of its node's clock.
     taken: str = ""  # This names the attempt that has taken it.
     exit_report: PilotExit | None = None
-    stop: Ending | None = None  # It was told to stop with this ending, perhaps by another process.
+    # The pilot was told to stop with this ending, perhaps by another process of the site.
+    stop: Ending | None = None
 
 
 class Workdir:
@@ -87,10 +88,10 @@ class Workdir:
         return cls(system, label, Shell(system.prefix, variables, scratch, login), login)
 
     def cancel_all(self, ended: Iterable[str] = ()) -> bool:
-        """Cancels the site's jobs and removes the `ended` folders. Returns whether any may be left.
+        """Cancels the site's batch jobs, and removes the folders of the `ended` pilots.
 
-        Running pilots are first told to stop, so that their end is not taken for someone else's
-        cancellation.
+        Returns whether any batch job may be left. Running pilots are first told to stop, so that
+        their end is not taken for someone else's cancellation.
         """
         replies = self.shell.steps(
             f"{self.enter}stop_all {stop_order(Ending.PREEMPTED, None)}; remove {quoted(*ended)}\n"

@@ -1,9 +1,11 @@
 """Stops a run that will never end, without stopping one that is only long.
 
 A run ends once every job has an outcome. If it makes no progress, it is given up at a simulated
-time called the *stall limit*. So a timer that ticks for ever does not make a run endless. A run is
-endless in one of three ways: simulated time stands still, the stall limit keeps moving away, or one
-call into a user's code never returns.
+time called the *stall limit*. So a timer that ticks for ever does not make a run endless. Starting
+more work moves the stall limit later.
+
+A run is endless in one of three ways: simulated time stands still, the stall limit keeps moving
+while no job gets an outcome, or one call into a user's code never returns.
 """
 
 import math

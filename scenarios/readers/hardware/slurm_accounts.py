@@ -20,7 +20,7 @@ from .slurm_tables import ASSOCIATIONS, QOS, SHARES, SlurmTable
 Keys = dict[str, Any]
 
 _RESOURCES = {"cpu": "cpus", "gres/gpu": "gpus", "node": "nodes"}
-# These columns list resources. Each key has a place for the resource's name.
+# These columns list resources. The resource's name fills the {} in each scheduler key.
 _OF_RESOURCES = {
     "maxtres": "max_{}",
     "grptres": "max_running_{}",
@@ -54,7 +54,11 @@ _AS_PARENT = ("parent", str(2**31 - 1))
 
 @dataclass
 class Accounts:
-    """The scheduler's keys, with sshare's use for each user and account, and what is left out."""
+    """What was read from Slurm's tables of QOS, associations and shares.
+
+    `keys` has the scheduler keys. `use` has the usage that sshare shows for each user in each
+    account. `ignored` names the settings that the simulator does not model.
+    """
 
     keys: Keys = field(default_factory=dict)
     use: dict[tuple[str, str], float] = field(default_factory=dict)
@@ -79,7 +83,7 @@ def accounts_of(tables: Sequence[SlurmTable], inventory: Inventory) -> Accounts:
         if account:
             accounts.setdefault(account, {})
     everyone = [*qos.values(), *accounts.values(), *users.values()]
-    # A default QOS that is not listed has no limits or priority that are known.
+    # If the tables do not describe a default QOS, it is added without limits or a priority.
     for name in [keys["default_qos"] for keys in everyone if "default_qos" in keys]:
         qos.setdefault(name, {})
     if not _enforces_limits(inventory) and any(_LIMITS & set(keys) for keys in everyone):
@@ -153,7 +157,8 @@ def _read_associations(
     use, seen = defaultdict[tuple[str, str], set[tuple[str, float]]](set), set[str]()
     for row, parent in _with_parents(table):
         account, user = row.text("account").lower(), row.text("user")
-        # sshare's FairShare is the factor, and its GrpTRESMins is that of the association.
+        # No limits are read from sshare. Its FairShare is a computed factor, not a number of
+        # shares, and its GrpTRESMins only repeats the association's limit.
         keys = {} if table.kind == SHARES else _limits(row, found.ignored)
         keys |= _shares(row, "rawshares" if table.kind == SHARES else "share")
         keys |= {"default_qos": qos} if (qos := row.text("defaultqos")) else {}
@@ -200,8 +205,10 @@ def _shares(row: Stanza, name: str) -> Keys:
 def _for_all_partitions(rows: dict[str, Keys], ignored: list[str]) -> Keys:
     """Returns the keys of a user in one account, who may have an association for each partition.
 
-    The simulator has only one. It is the one for no partition, or else what the others agree on.
-    Each of those counts its running jobs separately, so such limits cannot be merged.
+    The simulator has one association for each user and account. It uses the association that names
+    no partition, if there is one. Otherwise it keeps the first association's shares, and the keys
+    on which all the associations agree. It then drops limits on running jobs if there are several
+    associations, because Slurm counts each association's jobs separately.
     """
     first = rows.get("") or next(iter(rows.values()))
     kept = first

@@ -104,8 +104,8 @@ class _KnownTrace:
     """A published trace whose headings would mislead, or mean nothing in other tables.
 
     A table is taken for this trace if it has all the headings in `known_by`. `columns` is as in
-    `workload.columns`. `parts` has patterns that find a value within its cell. `states` names the
-    states that the trace numbers from 0.
+    `workload.columns`. `parts` has patterns that find a value within its cell. If the trace gives
+    job states as numbers, `states` has their names, in order from state 0.
     """
 
     known_by: str
@@ -179,7 +179,7 @@ def find_columns(header: Sequence[str], reading: Reading) -> dict[str, Heading]:
         )
         if key in COLUMNS
     }
-    # A job must not be run without its GPUs only because their heading is not ours.
+    # Even a classic table may use aliases for GPU columns, or its jobs would run without GPUs.
     if is_classic(header):
         found = {name: own for name, own in by_alias(header).items() if "gpu" in name} | found
     else:
