@@ -1,4 +1,4 @@
-"""Finds a user's code inside a peer, for whatever looks at it from outside the grid."""
+"""Finds a user's code inside a peer, so that code outside the grid can inspect it."""
 
 from typing import cast
 

@@ -1,7 +1,7 @@
 """Reads a trace of recorded failures: a table with a row for each, or InfiniteHBD's JSON events.
 
 This module reads only what the file says. `scenarios/setup/fault_traces.py` decides which of the
-grid's sites and nodes it means, and puts its times on the scenario's clock.
+grid's sites and nodes each failure refers to, and puts the times on the scenario's clock.
 """
 
 import json
@@ -23,7 +23,8 @@ from .files import read_text, suffix_of, workbook_in
 from .series import are_spreadsheet_days
 from .tables import HEADER_WITHIN, Dialect, Sheet, read_body, split_rows, top_rows
 
-# Case, spaces and punctuation do not count, and a heading of times may end in a unit or a zone.
+# These are the headings that each column may have. Case, spaces and punctuation are ignored.
+# The heading of a column of times may end in a unit or a time zone, as in "Start (UTC)".
 _HEADINGS = {
     "start": """start start_time time_start start_date started started_at begin begin_time from at
         down down_at down_since went_down failed failed_at failure_time fault_start failure_start
@@ -111,7 +112,7 @@ def _events(path: Path) -> Iterator[tuple[float, str, int]]:
 
 
 def _paired(events: Iterator[tuple[float, str, int]]) -> Iterator[Failure]:
-    """Yields each span in which a node has a fault, or several."""
+    """Yields each span in which a node is down. A node's overlapping faults make one span."""
     faults, since = Counter[str](), dict[str, float]()
     for time, node, step in sorted(events, key=lambda event: (event[0], -event[2])):
         faults[node] = max(0, faults[node] + step)
@@ -147,7 +148,8 @@ def _read_table(path: Path, kind: str, zone: str | None, needs_ends: bool) -> Tr
     nodes, counts = _nodes(sheet, columns)
     rows = zip(starts, ends, names("site"), nodes, counts, names("other_end"), strict=True)
     failures = list(map(Failure._make, rows))
-    # A result's faults.csv lists every kind of fault.
+    # The trace may be the faults.csv of an earlier run, which mixes all kinds of fault.
+    # Only the rows of the wanted kind are kept.
     kinds = names("kind")
     if kind in kinds and {str(one).split()[0] for one in kinds} <= {*KINDS, "unplanned"}:
         failures = [f for f, own in zip(failures, kinds, strict=True) if own == kind]
@@ -180,7 +182,10 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
 
 
 def _columns(header: Sequence[str]) -> dict[str, _Column]:
-    """Finds our columns among the headings. The first of a column's names that is there wins."""
+    """Finds the heading in the file for each column of `_HEADINGS`.
+
+    If several headings fit a column, the one that `_HEADINGS` lists first is used.
+    """
     by_key: dict[str, _Column] = {}
     for heading in header:
         *stem, last = re.findall(r"[^\W_]+", heading.lower()) or [""]

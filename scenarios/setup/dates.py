@@ -1,7 +1,8 @@
 """Replaces the dates in a scenario's keys by times on the scenario's clock.
 
-A date is read in the time zone of a log, and stands for the same moment as it does in that log. A
-key of one site goes by that site's log. Any other key goes by the first log that covers the date.
+A date is read in the time zone of a log, and stands for the same moment as it does in that log.
+A site's keys and faults use that site's log, if it has dates. Any other key uses the first log that
+covers the date, or else the log that is nearest to the date.
 """
 
 from collections.abc import Sequence
@@ -17,13 +18,17 @@ from .clock import cycle_age
 from .expanded import ExpandedSite
 
 _Table = TypeVar("_Table", bound=Table)
-_ENDS = ("until", "calibrated_until", "end", "deadline")  # These may lie after the log.
+# The dates in these keys may be later than the end of the log.
+_ENDS = ("until", "calibrated_until", "end", "deadline")
 
 
 def with_dates_placed(
     scenario: Scenario, sites: Sequence[ExpandedSite], notices: list[str]
 ) -> Scenario:
-    """Return the scenario with a time in place of each date. `sites` are on one clock."""
+    """Return the scenario with a time in place of each date.
+
+    The logs of all the `sites` must already count their times from the same time zero.
+    """
     try:
         placed = _placed(scenario, "", [site for site in sites if site.dates], notices)
     except ValueError as error:
@@ -60,7 +65,10 @@ def _placed(table: _Table, path: str, dated: list[ExpandedSite], notices: list[s
 def _times(
     table: Table, key: str, path: str, dated: list[ExpandedSite], notices: list[str]
 ) -> dict[str, float]:
-    """Return the time of one date, and a shorter `duration` if it begins before time zero."""
+    """Return the new values for the table's keys, with a time in place of the date in `key`.
+
+    If a span begins before time zero, it is cut to begin at zero, and its `duration` is shortened.
+    """
     date: Date = getattr(table, key)
     logs = [(site, site.dates) for site in dated if site.dates]
     if not logs:
@@ -71,7 +79,8 @@ def _times(
     site, log = min(logs, key=lambda pair: pair[1].distance(pair[1].time_of(date)))
     time = log.time_of(date)
     if every := getattr(table, "every", None):
-        # A span that recurs counts from a midnight, or from the start of a Monday.
+        # The start of a recurring span is counted from local midnight if `every` divides a day.
+        # Otherwise it is counted from the start of Monday.
         time += cycle_age(from_seconds(every), site) / SECOND
         return {key: time % every if time < 0 else time}
     duration = getattr(table, "duration", None) or 0

@@ -4,10 +4,11 @@ The *job table* is the SQLite table of all the jobs that were submitted at the s
 the `Site` object, which places and runs jobs just as it does in a simulation.
 
 Each job that the peer has costs time, since the peer asks for bids for it and queues it at other
-sites. So the peer gets only the oldest jobs of each *kind*, though more of them than the whole grid
-can run at once. The rest are the *backlog*, and exist only in the job table. Jobs of one kind look
-the same to every scheduler, and schedulers break ties by age. So the peer always has the next job
-to start, and jobs start as if it had them all.
+sites. So the peer gets only the oldest jobs of each *kind*. Jobs are of one kind if they look the
+same to every scheduler. The other jobs are the *backlog*, and exist only in the job table.
+
+The peer gets more jobs of a kind than the whole grid can run at once, and schedulers break ties by
+age. So the peer always has the next job to start, and jobs start as if it had them all.
 
 A job that is held, or whose array is at its limit, simply stays in the table. A job that the peer
 already has may be changed only after the peer has *parked* it. To park a job, the peer takes it
@@ -38,8 +39,8 @@ from .store import Store
 # asked for it has given up by then.
 CHANGE_LASTS = 12 * SECOND
 
-# Of each kind, the peer may have at least this many more jobs than the grid can run at once, so
-# that it does not run out of short jobs.
+# Besides the jobs that the grid can run at once, the peer may have spare jobs of each kind. It is
+# allowed at least this many spares, so that it does not run out when jobs are short.
 LEAST_SPARE = 100
 # Only so many jobs go to the peer in one step, so that it goes on answering commands.
 MOST_OF_A_KIND, MOST_AT_ONCE = 100, 300

@@ -39,7 +39,9 @@ from peergrid.policies.model.timebase import NEVER, SECOND
 from .clock import ScaledClock
 
 LAST_WORDS_SECONDS = 0.5  # Messages sent before a planned kill get this long to leave.
-PATIENCE_SECONDS = 1.0  # how long to wait for a sign of life from a keeper
+# A keeper is an actor that holds copies of other nodes' journals. It gets this long to show that
+# it is alive.
+PATIENCE_SECONDS = 1.0
 # An actor waits this long for its journal's copies. By then Ray has either reached a silent node
 # again, or declared it dead.
 QUORUM_SECONDS = 120
@@ -167,7 +169,7 @@ class RealTimeActor:
     """The process of one host. Other actors call `deliver`, and the driver calls the rest."""
 
     def __init__(self, plan: Plan, index: int, run_id: str, has_copies: bool, move: int) -> None:
-        """`move` counts the nodes that this host has lost so far."""
+        """`move` is how many times this host has moved to a new node because its node was lost."""
         self._plan, self._index = plan, index
         self._path = Path(gettempdir(), folder_of(run_id), f"{index}-{move}", FILE)
         make_private(self._path.parent)
@@ -230,7 +232,10 @@ class RealTimeActor:
         return Answer(counters.open, counters.outcomes, host.events.next_time, self._peers.state)
 
     async def new_rows(self, seen: Sequence[int]) -> bytes:
-        """Returns the rows that a watcher has not seen. `seen` counts those it has, by host."""
+        """Returns the rows that a watcher has not seen.
+
+        For each host, `seen` gives the number of rows that the watcher already has.
+        """
         return self._store.rows_after(seen[self._index])
 
     async def history(self) -> tuple[bytes, RealTimeState]:
@@ -240,7 +245,8 @@ class RealTimeActor:
         shutil.rmtree(self._path.parents[1], ignore_errors=True)
 
     async def _call(self, receiver: int, batches: list[bytes]) -> None:
-        # If the receiver's node is lost, so are the messages, which the hand-off allows for.
+        # If the receiver's node is lost, the messages are lost too. That is safe, because sites
+        # allow for lost messages when they pass jobs to each other.
         with suppress(RayError):
             await self._actors[receiver].deliver.remote(batches)
 

@@ -62,8 +62,9 @@ _USED_OPTIONS = {
         "cr_socket_memory",
         "cr_one_task_per_core",
         "multiple_sharing_gres_pj",
+        # The next two options only decide where a job's tasks are placed, so they need no notice.
         "cr_core_default_dist_block",
-        "cr_pack_nodes",  # These only place a job's tasks.
+        "cr_pack_nodes",
     },
 }
 _HARMLESS = {

@@ -30,8 +30,8 @@ from .encodings import (
 from .figure import Figure, Spec
 
 BARS_SHOWN, POINTS = 20, 120
-# A group's mean wait counts as the same unless it changes by at least both of these. They are
-# finer than the bounds of changes.py, which judge single jobs.
+# A group's mean wait counts as the same unless it changes by at least both of these amounts.
+# In results/changes.py, the wait of a single job must change by more before it counts.
 NOTICEABLE_SECONDS, NOTICEABLE_SHARE = 1, 0.01
 _TICKS = {0.01: "10 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
 _TICKS |= {3600: "1 h", 6 * 3600: "6 h", 86400: "1 d", 7 * 86400: "7 d"}
@@ -69,8 +69,8 @@ class Waits:
     """The waits of a run's measured jobs, beside those of the run without sharing.
 
     A job that ran in only one of the two runs would skew a comparison, so `overall` and `paired`
-    leave it out. `sites` takes each run's figures over all the jobs that ran in that run, as
-    summary.json and the terminal do.
+    leave it out. `sites` and `of_all` count such a job in the run where it ran, as summary.json
+    and the terminal's output do.
     """
 
     def __init__(self, run: StoredRun, baseline: pl.DataFrame | None) -> None:
