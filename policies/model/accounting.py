@@ -120,9 +120,9 @@ class Accounting(Struct, frozen=True, array_like=True, cache_hash=True, dict=Tru
     def member(self, home: int, user: str, path: str) -> Member:
         """The association of a user's job whose account is `path`.
 
-        The path is a virtual organization (VO), which is a top account, and then its groups, as in
-        `atlas/higgs`. A group counts only if the site lists it under the name before it in the
-        path.
+        A path such as `atlas/higgs` starts with a top account, which is a virtual organization
+        (VO). The names that follow are groups. The group `higgs` counts only if the site lists it
+        as an account under `atlas`. The job's account is the last name that counts.
         """
         account, *groups = path.split("/")
         for group in groups:

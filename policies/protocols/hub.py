@@ -244,7 +244,8 @@ class Hub(Service):
         self.send(peers, Poll())
         if wait:
             self.awaited = set(peers)
-            # The answers are served one at a time, among other messages.
+            # The hub handles one message at a time, and each takes `grid.service_time`. So the
+            # timeout must leave time for all the reports, and for other messages between them.
             serving = 4 * len(peers) * self.settings.service_time
             timeout = max(self.settings.timeout(self.peer.topology.latency), serving)
             self.wake(self.now + timeout * (self.spec.height + 1), self._stop_waiting, None)
@@ -252,8 +253,8 @@ class Hub(Service):
     def shortlist(self, job: Job, closed: Set[int] = frozenset()) -> Shortlist:
         """Return the sites that are worth weighing for a job.
 
-        The list covers whichever site the selector would pick from all the sites that are not
-        `closed`.
+        The selector could pick from all the sites that are not `closed`. The site that it would
+        pick is either in the list, or in the group of tied sites that a listed site stands for.
         """
         forecasts, index, settings = self.view.forecasts, self.view.index, self.settings
         if (

@@ -94,7 +94,8 @@ class Receiver(Bidding):
         if self._is_free() != (self._told_free is not None):
             self._announcer.changed()
         if len(self.grid_queue) > self.site.scheduler.bid_depth:
-            # The timer makes one pass over a long queue serve all the changes of an instant.
+            # The load may change many times in one instant. With a timer, the long queue is
+            # checked only once for all those changes.
             self.wake(self.now, self._take_home, None)
         elif self.grid_queue:
             self._take_home(None)
@@ -147,7 +148,10 @@ class Receiver(Bidding):
                 too_long[job.request] = job.estimate
 
     def _must_ask(self, job: Job) -> bool:
-        """Whether the job does not fit its home, or has a rank and so may prefer another site."""
+        """Whether the job does not fit its home, or may prefer another site.
+
+        A job may prefer another site if it has a `rank`, which is its own formula to score sites.
+        """
         return not self.site.scheduler.fits(job, self.now) or bool(job.terms and job.terms.rank)
 
     def _stop_holding(self, job: int) -> None:

@@ -51,7 +51,8 @@ class Users:
         # user's next job.
         self._unassigned: dict[User, int] = {}
         self._accounts: dict[str | tuple[int, str], int] = {}
-        # This says what one share within each listed account is worth.
+        # For each listed account, this converts one share within that account into shares directly
+        # under the root.
         self._parts: dict[str, float] = {}
         self._tree = FairTree() if rules.fairshare in TREE_MODES else None
         if self._tree is not None:
@@ -117,7 +118,8 @@ class Users:
             is_oblivious, dampening = self._rules.fairshare != "classic", self._rules.dampening
             self._tree.weigh(self._current, waiting, is_oblivious, dampening, self._standings)
             return self._columns[0], 1.0
-        # The sum keeps what each addition rounds off, so that the order of users does not matter.
+        # `lost` collects the rounding error of each addition, so that the total does not depend on
+        # the order of the users.
         total = lost = 0.0
         for user in waiting:
             self._standings[user] = self._current[user] / self._shares[user]
@@ -168,7 +170,11 @@ class Users:
     def restore(
         self, since: int, alone: Mapping[User, float], in_accounts: Mapping[UserInAccount, float]
     ) -> None:
-        """Load saved use. It replaces those users' initial use, which it already includes."""
+        """Load the use that `saved` returned.
+
+        A user's saved use already includes the past use that the accounting lists. So the saved
+        use replaces that past use, and is not added to it.
+        """
         self._advance(since)
         stated = [(Member(*name, ""), use) for name, use in alone.items()]
         stated += [(Member(*name), use) for name, use in in_accounts.items()]

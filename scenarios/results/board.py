@@ -12,8 +12,8 @@ from peergrid.peers.faults import NODE_FAULTS, Fault
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.timebase import NEVER
 
-# Most faults leave no record, so the plan says when they are in force. Each of these has the state
-# that it gives to a site.
+# Most faults leave no record, so the plan says when they are in force. This maps each kind of
+# fault to the words that the board shows for an affected site.
 _STATES = {
     "partition": "cut off",
     "cut": "link cut",
@@ -64,7 +64,8 @@ class Board:
         self.peers = [PeerState(name, n, n) for name, n in zip(plan.grid.names, slots, strict=True)]
         self.now, self.done, self.lost = plan.origin, 0, 0
         self._waits_at: dict[int, int] = {}
-        self._halted: set[int] = set()  # The next `Killed` of each of these peers is no kill.
+        # These peers had to stop. A `Killed` record follows for each, though nothing killed it.
+        self._halted: set[int] = set()
         self._rows: list[r.Row] = []
         self._news: list[tuple[int, str]] = []
         faults = [fault for fault in plan.faults if fault.kind in _STATES]
@@ -97,7 +98,8 @@ class Board:
         """Apply the records that were added, and return what went wrong or healed, with times."""
         rows, self._rows = self._rows, []
         self.now = max([now, *(row[0] for row in rows)])
-        # Hosts send their records in turns, so a job's start may have come before its award.
+        # The processes that run the peers send their records in turns. So the record of a job's
+        # start may arrive before the record of its award.
         for row in sorted(rows, key=lambda row: row[0]):
             self._handlers[row[1]](*row)
         while self._changes and self._changes[-1][0] <= now:

@@ -52,9 +52,9 @@ FILE_WORK_MILLISECONDS = 20  # While `endings` waits, it checks the threads this
 
 THREADS = 16
 _NOTHING = Output()
-# A launcher starts an attempt once its inputs are unpacked. It takes the reason why the attempt
-# cannot run, if there is one, and the orders, such as a new deadline, that came during the
-# unpacking.
+# A launcher starts an attempt once its inputs are unpacked. Its first argument says why the
+# attempt cannot run, or is None. Its second argument has the changes that came during the
+# unpacking, such as a new deadline.
 Launcher = Callable[[str | None, dict[str, Any]], None]
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -203,7 +203,10 @@ class Processes:
             self._process.wait()
 
     def _presence_of(self, home: int, start: Start, layout: Layout) -> str | None:
-        """Returns the path of home's presence file, if home is another site on this machine."""
+        """Returns the path of home's presence file, if home is another site on this machine.
+
+        That file says how long home promises to wait before it runs the job again.
+        """
         if layout.is_on_a_cluster or start.deadline == NEVER:
             return None
         return str(self._state / site_place(home) / presence.FILE)
@@ -214,8 +217,8 @@ class Processes:
             return invocation.inherited
         if invocation.wants_login:
             return variables_as_bytes(login_variables(without_job_variables(inherited)))
-        # Older journals stored the submitter's variables among the job's own, so such a job
-        # inherits nothing more.
+        # A job that has a directory but no `inherited` comes from an older journal. Its own
+        # variables already include the submitter's, so it inherits nothing more.
         if invocation.directory:
             return {}
         if self._inherited[0] is not inherited:

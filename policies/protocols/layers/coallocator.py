@@ -23,9 +23,10 @@ from peergrid.policies.protocols.status import Status
 from .survey import Survey, Surveyor
 
 MAX_GATHERINGS = 10  # A job gets this many gatherings, plus `grid.max_replans`.
-# A forecast assumes that other gatherings hold their nodes for as long as they may. Each forecast
-# wait could therefore be a multiple of the last, without end. To stop that, the wait that a
-# gathering plans for is capped at this value, or at the job's wait so far if that is longer.
+# A forecast assumes that other gatherings hold their nodes for as long as they may. A gathering
+# sets its own time limit from such a forecast, so the limits could lengthen each other without end.
+# A gathering therefore plans to wait for at most this time, or for as long as its job has already
+# waited if that is longer.
 LONGEST_FIRST_WAIT = 28 * DAY
 
 

@@ -92,7 +92,9 @@ class Simulation:
         self._halted: HaltingRuntime | None = None
         self._decision: Decision | None = None
         self._result: Result | None = None
-        self._is_steered = False  # The caller has made a decision, which no other run can repeat.
+        # This is true once the caller has chosen a site. The scenario alone then cannot repeat
+        # the run.
+        self._is_steered = False
         since = pl.when(IS_MEASURED).then("submit")
         # For each job, the time up to which its wait is counted. A job of the warm-up has None.
         self._counted_until: list[int | None] = scenario.jobs.select(since).to_series().to_list()
@@ -231,7 +233,9 @@ class Simulation:
             elif kind == Started.kind and (since := self._counted_until[job]) is not None:
                 if held := self._held.pop(job, None):
                     parents = (held.terms or model.PLAIN).after
-                    held = structs.replace(held, submit=since)  # A drawn hold counts as wait.
+                    # A site's key `holds` may have delayed the job's arrival. That delay counts as
+                    # wait, so the job's original submit time is used.
+                    held = structs.replace(held, submit=since)
                     since = min(now, held.eligible_at(self._ended[parent] for parent in parents))
                 self._total_wait += now - since
                 self._counted_until[job] = now

@@ -15,7 +15,7 @@ from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.tables import Sheet
 from .log import NO_ID, Log
 
-# A log that counts whole seconds says 0 for a very short job, which gets this run time.
+# A log that counts whole seconds says 0 for a very short job. Such a job gets this run time.
 UNDER_A_SECOND = 0.5
 _ALWAYS = ("id", "submit", "wait", "runtime", "cpus", "estimate", "memory")
 _LABELS = ("user", "group", "vo", "queue", "part")
