@@ -18,7 +18,7 @@ class Saved(Struct):
 
     rows: list[Row] = []
     jobs: dict[int, Job] = {}  # These are the jobs that the rows mention, by id.
-    # This is how much each user has used, which is kept even after their jobs' records are gone.
+    # This is each user's past use of the site. It is kept even after their jobs' records are gone.
     use: PastUse | None = None
     state: bytes | None = None  # This is what the peer's protocol last asked to have saved.
 

@@ -24,10 +24,11 @@ MESSAGE_FAULTS = ("partition", "loss", "cut")
 # node keeps.
 NODE_KILL, NODE_PARTITION, DISK = "kill of node", "partition of node", "disk"
 NODE_FAULTS = (NODE_KILL, NODE_PARTITION, DISK)
-# Under `grid.failover`, the faults that silence a site also make its node unreachable. They are
-# long if the site's outage outlasts the key's delay. In a silence, the site's jobs run on.
+# Under `grid.failover`, the faults that silence a site also make its node unreachable. Such an
+# outage is brief if it ends within the delay that `grid.failover` sets. A longer outage is a kill
+# if the site's jobs die with the site, and otherwise a silence.
 LONG_KILL, LONG_SILENCE, BRIEF_OUTAGE = "long kill", "long silence", "brief outage"
-TAKEOVER = "takeover"  # The first of its two peers runs on the node of the second.
+TAKEOVER = "takeover"  # This fault names two peers. The first runs on the second's node.
 _NETWORK_FAULTS = (*MESSAGE_FAULTS, NODE_PARTITION, TAKEOVER)
 
 USUAL: Path = ()  # This stands for the path that traffic takes when nothing is cut.
@@ -48,7 +49,8 @@ class Fault(Struct, frozen=True):
     start: int
     end: int = NEVER
     peers: tuple[int, ...] = ()  # A fault of the kind `loss` hits all peers if it names none.
-    # A kill leaves the peer's jobs running. Under `nodes`, the named nodes only start no new jobs.
+    # If this is true, running jobs survive the fault. In a
+    # fault of the kind `nodes`, the nodes that are hit then merely start no new jobs.
     keep_jobs: bool = False
     # A kill is put off until the peer has saved its records but has not yet sent its messages.
     after_save: bool = False
@@ -64,7 +66,7 @@ class Fault(Struct, frozen=True):
     offset: int = 0  # how far ahead a wall clock is set
     drift: float = 0.0  # how much too fast a clock runs, as a fraction
     links: tuple[Edge, ...] = ()  # A fault of the kind `cut` has these in place of peers.
-    role: str = ""  # Such a fault names no peers, and strikes those that hold this role.
+    role: str = ""  # A fault with a role names no peers. It strikes the sites that hold the role.
 
 
 class Cuts:
@@ -85,7 +87,7 @@ class Cuts:
         # Each `loss` comes with its index, which seeds its draws.
         self.losses = [(place, fault) for place, fault in enumerate(faults) if fault.kind == "loss"]
         self._paths: dict[tuple[int, int], Path | None] = {}
-        # A site that has been taken over sends and receives from where its host is.
+        # A site that has been taken over sends and receives at the site whose node now runs it.
         takeovers = (fault.peers for fault in faults if fault.kind == TAKEOVER)
         self._hosts = {s: h for s, h in takeovers if topology.island(s) == topology.island(h)}
 

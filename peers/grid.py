@@ -193,10 +193,10 @@ class Grid:
         return replace(self, topology=topology, services=services)
 
     def for_displaced(self, site: int, host: int, down: Set[int]) -> "Grid":
-        """This grid as a site sees it that has been taken over, and so must hand all its jobs on.
+        """This grid as it looks to a site that has been taken over by the site `host`.
 
-        Its own partners may all be down. So it also has its host, its host's partners, and the
-        nearest sites beyond those that are down.
+        Such a site must hand all its jobs on, but its own partners may all be down. So it gets more
+        partners: the host, the host's partners, and the nearest sites beyond those that are down.
         """
         topology = self.topology
         partners = {*topology.partners(site), *self._partners_past(site, down)}

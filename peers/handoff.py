@@ -110,8 +110,8 @@ class Grant(Message, frozen=True):
 class Inquiry(Message, frozen=True):
     """Home asks a silent cluster about a granted attempt.
 
-    A runner that has the attempt asks for a grant. One that has lost its journal reports it as
-    lost.
+    A runner that has the attempt asks for a grant. A runner that has lost its journal reports the
+    attempt as lost.
     """
 
     job: int

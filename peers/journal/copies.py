@@ -10,12 +10,14 @@ a member, an earlier incarnation can never again complete a write.
 To take a journal over, to leave a silent member out, or to add a new one, a writer begins a *term*:
 
 1. It claims the copies that it can reach, which fences off any earlier incarnation.
-2. It brings them, and any new copies, up to the one that has got furthest.
-3. If they include a majority of that copy's members, it writes the new members beside the old.
-4. Once all have that, it writes the new members alone.
+2. It makes them, and any new copies, equal to the copy that has the latest write.
+3. If they include a majority of the members that this latest copy lists, it writes the list of new
+   members to each of them, beside the old list.
+4. Once all of them have both lists, it writes the new list alone.
 
 Two majorities always share a copy, so no term can miss an earlier one. Exactly half will do if the
-*witness* agrees. The witness holds no data, and never lets both halves go on.
+*witness* agrees. The witness is a tie-breaker that holds no copy, and it never lets both halves go
+on.
 
 `CopyStore` is a copy's side of these rules, and `Writer` is the writer's.
 """

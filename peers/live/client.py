@@ -1,4 +1,4 @@
-"""The means by which commands reach a live grid's processes, journals and Slurm clusters.
+"""Lets commands reach a live grid's processes, journals and Slurm clusters.
 
 `Client` starts a grid's processes, calls them and ends them. `Journal` reads what a site has saved
 on this machine, for when the site does not answer. `Cluster` calls a batch system directly. Their
@@ -173,8 +173,8 @@ class Journal:
         """Purges old jobs while the grid is down, since the grid cannot start on a full disk.
 
         Returns the number of jobs. Returns None without purging if the journal is on another
-        machine or is in use. It also does so if the journal has copies, because only the running
-        site can keep those equal.
+        machine or is in use. A journal that has copies is not purged either, because only the
+        running site can keep the copies equal.
         """
         if not self.path.exists():
             return None

@@ -24,7 +24,7 @@ from peergrid.policies.model.job import PLAIN, Job
 from peergrid.policies.model.timebase import SECOND
 from .system_clocks import wall_time
 
-# `grid/guard.py` imports this module, and this import would make its process large.
+# `grid/guard.py` imports this module, and importing `Grid` would make the guard's process large.
 if TYPE_CHECKING:
     from peergrid.peers.grid import Grid
 
@@ -231,8 +231,8 @@ class Invocation(Struct, omit_defaults=True):
     # This many of the first inputs hold files that the command's arguments merely name.
     named_inputs: int = 0
     is_script: bool = False  # A script gets Slurm's variables and an `srun` at any site.
-    # These are the submitter's variables, which never go through a cluster's prefix. With None, the
-    # job inherits its site's variables.
+    # These are the submitter's variables. They are never sent to a cluster that is reached through
+    # a prefix, such as `ssh login1`. With None, the job inherits its site's variables.
     inherited: dict[bytes, bytes] | None = None
     wants_login: bool = False  # The job inherits nothing, and starts from a login's variables.
     # This is the script as it was at submission. A copy of it runs, wherever the job does.
@@ -303,9 +303,9 @@ class LiveState(Struct):
     # This is when the user last accepted the loss of some of the site's records.
     loss: int | None = None
     host: str | None = None
-    # This names the machine and the copy of the journal with which its attempts were started.
+    # This names the machine and the copy of the journal with which the site last started.
     place: str | None = None
-    # These attempts were started in another place, and may still be running there.
+    # These attempts were started under an earlier `place`, and may still be running there.
     unseen: list[tuple[int, int]] = []
     lease: int = 0  # This is the longest lease under which an attempt may still be running.
     # These remarks explain jobs' states to users. Each key names a job or a kind of pilot, and the
@@ -327,8 +327,8 @@ class LiveState(Struct):
 class StoredJob(Struct, array_like=True):
     """A job as its home stores it: what was submitted, where it is now, and how it ended.
 
-    `key` makes a repeated submission harmless. `site` and `attempt` tell of the latest hand-off.
-    `state` and `ended` are None while the job is open.
+    `key` identifies the submission, so that repeating it adds no second job. `site` and `attempt`
+    tell of the latest hand-off. `state` and `ended` are None while the job is open.
     """
 
     job: Job

@@ -111,7 +111,7 @@ def encoded(member: Member, complain: Callable[[str], None] | None = None) -> It
 def members_of(archives: Sequence[Blob], read: Read) -> Iterator[Member]:
     """Yields the members of several archives.
 
-    Where the files of different jobs have one name, each goes in a folder that is named after its
+    If files from different jobs have the same name, each goes in a folder that is named after its
     job.
     """
     uses, folders = Counter[str](), set[str]()

@@ -58,7 +58,7 @@ class AttemptFolders:
         return folder
 
     def unpack(self, key: AttemptKey, inputs: Sequence[Blob]) -> str | None:
-        """Unpacks an attempt's inputs, and returns the reason if they make it unable to run.
+        """Unpacks an attempt's inputs. Returns why the attempt cannot run, or None if it can.
 
         Raises OSError if the disk has no room for now.
         """
@@ -102,8 +102,8 @@ class AttemptFolders:
     def output(self, key: AttemptKey, invocation: Invocation, status: ExitStatus) -> Output:
         """Packs an attempt's logs, and its named outputs or else all that it made or changed.
 
-        Problems are added to `status`. This also writes `invocation.log_files`, so pass none if
-        they were written as the job ran.
+        Problems are added to `status`. This also writes the files in `invocation.log_files`, so set
+        that field to None if they were written as the job ran.
         """
         output, folder, missing = Output(), self.of(key), list[str]()
         work = Path(os.fsdecode(invocation.directory or folder / WORK))

@@ -24,7 +24,7 @@ from peergrid.peers.live.requests import PIECE_BYTES, Blob, Write
 HEAD_BYTES = 16_384
 SYNC_BYTES = 8 * PIECE_BYTES  # Syncing this often leaves little to sync when the blob is complete.
 # This much of the disk is kept free for the records and results of jobs that are accepted already.
-# The reserve is this many bytes or this share of the disk, whichever is less counts.
+# The reserve is this many bytes or this share of the disk, whichever is less.
 RESERVE_BYTES, RESERVE_SHARE = 256_000_000, 0.1
 # A lack of disk space is reported for this long. A transfer that still lacks room is tried again
 # within that time, and so renews the report.

@@ -77,7 +77,7 @@ class LiveActor:
         return self._process.configure()
 
     async def deliver(self, version: int, batches: list[bytes]) -> None:
-        """Takes messages that were sent under this version of the layout.
+        """Takes messages that were sent under the given version of the grid's `Layout`.
 
         They wait until the peer has that version. They are dropped if it has a later one, since
         peers' numbers may have changed.

@@ -98,7 +98,7 @@ class Run:
     def is_answered(self) -> bool:
         """Whether the gateway answers.
 
-        One that is stuck is killed first, so that Ray replaces it.
+        A stuck gateway is killed, so that Ray replaces it, and the new one is then asked.
         """
         if self.has_lost_its_ray():
             return False
@@ -163,8 +163,9 @@ class Run:
 def command_for(module: str) -> list[str]:
     """Returns the command that runs a module of this package.
 
-    Ray adds the folder of the script that starts it to its workers' `sys.path`. Python's options -c
-    and -P leave it no such folder to add, whether peergrid's or the user's.
+    Ray adds the folder of the script that starts it to its workers' `sys.path`. With Python's
+    options -c and -P there is no such folder, so Ray adds neither a folder of peergrid's nor one of
+    the user's.
     """
     return [sys.executable, "-P", "-c", f"from {__package__}.{module} import main; main()"]
 

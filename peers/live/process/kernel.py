@@ -1,4 +1,4 @@
-"""What Linux does for a watchdog that cannot act, so that no job outlives its grant.
+"""Has Linux step in when a watchdog cannot act, so that no job outlives its grant.
 
 A kill switch ends a job's process group when the watchdog dies, however it dies. Alarms wake a
 watchdog that has been stopped, and kill one that is stuck. Other systems have neither.

@@ -44,8 +44,9 @@ def kill_all(find: Callable[[], Iterable[psutil.Process]]) -> None:
 def tagged(tag: str, after: int | None = None) -> set[psutil.Process]:
     """Returns the processes under this tag, with their descendants.
 
-    With `after`, the search may skip all process ids up to that one, which is faster. It must be
-    the id of a process that began only a moment ago, and before any process that is to be found.
+    With `after`, the search may skip all process ids up to that one, which is faster. `after` must
+    be the id of a process that began only a moment ago, but earlier than every process that is to
+    be found.
     """
     found = set()
     for pid in set(_suspects(tag, after)) - {os.getpid()}:

@@ -57,7 +57,7 @@ LOOK_SECONDS = 0.1
 # The room on the disk is checked each time that a log has grown by this much.
 LOOK_EVERY_BYTES = 2**18
 
-WAKE_AFTER = 10 * MILLISECOND  # The kernel wakes the watchdog when it is this late.
+WAKE_AFTER = 10 * MILLISECOND  # The kernel wakes a watchdog that is overdue by this much.
 
 
 class Launch(Struct, tag=True):

@@ -118,7 +118,7 @@ class LiveBackend:
             elif self.open[key].deadline != NEVER:
                 self._awaiting_grant.add(key)
             elif not layout.can_move:
-                # If the site can move, its copies' next answer sets the deadline.
+                # A site that can move sets the deadline later, when its journal's copies answer.
                 executor.steer(key, deadline=NEVER)
 
     @property

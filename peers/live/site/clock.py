@@ -37,7 +37,7 @@ class LiveClock(EventQueue):
         return time + self._stamp_lead
 
     def hear(self, stamp: int, now: int) -> None:
-        """Notes a stamp that arrived at `now`, so that no later stamp is earlier than it."""
+        """Notes a stamp that arrived at `now`, so that this peer's next stamps are not below it."""
         self._stamp_lead = max(self._stamp_lead, stamp - now)
 
     def catch_up(self) -> None:

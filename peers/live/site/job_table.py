@@ -163,7 +163,7 @@ class JobTable:
         return [(f"UPDATE tickets SET job = {packed} WHERE {_AMONG}", [values])]
 
     def cancel(self, ids: Sequence[int], time: int) -> Change:
-        """Cancels jobs that the peer does not have. No record is written for those."""
+        """Cancels jobs that have not yet been given to the peer. No record is written for them."""
         changes = f"is_cancelled = 1, state = {State.CANCELLED:d}, ended = ?"
         statement = f"UPDATE tickets SET {changes} WHERE +state IS NULL AND {_AMONG}"
         return [(statement, [(time, json.dumps(ids))])]

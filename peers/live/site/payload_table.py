@@ -37,9 +37,9 @@ from peergrid.peers.live.requests import STREAMS, Blob, ExitStatus, Invocation, 
 
 INVOCATION = 0
 ROW_BYTES = 2**18  # Rows are small, so that deleting one needs little room in the journal's log.
-# An unfinished blob is deleted when no blob has had a new piece for an hour, or when it has had
-# none itself for a day. Its own hour of silence is not enough, since it may have arrived in full
-# and be waiting for a larger blob of the same payload.
+# All unfinished blobs are deleted once none of them has had a new piece for an hour. While others
+# still grow, a blob is deleted only after a day without a new piece, since it may have arrived in
+# full and be waiting for a larger blob of the same payload.
 QUIET_SECONDS, ABANDONED_SECONDS = 3600, 86400
 # The ballast is a file that a purge deletes to get room on a full disk.
 BALLAST, BALLAST_BYTES = "ballast", 8_000_000

@@ -257,7 +257,7 @@ class LivePeer:
     def _take_in(self) -> None:
         """Gives the peer more jobs.
 
-        At a cluster, a job first waits for an estimate of its start.
+        At a site with a batch system, a job first waits for that system's estimate of its start.
         """
         runtime, clock, delegation = self.runtime, self.clock, self._delegation
         assert self._intake
@@ -309,7 +309,10 @@ class Delegation:
         self._scheduler, self._delayed = scheduler, list[Incoming]()
 
     def can_bid(self, jobs: Iterable[Job]) -> bool:
-        """Asks for these jobs' estimates, and returns whether none is still worth waiting for."""
+        """Asks for these jobs' estimates.
+
+        Returns True once each has come or cannot come in time.
+        """
         needs = filter(self._scheduler.machine.can_run, set(map(need_of, jobs)))
         answers = [self._queue.ask(need) for need in needs]  # Every need must be asked for.
         return all(answers)

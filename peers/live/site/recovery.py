@@ -4,9 +4,9 @@ A journal is *unsound* if it is missing, empty, damaged, another site's, or out 
 a note of how far the journal had got at some moment, so a journal that falls short of a mark is out
 of date. One mark is kept in a file beside the journal, and one in the grid's config.
 
-No site starts on a journal that falls short of either mark, unless the user runs `up
---accept-loss`. Until then, no file is changed unless a journal that reaches the marks is known to
-be at hand.
+No site starts on a journal that falls short of either mark, unless the user gives `--accept-loss`
+to `up`. Without that flag, files are changed only once a journal that reaches the marks has been
+found.
 """
 
 import secrets
@@ -131,8 +131,8 @@ def _has_copy(keepers: Keepers, marks: list[Mark]) -> bool:
 def _note_place(store: Store, own: FileCopyStore) -> None:
     """Saves where the site now runs.
 
-    If the site has moved to another node, it lists the attempts that were running as `unseen`. It
-    can neither watch nor stop those from its new node.
+    If the site has moved to another node, its running attempts are put in the list `unseen`. The
+    site can neither watch nor stop them from its new node.
     """
     state, copy = store.state(), own.copy_state()
     assert copy

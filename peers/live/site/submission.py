@@ -1,4 +1,4 @@
-"""Checks and saves the jobs that users submit to a live site submissions.
+"""Checks and saves the jobs that users submit to a live site.
 
 A job is accepted once it is on the site's disk and in the journal's copies. A submission that is
 repeated with the same key returns the earlier job, so a command may safely try again.

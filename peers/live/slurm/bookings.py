@@ -4,9 +4,9 @@ A pilot is a batch job that is submitted for a *need*, which is the resources an
 waiting job asks for. Its *booking* is what it asks the batch system for.
 
 A pilot asks for a few minutes more than its job, so that there is time to hand it the job and copy
-the inputs. If the job asks for all the time that the cluster allows, those minutes get the pilot
-refused, and each cluster words that refusal in its own way. So after any refusal, the site asks
-again for exactly the job's time. Only a second refusal counts.
+the inputs. If the job asks for all the time that the cluster allows, the cluster refuses the pilot
+because of those extra minutes. Each cluster words that refusal in its own way. So after any
+refusal, the site asks again for exactly the job's time. Only a second refusal counts.
 """
 
 from collections.abc import Callable
@@ -96,7 +96,7 @@ class Estimates:
         self._waits: dict[Need, int | None] = {}  # None means that the need is refused.
         # These needs count as refused until the given times, whatever an estimate says.
         self._refused: dict[Need, int] = {}
-        self._made: dict[Need, int] = {}  # This has when each estimate was made, the oldest first.
+        self._made: dict[Need, int] = {}  # when each estimate was made, the oldest first
         self._wanted: dict[Need, int] = {}  # This has when each was first asked for.
         self._exact: dict[Need, int] = {}  # These needs get no extra minutes until the given times.
         self._limit = RateLimit(1, workdir.system.poll)

@@ -27,7 +27,8 @@ class Obstacle(Enum):
     """What keeps a pending job from ever starting."""
 
     LIMIT = auto()  # It breaks a limit that waiting does not lift.
-    # The allocation is spent, unless running jobs give back what is set aside for them.
+    # The account's allocation is used up. The job can still start if running jobs end early, and so
+    # give back time that was set aside for them.
     ALLOCATION = auto()
     LAUNCH = auto()  # The job's launch failed, and the batch system now holds the job.
 

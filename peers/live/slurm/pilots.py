@@ -37,8 +37,8 @@ LISTING_DELAY = MINUTE
 # A restarted site keeps the pilots that it finds for this long, even if no job needs them, since
 # the jobs' homes must first offer their jobs again.
 KEPT_AFTER_RESTART = 90 * SECOND
-# A pilot is given up once Slurm has said for this many polls that it can never start. Such a reason
-# may show for a moment and then pass.
+# A pilot is given up once Slurm has said for this many polls that it can never start. One poll is
+# not enough, since Slurm may give such a reason for only a moment.
 POLLS_HOPELESS = 3
 MOST_FALSE_STARTS = 3
 SUBMISSIONS_PER_POLL = 10
