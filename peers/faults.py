@@ -49,8 +49,8 @@ class Fault(Struct, frozen=True):
     start: int
     end: int = NEVER
     peers: tuple[int, ...] = ()  # A fault of the kind `loss` hits all peers if it names none.
-    # If this is true, running jobs survive the fault. In a
-    # fault of the kind `nodes`, the nodes that are hit then merely start no new jobs.
+    # If this is true, running jobs survive the fault. In a fault of the kind `nodes`, the nodes
+    # that are hit then merely start no new jobs.
     keep_jobs: bool = False
     # A kill is put off until the peer has saved its records but has not yet sent its messages.
     after_save: bool = False

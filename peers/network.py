@@ -61,14 +61,14 @@ class Outage(Message, frozen=True):
 
 
 class RoleStruck(Message, frozen=True):
-    """A host tells another that a fault of the network is to strike the sender, for its role."""
+    """Tells a host that the sending site holds a role that a network fault is about to strike."""
 
     fault: int
     start: int
 
 
 class Cut:
-    """An event that says that a fault of the network has begun which was not in the plan."""
+    """Tells the network service that a network fault has begun at a time that it did not expect."""
 
 
 _Key = tuple[int, Transferred]  # the runner, and the message that it gets when the transfer ends

@@ -56,8 +56,9 @@ class Peer:
         "wake",
     )
 
-    # Each of these finds a peer's handler for a type of event that is not in its `handlers`. One
-    # table serves all the peers of a class, which saves each of them a bound method for each type.
+    # This covers the types of event that are not in a peer's own `handlers`. Each value takes the
+    # peer and returns its handler. All the peers of a class share the table, so they need not each
+    # keep a bound method for every type.
     shared_handlers: ClassVar[Mapping[type, Callable[[Any], Handler]]] = {}
 
     def __init__(self, grid: Grid, out: Outbox, incarnation: int) -> None:
@@ -75,7 +76,7 @@ class Peer:
 
     @property
     def random(self) -> Random:
-        """It is made on first use, since it takes 3 KB and many peers never draw."""
+        """The peer's random generator. It takes 3 KB, so it is made only when it is first used."""
         if self._random is None:
             grid = self.grid
             self._random = Random(digest(grid.seed, grid.names[self.id], self.incarnation))

@@ -72,7 +72,7 @@ class Cause(IntEnum):
     # be replaced has the real cause.
     WITH_OTHER_PARTS = 8
     ERRED = 9  # Its command failed, and the job has a retry left.
-    TAKEN_OVER = 10  # Its runner's successor gave it up unseen.
+    TAKEN_OVER = 10  # Its runner was taken over, and the successor could not see how it ended.
 
 
 class Halt(IntEnum):
@@ -148,8 +148,8 @@ class AttemptRecord(JobRecord, frozen=True):
 class Accepted(JobRecord, frozen=True, tag=1):
     """Home has taken the job, and now owes it exactly one outcome."""
 
-    # The job fails once it has lost this many attempts. 0 means the default, which is max_replans +
-    # 1.
+    # The job fails once it has lost this many attempts. 0 stands for the default, which is one more
+    # than `grid.max_replans`.
     fatal_losses: int
 
 
@@ -393,7 +393,7 @@ class Restarted(Record, frozen=True, tag=31):
 
 
 class Halted(Record, frozen=True, tag=45):
-    """The `Killed` that follows was no kill: the site had to stop."""
+    """The site had to stop. A `Killed` record follows, although no fault killed the site."""
 
     why: Halt
 
@@ -435,9 +435,9 @@ class NodeUp(Record, frozen=True, tag=36):
 
 
 class Struck(Record, frozen=True, tag=62):
-    """The site holds the role that a fault strikes."""
+    """A fault that is aimed at a role, such as leader, hits this site because it has that role."""
 
-    fault: Other  # the fault's index among the plan's faults of roles
+    fault: Other  # the fault's index in `Plan.role_faults`
     start: int
 
 
@@ -448,7 +448,7 @@ class Listed(Record, frozen=True, tag=40):
 
 
 class LimitReached(Record, frozen=True, tag=41):
-    """A queue was deeper than its scheduler or its protocol looks."""
+    """A queue held more jobs than its scheduler or its protocol is set to look at."""
 
     limit: DepthLimit
 

@@ -30,7 +30,7 @@ class Dependencies:
         self._to_cancel: list[Job] = []
 
     def enter(self, job: Job) -> None:
-        """Takes a job that has terms. It may be released or cancelled at once."""
+        """Takes a job that has `Terms`. It may be released or cancelled at once."""
         assert job.terms
         needed = dict.fromkeys(job.terms.after, job.terms.think is None)
         needed.update(dict.fromkeys(job.terms.after_any, False))
@@ -74,8 +74,8 @@ class Dependencies:
         assert job.terms
         if parents or job.terms.is_held:
             return
-        # A live site records a job's end here only if it knew the job to be a parent. Any other
-        # parent has only just ended.
+        # `_ended` has only the jobs that were marked as parents. A live site may not have marked a
+        # parent, which has then only just ended.
         due = job.eligible_at(self._ended.get(parent, out.now) for parent in job.terms.after)
         if due > max(out.now, job.submit):
             out.wake(due, self._release_if_due, id_)

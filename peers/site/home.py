@@ -112,7 +112,7 @@ class Home:
             site, max_wait = within_budget, max_wait if within_budget == site else None
         out, attempt = self.out, owned.attempt + 1
         if bids:
-            # Bids are most of a history, so the cells that they have in common are made only once.
+            # Most rows of a history are bids, so the cells that they share are made only once.
             common = r.BidReceived(job.id, attempt, NOBODY, 0).row(out.now, out.peer)[:5]
             out.rows += [common + bid for bid in bids]
         self._record(r.Awarded(job.id, attempt, site))
@@ -305,7 +305,7 @@ class Home:
             self._plan_again(owned, runner if avoid and runner != NOBODY else None)
 
     def _go_on_from_checkpoint(self, owned: OwnJob, attempt: int, award: Award) -> None:
-        """Makes the job stand for the work that is left, unless its command failed."""
+        """Takes the checkpoint's saved work off the job, unless the job's command failed."""
         if owned.cause is not Cause.ERRED:
             kept = min(award.kept, owned.job.estimate - 1)
             self.revise(owned.job.after_checkpoint(kept))

@@ -53,8 +53,9 @@ class Placeholders:
             self.reached.append(job)
         if entry and entry.end is None and is_counted and self._is_too_deep(entry):
             self.reached.append(job)
-        # A part would keep the nodes from the queued jobs whose disk space it is waiting for. Its
-        # home asks again later.
+        # A part gets no placeholder while it needs disk space that queued jobs hold. It would
+        # occupy the nodes that those jobs need in order to run and free that space. The part's home
+        # asks again later.
         if not entry and job.is_part and self._quota and self._quota.is_kept_by_queued(job):
             return
         if not entry and scheduler.offer(job, out.now):

@@ -76,8 +76,8 @@ class Runner:
         self.next_lapse = NEVER  # No queued attempt has an earlier deadline.
         # During recovery, nothing starts until the interrupted jobs are back in the queue.
         self.is_recovering = False
-        # These real jobs may run past their planned ends. None of those ends is before
-        # `next_overrun`.
+        # These real jobs may run past their planned ends. `next_overrun` is no later than the first
+        # of those ends.
         self._may_overrun: dict[int, Entry] = {}
         self.next_overrun = NEVER
         self._woke = 0  # This is when the site last came back from an absence.

@@ -1,6 +1,6 @@
 """Keeps a home's jobs within the budgets of priced sites.
 
-Every policy sends a job away through its home's `award`, so that is where budgets are enforced.
+Every policy places its jobs by calling `Home.award`, so that is where budgets are enforced.
 `policies/model/budget.py` decides which jobs get the money.
 """
 
@@ -32,10 +32,10 @@ class Spending:
         return purse.allows(job, wait, now)
 
     def pay_or_divert(self, job: Job, site: int) -> int | None:
-        """Pay for the job at that site and return the site, or else return one with no budget.
+        """Pay for the job at `site` and return that site, if its budget allows the job.
 
-        That is the job's home, or a partner if the job can never run at home. It is None if the job
-        fits neither.
+        Otherwise return the job's home. If the job can never run at home, return a partner that has
+        no budget and can run the job, or None if there is no such partner.
         """
         if self.allows(job, site):
             if purse := self.purses.get(site):
@@ -48,7 +48,7 @@ class Spending:
         return next((other for other in others if sites[other].machine.can_run(job)), None)
 
     def replaced(self, job: Job, site: int, kept: int) -> None:
-        """An attempt gave no result. It is free, unless a checkpoint `kept` some of its work."""
+        """Refund an attempt that gave no result, unless a checkpoint `kept` some of its work."""
         if (purse := self.purses.get(site)) and kept:
             purse.keep(job)
         elif purse:

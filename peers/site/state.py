@@ -173,7 +173,7 @@ class SiteState:
         self.parents_ended: dict[int, int] = {}
 
     def record(self, record: r.JobRecord, job: Job | None = None) -> None:
-        """Saves a record and applies it. One that brings a job to this site comes with the job."""
+        """Saves a record and applies it. Pass `job` if the record brings a new job to this site."""
         out = self.out
         out.rows.append(record.row(out.now, out.peer))
         if job:

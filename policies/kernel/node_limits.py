@@ -66,7 +66,7 @@ class NodeLimits:
 
 
 def _on_nodes(entry: Entry) -> list[tuple[Limit, bool]]:
-    """The others are on CPUs, which the plan counts."""
+    """Return the job's limits on nodes. The rest of `node_limits` are on CPUs, and are planned."""
     return [(limit, binds) for limit, binds in entry.node_limits if limit.what == "nodes"]
 
 

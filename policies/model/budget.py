@@ -1,7 +1,7 @@
 """How a home spends its part of a priced site's budget, and on which of its jobs.
 
-Money is in millionths, and times are in microseconds. A job's *worth* is the wait that it would be
-spared, for each unit of money. A home sets aside the cost of a job's whole estimate when it sends
+Money is in millionths, and times are in microseconds. A job's *worth* is the wait at home that it
+would avoid, divided by its cost. A home sets aside the cost of a job's whole estimate when it sends
 the job, and gets back what the job did not use, so the budget cannot be exceeded.
 """
 
@@ -27,7 +27,8 @@ class Allowance:
 
     site: int
     amount: int
-    # The periods lie between these times. The first and the last go on beyond them.
+    # These times are the bounds of the periods. The first period also covers all earlier times, and
+    # the last period all later times.
     edges: tuple[int, ...]
 
 
@@ -39,7 +40,8 @@ class Purse:
         self._top_price = max(0.0, float(prices.values.max())) if prices else machine.price
         self._period = self._spent = 0
         self._set_aside: dict[int, int] = {}
-        # This is the cost of all the jobs that have asked for money, by the class of their worth.
+        # This adds up the cost of the jobs that have asked for money. The key is their worth,
+        # rounded on a logarithmic scale.
         self._asked = Counter[int]()
         self._askers: set[int] = set()
         self._total_wait = self._waits = 0  # These give the mean wait of those jobs.
@@ -47,14 +49,14 @@ class Purse:
         self._since = allowance.edges[0]
 
     def restart(self, now: int) -> None:
-        """Take all the money that was free so far as spent, since a restarted home cannot know."""
+        """Count all the money freed so far as spent, since a restart forgets what was spent."""
         self._spent, self._since = self._freed(now), now
 
     def allows(self, job: Job, wait: int, now: int) -> bool:
-        """Whether a job that would wait so long at home should be paid for.
+        """Whether to pay for a job that would otherwise wait for the time `wait` at home.
 
-        The wait is `FAR` if the job cannot run there. Enough is kept back for the jobs of greater
-        worth that are to be expected in the rest of the period, if they keep coming as so far.
+        The wait is `FAR` if the job cannot run at home. Some money is kept back for jobs of greater
+        worth. It is enough for the rest of the period, if such jobs keep coming at the same rate.
         """
         cost, freed = self._most_cost(job), self._freed(now)
         if not cost:
@@ -77,12 +79,16 @@ class Purse:
         return self._spent + cost <= min(freed, self._allowance.amount - kept_back)
 
     def pay(self, job: Job) -> None:
-        """Set aside the most that a job can cost. `allows` has just been asked."""
+        """Set aside the most that a job can cost. Call this only just after `allows` agreed."""
         self._set_aside[job.id] = cost = self._most_cost(job)
         self._spent += cost
 
     def settle(self, job: Job, ran: tuple[int, int] | None) -> None:
-        """Get back what a job did not use. `ran` is when it ran at the site, if that is charged."""
+        """Refund the money that a job did not use.
+
+        `ran` is the start and end of its run at the priced site, or None if there is nothing to
+        charge.
+        """
         held = self._set_aside.pop(job.id, 0)
         if ran is None:
             self._spent -= held

@@ -17,7 +17,7 @@ MONEY = 1_000_000
 
 
 class Terms(Struct, frozen=True, array_like=True, gc=False):
-    """What only some jobs state, and only some sites heed."""
+    """The optional fields of a job. Only some jobs set them, and only some sites use them."""
 
     user: str = ""
     queue: str = ""
@@ -83,7 +83,7 @@ class Terms(Struct, frozen=True, array_like=True, gc=False):
     array: int = 0
     # If this is above 0, only so many of that array's tasks may run at once.
     array_limit: int = 0
-    # This says why only a Slurm site can run the job, where its options do not show that.
+    # This says why only a Slurm site can run the job, if the reason is not an option in `sbatch`.
     needs_slurm: str = ""
     qos: str = ""
     # This is the bag's name in the workload. Only a user's code reads it.

@@ -52,7 +52,7 @@ class Machine(Struct, frozen=True, array_like=True):
 
     @property
     def most_cpus_per_node(self) -> int:
-        """The most CPUs that jobs can hold of one node at once."""
+        """The most CPUs that jobs can hold on one node at once."""
         return max(self.cluster.slots_by_type) if self.cluster else self.cpus_per_node
 
     @property
@@ -117,8 +117,8 @@ class Machine(Struct, frozen=True, array_like=True):
         This is None if no partition takes it, or if the site has no cluster.
         """
         for fit in self._fits_within_limits(job) if self.cluster else ():
-            # Slow nodes are not counted here, so that they alone never put a job over the time
-            # limit.
+            # A node's speed counts as at least 1 here, so that slow nodes alone never put a job
+            # over the time limit.
             limit, speed = fit.partition.max_time, max(fit.speed, 1)
             if self.naming and not self.naming.offers(fit.partition.name, job):
                 continue

@@ -90,7 +90,7 @@ class Adaptive(Protocol):
         self.lists: dict[str, list[HeldJob]] = {}  # This has the last list from each other home.
         self.is_paused = False
 
-    # These methods are the site's part as a home.
+    # The site uses these methods as the home of its own jobs.
 
     def place(self, job: Job) -> None:
         site, params = self.site, self.params
@@ -148,7 +148,7 @@ class Adaptive(Protocol):
             able = (p for p in site.some_partners() if any(site.can_run(x.job, p) for x in first))
             site.send(able, Shortlist(first))
 
-    # These methods are the site's part as a runner with CPUs to fill.
+    # The site uses these methods as a runner that has CPUs to fill.
 
     @on(Shortlist)
     def listed(self, sender: str, shortlist: Shortlist) -> None:

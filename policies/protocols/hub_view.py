@@ -1,4 +1,4 @@
-"""What a hub knows of the sites below it. It is only as fresh as their last reports.
+"""What a *hub*, a service that places jobs, knows of the sites below it from their last reports.
 
 A `SiteForecast` is one site's last status, with its *bookings*, which are the jobs that the hub has
 sent there since. The `GridView` holds a forecast for each site. The `SiteIndex` finds the few sites
@@ -231,8 +231,9 @@ class Kind:
         self._by_free = SortedLists[int]()
         # This maps a number of slots to the rises to that number, each as (time, position).
         self._by_rise = SortedLists[int]()
-        # At some sites, the widest job that is sure to start now is narrower than the free slots.
-        # This has that width, by the number of free slots and then by position.
+        # At some sites, a job that fits in the free slots may still be unable to start now. For
+        # each such site, this has the width of the widest job that is sure to start. The keys are
+        # the number of free slots, and then the position.
         self._sure: dict[int, dict[int, int]] = {}
 
     def add(self, position: int, forecast: SiteForecast, now: int) -> int:
@@ -288,8 +289,8 @@ class Kind:
     def soonest(self, width: int, run: int, now: int) -> list[int]:
         """The sites where the job would start first.
 
-        No site can start it before enough slots are free, which rules out most sites without a
-        forecast.
+        No site can start the job before enough slots are free there. So most sites are ruled out
+        without the cost of a forecast.
         """
         roomy = (
             position

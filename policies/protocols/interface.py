@@ -125,7 +125,7 @@ class HomeView(typing.Protocol):
         """
 
     def can_afford(self, job: Job, site: int) -> bool:
-        """Whether the site's budget, if any, would pay for the job. If not, it stays at home."""
+        """Whether the job is within this home's budget at that site, if there is such a budget."""
 
     def award_parts(self, job: Job, parts: Mapping[int, Job]) -> None:
         """Give a job to several sites at once, each of which holds the nodes for its part."""

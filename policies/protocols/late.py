@@ -79,7 +79,7 @@ class LateBinding(Bidding):
         """Queue or renew a job's placeholders at some sites, and withdraw any others.
 
         `inward` has those sites, with the time that the job's input would take to reach each. Only
-        the first counts its placeholder in its bids.
+        the first site counts its placeholder as load in its later bids.
         """
         unbound, sites = self.unbound.setdefault(job.id, Unbound(job, [])), list(inward)
         self._withdraw(unbound, keep=sites)
@@ -169,8 +169,9 @@ class Late(LateBinding):
     def _shortlist(self, unbound: Unbound, ranked: list[int]) -> list[int]:
         """The sites that are to have the job's placeholders.
 
-        Once the list has lost a site `grid.max_hops` times, the sites that have placeholders come
-        first. Other sites are then added only if the list is short.
+        The list may drop sites at most `grid.max_hops` times for better bidders. After that, the
+        sites that already have placeholders come first. Other sites are then added only if the list
+        is short.
         """
         most = self._most_placeholders
         if unbound.hops >= self.settings.max_hops:

@@ -97,7 +97,7 @@ class Estimates:
         # These needs count as refused until the given times, whatever an estimate says.
         self._refused: dict[Need, int] = {}
         self._made: dict[Need, int] = {}  # when each estimate was made, the oldest first
-        self._wanted: dict[Need, int] = {}  # This has when each was first asked for.
+        self._wanted: dict[Need, int] = {}  # when each awaited estimate was first asked for
         self._exact: dict[Need, int] = {}  # These needs get no extra minutes until the given times.
         self._limit = RateLimit(1, workdir.system.poll)
         # This is the last estimate that was made while none of the site's pilots was pending.

@@ -63,7 +63,7 @@ class NodeType(Struct, frozen=True, array_like=True):
     speed: float = 1.0
     # Nodes of the lowest weight are taken first.
     weight: int = 0
-    # Each such node stands for several real nodes, whose number and size are unknown.
+    # If this is true, each node stands for several real nodes of unknown number and size.
     is_pooled: bool = False
     # The groups add up to `gpus`.
     gpu_groups: tuple[GpuGroup, ...] = ()
@@ -165,7 +165,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
 
     @cached_property
     def slots_by_type(self) -> list[int]:
-        """For each node type, a node's CPUs, each counted as often as jobs may hold it."""
+        """The slots of one node of each type. A CPU that n jobs may share counts as n slots."""
         sharing = [partition for partition in self.partitions if partition.oversubscribe > 1]
         return [
             kind.cpus * (sum(p.oversubscribe for p in sharing if number in p.types) or 1)
@@ -225,7 +225,7 @@ class Cluster(Struct, frozen=True, array_like=True, cache_hash=True, dict=True):
     def groups(self) -> list[int]:
         """The group of each partition, numbered from 0.
 
-        Partitions that share nodes, even by way of others, are one group.
+        Partitions are one group if they share nodes, or if a chain of such partitions links them.
         """
         groups = list(range(len(self.partitions)))
         for kind in range(len(self.types)):

@@ -1,4 +1,4 @@
-"""Decides whether a live site can give a job all that its options name, and under which names.
+"""Checks that a live site has all that a job's sbatch options name, and translates the names.
 
 An account, a partition or a type of GPU belongs to one cluster, so its name is valid only at the
 job's home. Another cluster takes the job only if its `slurm.map` translates that name, or if the
@@ -77,7 +77,7 @@ class Naming(Struct, frozen=True):
         """Returns the job's options, including its queue, in this site's names. Raises NotHere."""
         terms = job.terms or PLAIN
         options = from_words(terms.sbatch)
-        if terms.queue and not options:  # In an older journal, a job's queue holds at any site.
+        if terms.queue and not options:  # In an older journal, a queue's name is valid at any site.
             return {"partition": terms.queue}
         if self.site not in self.clusters:
             self._check_without_slurm(job, options)

@@ -19,7 +19,7 @@ _OF_A_JOB = re.compile(
     r"(SLURMD?|SRUN|PEERGRID|PMIX?|OMPI_COMM_WORLD)_.*|(CUDA|ROCR|HIP)_VISIBLE_DEVICES"
     r"|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
-# These tell commands where a cluster or a grid is, whichever job runs them.
+# These variables tell commands where a cluster or a grid is. They describe no job, and are kept.
 _SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "PEERGRID_STATE"}
 # A site without Slurm still sets Slurm's variables. The next two sets of variables stop mpirun from
 # trying to use Slurm there.

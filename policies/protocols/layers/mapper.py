@@ -1,6 +1,6 @@
 """The layer by which a home plans some jobs itself, from a survey of its partners.
 
-If a job has a deadline or a budget, and home has not yet agreed to it, the layer plans that job.
+The layer plans each job that has a deadline or a budget to which home has not yet agreed.
 With `grid.mapping` it plans the remaining jobs too, except any that a site has just failed to run.
 Jobs are collected for `grid.batch`, and then planned together by the algorithms in `mapping.py`.
 
