@@ -68,7 +68,7 @@ class LiveGrid:
         address: str | None = None,
         accept_loss: Sequence[str] = (),
     ) -> None:
-        """Starts the sites, and returns. Without a scenario, they are as they last were.
+        """Starts the sites, and leaves them running. Without a scenario, the last one is used.
 
         `address` names a Ray cluster to run on. The sites in `accept_loss` go on with what is left
         of their journals.
@@ -86,7 +86,7 @@ class LiveGrid:
         self._notify_all(lifecycle.down(self._state))
 
     def running_only_once(self) -> list[str]:
-        """Returns the running jobs that `down` would fail, since they are not to be rerun."""
+        """Returns the running jobs that must not be rerun. They fail if `down` stops them."""
         return running_only_once(Connection(self._state))
 
     def submit(
@@ -125,7 +125,9 @@ class LiveGrid:
         export: str | None = None,
         sbatch: Sequence[str] = (),
     ) -> str:
-        """Submits a command, and returns its id or an array's range of ids once it is saved.
+        """Submits a command, and returns the job's id once the job is saved.
+
+        For an array, it returns a range of ids, such as `north-1..50`.
 
         An option that is None comes from a script's `#SBATCH` lines, or has its default. `sbatch`
         gives more options of that kind, as in `["--gres=gpu:a100:1"]`.
@@ -311,7 +313,11 @@ class LiveGrid:
         sites.tell(sites.config.number(site), "set_mode", "draining")
 
     def resume(self, site: str) -> None:
-        """Lets a Slurm site call its cluster again, after a refused login or cancelled pilots."""
+        """Lets a Slurm site call its cluster again.
+
+        A site stops calling if its login is refused, or if someone keeps cancelling its pilots.
+        A *pilot* is a batch job that the site submits to get nodes for the grid's jobs.
+        """
         lifecycle.resume(self._state, site)
 
     def leave(self, site: str, *, timeout: float | None = None) -> None:

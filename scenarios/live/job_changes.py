@@ -32,7 +32,7 @@ def cancel(sites: Connection, jobs: Sequence[int]) -> None:
 def update(
     sites: Connection, jobs: Sequence[int], change: JobChange
 ) -> tuple[list[int], list[str]]:
-    """Changes waiting jobs. Returns the jobs that have the change, and why others lack it."""
+    """Changes waiting jobs. Returns the changed jobs, and why any others were not changed."""
     still_open = set(JobFilter(jobs).still_open(sites))
     running: set[int] = set()
     pending, give_up = sorted(still_open), None

@@ -194,7 +194,7 @@ def _change(sites: Connection, config: GridConfig) -> list[str]:
 
 
 def _configure(state: StateFolder, client: Client, config: GridConfig, layout: Layout) -> list[str]:
-    """Applies a layout, and saves each site's host and its mark of how far its journal has got.
+    """Applies a layout, and saves where each site's journal is and how far that journal has got.
 
     If a site's journal cannot be trusted, a notice says so, and the other sites carry on.
     """

@@ -106,7 +106,7 @@ def in_pages(jobs: Sequence[int]) -> Iterator[Sequence[int]]:
 
 
 def _spans(jobs: list[int]) -> list[tuple[int, int]]:
-    """Returns the runs of consecutive serial numbers among one home's sorted ids."""
+    """Groups one home's sorted ids into ranges of consecutive jobs, as (first id, last id)."""
     spans = [(jobs[0], jobs[0])]
     for job in jobs[1:]:
         first = spans.pop()[0] if job == spans[-1][1] + MAX_SITES else job

@@ -151,7 +151,7 @@ def _status(
 
 
 def running_only_once(sites: Connection) -> list[str]:
-    """Returns the running jobs that a stop would fail, since they are not to be rerun."""
+    """Returns the running jobs that would fail if stopped, since they must not be rerun."""
     with suppress(RunError, InputError):
         jobs = [job for condition in sites.conditions().values() for job, _ in condition.begun]
         once = (t for t in sites.stored_jobs(jobs) if t.job.terms and t.job.terms.max_replans == 0)

@@ -1,4 +1,4 @@
-"""Draws the faults of a chaos seed that strike roles.
+"""Draws a chaos seed's faults against roles, such as a kill of whichever site is the leader.
 
 A protocol does not declare its roles. So the seed's grid first runs for a while without faults, to
 show which roles its sites take.

@@ -300,7 +300,7 @@ def _faults(case: Case) -> list[KeyPath]:
 
 
 def _failures(case: Case) -> list[KeyPath]:
-    """List the links of each cut, and the rows of each trace that the scenario itself holds."""
+    """List the links of each `cut` fault, and the rows of each trace written in the scenario."""
     return [
         ("fault", number, key, place)
         for number, fault in enumerate(case.document.get("fault", ()))

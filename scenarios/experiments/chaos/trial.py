@@ -374,7 +374,7 @@ def _most_bandwidth(topology: Topology, source: int, target: int) -> float:
 
 
 def _time_connected(plan: Plan, source: int, target: int, began: int, ended: int) -> int:
-    """For how long, between `began` and `ended`, no partition or cuts parted the two sites."""
+    """For how long the source could reach the target between `began` and `ended`."""
     during = (fault for fault in plan.faults if fault.start < ended and began < fault.end)
     faults = [fault for fault in during if fault.kind in ("partition", "cut")]
     changes = {

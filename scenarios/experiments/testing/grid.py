@@ -213,7 +213,7 @@ class ScriptedGrid:
         self._add_message_fault(kind, where, (), times)
 
     def delay(self, kind: EventKind, by: Timespan, *, times: float = 1, **where: object) -> None:
-        """Deliver the next matching message late, by the time `by`. It matches as `lose` does."""
+        """Delay the next matching message by the duration `by`. It matches as `lose` does."""
         self._add_message_fault(kind, where, (microseconds(by, "delay"),), times)
 
     def duplicate(

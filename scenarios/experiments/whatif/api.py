@@ -67,7 +67,7 @@ def whatif(
         answer = peergrid.whatif(scenario, {"scheduler.backfill": "none"}, engine="inline")
         print(answer.summary["gain"])
 
-    - `change` has the keys to change, with their new values, as `set` has in `peergrid.load`.
+    - `change` maps the keys to change to their new values, like `set` in `peergrid.load`.
     - `find` names a numeric key, and `target` a figure with its limit, such as
       `{"p90_wait": "4h"}`. The changed run then has the least value of that key which meets the
       target, and `summary["found"]` is that value, or None if no value meets it.
@@ -143,7 +143,10 @@ def answer_of(
 
 
 def _judge(before: Result, question: Question) -> None:
-    """Add the verdict to the unchanged run. Only waits without sharing compare with a log's."""
+    """Add to the unchanged run the verdict on how well it fits the logs.
+
+    A log's waits are those of a site alone. So if the sites share jobs, they are also run alone.
+    """
     setup = before._setup
     if is_shared(before.summary) and "wait" in setup.jobs.columns:
         alone = run_alone(setup.scenario, read=question.read)

@@ -57,7 +57,7 @@ class Comparison:
         }
 
     def lost(self) -> dict[str, Any] | None:
-        """Describe the jobs that ran unchanged and do not run with the change, if there are any."""
+        """Describe the jobs that ran without the change but not with it, if there are any."""
         ran = self._jobs.drop_nulls("wait")
         lost = ran.filter(pl.col("after").is_null(), pl.col("state").is_not_null())
         if lost.is_empty():
@@ -82,7 +82,11 @@ class Comparison:
         }
 
     def _over_time_limit(self, lost: pl.DataFrame, work: float) -> dict[str, Any] | None:
-        """Tell the jobs that run for longer than a time limit from those that only ask to."""
+        """Count the lost jobs that a time limit rejected.
+
+        Jobs that really run for longer than the limit are counted apart from jobs that only ask
+        for more time than it allows.
+        """
         rejected = set(lost.filter(state="rejected")["row_after"])
         limits = {job.id: limit for job, limit in exceeded_time_limits(self._changed, rejected)}
         if not limits:

@@ -1,6 +1,8 @@
 """Carries out `--find`: it checks the key and the target, and simulates the values of the search.
 
-Each model has its own `Search`. The values that they want next run together, as Ray tasks.
+The search is made under one or two *models*. The *plain* model is the scenario as it is. The
+*delayed* model adds the holds and outages that the logs show. Each model has its own `Search`, and
+the values that the searches want next are simulated together, as Ray tasks.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -28,18 +30,18 @@ from peergrid.scenarios.spec.loading import as_document
 from .question import Change, Question
 from .search import Search, Trial
 
-# Each model makes its own set-up from the plain one.
+# This maps each model's name to a function that makes its set-up from the plain set-up.
 Models = dict[str, Callable[[Setup], Setup]]
 _INLINE = Options("inline")
 _SIZES = ("nodes", "add_nodes", "count")
-# For a key that is no size, the first of these that it can take stands for "without limit".
+# For a key that is not in `_SIZES`, "no limit" is the first of these values that the key accepts.
 _HUGE = (10**12, 10**9, 10**6, 1000, 64, 1)
 _HUGE_TIMES = tuple(days * 86400 for days in (3650, 7, 1))
 
 
 @dataclass(frozen=True)
 class Target:
-    """A figure of the summary, of all sites or of one, and the most that it may be, in seconds."""
+    """An upper limit, in seconds, on a figure of the summary. Without `site`, all sites count."""
 
     figure: str
     site: str | None
@@ -153,12 +155,12 @@ class Finder:
 
     @property
     def found(self) -> float | None:
-        """The answer under the plain model, which is the first."""
+        """The answer under the plain model, whose search is the first in `_searches`."""
         return next(iter(self._searches.values())).found
 
     @property
     def best(self) -> float:
-        """The value to report on: the answer, or else the first that was tried beyond the start."""
+        """The value to report on. If no value meets the target, it is the first larger value."""
         return self._beyond[0] if self.found is None else self.found
 
     def summary(self) -> dict[str, Any]:

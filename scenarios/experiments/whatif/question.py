@@ -28,7 +28,7 @@ _SITE_KEYS_OF_SHARING = ("name", "lend", "partners", "partition_map")
 
 
 class Question:
-    """The unchanged scenario, set up, and the means to set up changed ones on the same jobs.
+    """Holds the unchanged scenario's set-up, and sets up changed scenarios with the same jobs.
 
     `example` is a change with every key that the question changes or searches.
     """
@@ -66,7 +66,7 @@ class Question:
         return prepare(self.changed(change), options, self.read)
 
     def nodes_of(self, table: str) -> int:
-        """Return the nodes that the site of this table has unchanged, or 0 if it is a new site."""
+        """Return how many nodes the named site has without the change, or 0 for a new site."""
         sites, tables = self.before.grid.sites, self.before.tables
         return next((site.machine.nodes for site in sites if tables[site.name].name == table), 0)
 
@@ -96,7 +96,10 @@ class Question:
             table["add_nodes"] = [*as_added_nodes(table.get("add_nodes", [])), added]
 
     def _nodes_to_draw_for(self, table: SiteTable) -> int | None:
-        """Return the unchanged size of a resized site whose model draws jobs to suit its size."""
+        """Return the site's old number of nodes, if the change would otherwise alter its jobs.
+
+        That happens when a site is resized, and its workload model draws jobs to suit its size.
+        """
         old = next((old for old in self._given.site if old.name == table.name), None)
         if not (old and isinstance(table.workload, Lublin)):
             return None

@@ -1,9 +1,12 @@
 """Chooses the values to try, in a search for the least value of a key that meets a target.
 
-The search first brackets the answer, and then narrows the bracket by thirds. It goes down from a
-value that meets the target only in steps that begin small, since an overloaded site is slow to
-simulate. Waits do not fall steadily as a site grows, so it also tries a few values below a near
-miss. The values depend only on the outcomes so far, so every engine tries the same ones.
+The search first finds a *bracket*: one value that misses the target, and a larger one that meets
+it. It then narrows the bracket by thirds. If the starting value already meets the target, the
+search goes down in steps that are small at first, since an overloaded site is slow to simulate.
+
+Waits do not fall steadily as a site grows. So if a value only just misses the target, a few smaller
+values are tried too. The values depend only on the outcomes so far, so every engine tries the same
+ones.
 """
 
 from collections.abc import Sequence
@@ -11,11 +14,12 @@ from dataclasses import dataclass
 
 # A larger value is tried only while the last one cut the figure to below this share.
 _STILL_FALLING = 0.99
-# After a miss by under this factor, smaller values are tried until so many in a row have missed.
+# A miss is near if its figure is at most `_NEAR` times the limit. Smaller values are then tried,
+# until `_MISSES_IN_A_ROW` values in a row have missed.
 _NEAR, _MISSES_IN_A_ROW = 1.15, 3
 _MOST_TRIALS = 40  # After this many, the search only closes its bracket.
 _DIGITS = 3  # A value that need not be whole has this many significant digits.
-_LEAST_STEP = 0.01  # Nor does such a value go nearer to 0 than this.
+_LEAST_STEP = 0.01  # This is the smallest step for a value that need not be whole.
 _MINUTE, _ROUND_TIMES = 60, (600, 3600)  # A duration of ten minutes or more is whole minutes.
 
 
@@ -32,7 +36,7 @@ class Trial:
 
 
 class Search:
-    """One model's search.
+    """The search under one model of the sites. See finding.py for the models.
 
     It begins at `start`, and tries the values in `beyond` in turn if that is too little. The caller
     puts the outcome of each value from `next_values` in `trials`. That is None for a value which
@@ -52,7 +56,7 @@ class Search:
         self.trials: dict[float, Trial | None] = {}
 
     def turns_jobs_away(self, trial: Trial) -> bool:
-        """Return whether jobs did not run that do at some other value."""
+        """Return whether more jobs failed to run in this trial than in some other trial."""
         return trial.not_run > min(other.not_run for other in self.trials.values() if other)
 
     def meets(self, value: float) -> bool:
@@ -99,7 +103,7 @@ class Search:
 
     def _between(self, low: float, high: float) -> list[float]:
         if not self._is_whole and high - low <= _LEAST_STEP * max(high, 1):
-            # Users ask for round times, so the least time limit that suits them is often one.
+            # Users ask for round times, so the least time limit that suits them is often round.
             times = [high // unit * unit for unit in _ROUND_TIMES if self._is_duration]
             return self._new(times, low, high)
         near = max(low - self._start, 1 if self._is_whole else _LEAST_STEP)

@@ -20,7 +20,7 @@ from .database import Database
 class Hardware:
     """A cluster in a scenario's terms, whether it was read from files or inferred from a log.
 
-    Files that list no nodes give no `node_types`, and partitions that name none.
+    If the files list no nodes, `node_types` is empty, and the partitions name no node types.
     """
 
     node_types: list[NodeTypeTable]

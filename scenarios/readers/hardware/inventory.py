@@ -15,7 +15,7 @@ from peergrid.scenarios.readers.host_names import expand
 from peergrid.scenarios.spec.fields import MAX_SECONDS
 from peergrid.scenarios.spec.hardware import MAX_NODES
 
-Lines = list[tuple[str, str]]  # Each line is its place in a file, and its text.
+Lines = list[tuple[str, str]]  # Each pair is a place, such as "slurm.conf, line 3", and its text.
 NOTHING = ("", "(null)", "n/a", "none")
 _NO_LIMIT = (*NOTHING, "infinite", "unlimited", "-1")
 

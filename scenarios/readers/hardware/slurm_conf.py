@@ -128,7 +128,7 @@ class Includer:
         written = Path(name)
         choices = [written]
         if written.is_absolute():
-            # A bare *.conf would take in every other file of Slurm's.
+            # A pattern such as *.conf keeps one folder, or it would match Slurm's other files too.
             last = len(written.parts) - (1 if written.name.startswith("*") else 0)
             choices += [Path(*written.parts[first:]) for first in range(max(last - 20, 1), last)]
         for choice in choices:

@@ -10,10 +10,11 @@ from .inventory import Inventory, Lines, Stanza, over
 
 _TITLE = "Configuration data as of"
 _SETTING = re.compile(r"\s*(\w+(?:\[\d+\])?)\s*= ?(.*)")
-# slurm.conf has none of these, and nobody writes `(null)` or a unit there.
+# This tells the output from a slurm.conf, which has neither these keys nor the value `(null)`.
 _MARK = re.compile(r"\s*(?:(?:SLURM_VERSION|BOOT_TIME|HASH_VAL|NEXT_JOB_ID)\s*=|\w+\s+= \(null\))")
 _SECTION = re.compile(r"\s*\w[\w ]* Configuration:?\s*|Slurmctld\(.*")
-# These defaults are dropped, so that the notice of ignored settings has only what was chosen.
+# A setting with one of these default values is dropped. The notice of ignored settings then lists
+# only those that the cluster's administrator chose.
 _DEFAULTS = {
     "prioritycalcperiod": "00:05:00",
     "preemptexempttime": "00:00:00",

@@ -123,7 +123,10 @@ def _times(sheet: Sheet, timezone: str | None, database: Database) -> dict[str, 
 
 
 def _cpus(row: Stanza, is_needed: bool) -> int:
-    """Returns the CPUs in a row's TRES, or 0. They come first, so the rest may be cut short."""
+    """Returns the CPUs in a row's list of trackable resources (TRES), or 0.
+
+    CPUs come first in that list, so it does no harm if the rest of the list is cut short.
+    """
     text = row.text("tres")
     if cpus := re.search(r"(?i)(?:^|,)cpu=(\d{1,12}(?:\.\d+)?[KM]?)(?:,|$)", text):
         return round(units.size(cpus[1], units.SLURM_COUNT))

@@ -27,8 +27,8 @@ from .inventory import Lines, Stanza, Value
 
 QOS, ASSOCIATIONS, EVENTS, RESERVATIONS, SHARES = "qos", "assoc", "event", "reservation", "sshare"
 _DELIMITERS = "|\t;,"
-# Slurm prints the headings on the right for some of the fields that `format=` takes. Case and
-# spaces do not count.
+# Some columns have several names, in Slurm's headings and in `format=`. This maps each such name to
+# the one that is used here. All are in lower case, without spaces.
 _SYNONYMS = {
     "acct": "account",
     "parname": "parentname",
@@ -123,7 +123,10 @@ def read_table(path: Path, placed: Lines) -> SlurmTable:
 
 
 def _texts(lines: Lines) -> list[str]:
-    """Spells accents as a log's names do, and undoes the fixed spaces of a web page or an email."""
+    """Normalizes accents, so that names match those in a log, and replaces non-breaking spaces.
+
+    Such spaces come from text that was copied out of a web page or an email.
+    """
     return [unicodedata.normalize("NFC", line).replace("\xa0", " ") for _, line in lines]
 
 
@@ -159,7 +162,8 @@ def _find_header(lines: list[str]) -> _Header | None:
                 return _Header(kind, above, cells, delimiter)
         if RULE.fullmatch(below):
             cells = re.sub(r"(?i)\b(par|def|raw|norm|effectv|cluster) (?=\w)", r"\1_", line).split()
-            # Only a space lies between Cluster and a heading that fills its column.
+            # That joined headings of two words, such as `Cluster Nodes`. It may also have joined
+            # `Cluster` to the next column's heading, so those are split again.
             cells = [part for cell in cells for part in re.split("(?<=Cluster)_(?!Nodes)", cell)]
             if len(cells) == len(below.split()) and (kind := _kind(cells)):
                 return _Header(kind, above, cells, None)

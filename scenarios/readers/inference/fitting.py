@@ -1,4 +1,4 @@
-"""Checks whether inferred nodes can hold a run.
+"""Checks whether inferred nodes can hold a run, which is one job as its log recorded it.
 
 A run fits if its nodes can each take an even share of it. Some runs may also be spread freely, over
 any number of nodes.

@@ -107,10 +107,11 @@ def _types_by_partition(runs: pl.DataFrame, remarks: list[str]) -> list[tuple[li
 def _share_nodes(runs: pl.DataFrame, parts: list[pl.DataFrame]) -> bool:
     """Tells whether the partitions share their nodes, which must then be counted only once.
 
-    They are taken to share if shared nodes would need clearly fewer CPUs, unless the waits say
-    otherwise. A job that waited while its partition was full and the machine had room speaks
-    against sharing. A job that waited while the machine was full and its partition had room speaks
-    for sharing.
+    They are taken to share if one common set of nodes would need clearly fewer CPUs than a set for
+    each partition, unless the waits say otherwise.
+
+    A job that waited while its partition was full and the machine had room speaks against sharing.
+    A job that waited while the machine was full and its partition had room speaks for sharing.
     """
 
     def cpus_for(own: pl.DataFrame) -> int:
@@ -140,7 +141,7 @@ def _describe(
     shapes = defaultdict[tuple[object, ...], list[NodeTypeTable]](list)
     for table in types:
         shapes[table.cpus, *table.gpus_by_type.items()].append(table)
-    # Nodes with GPUs are few, but users look for them, so they get places of their own.
+    # Nodes with GPUs are few, but users look for them, so up to half of the list is kept for them.
     ranked = sorted(shapes.values(), key=lambda like: -_nodes(like))
     shown = [like for like in ranked if like[0].gpus][: _SHOWN // 2]
     shown = [like for like in ranked if like not in shown][: _SHOWN - len(shown)] + shown

@@ -178,8 +178,10 @@ def _overfilled(placements: Placements, shares: Quantities) -> Iterator[tuple[in
     """Yields each node that has a rare peak, with the jobs that start above its usual level.
 
     A rare peak may be real, since a node may seldom be full. So a node is yielded only if its usual
-    level is a node size that the log shows elsewhere. Either more nodes peak at that level than at
-    this node's peak, or that level is the most that any job took of one node.
+    level is a node size that the log shows elsewhere. That is so in two cases:
+
+    - More nodes have that level as their peak than have this node's peak.
+    - That level is the most that any one job took of a node.
     """
     widest, peaks = placements.most(shares), placements.peaks(placements.levels(shares))
     nodes_with, largest = Counter(np.maximum(widest, peaks).tolist()), widest.max()

@@ -45,7 +45,7 @@ def resample(
 def grown(
     jobs: pl.DataFrame, growth: float, rng: np.random.Generator, begins: float | None = None
 ) -> pl.DataFrame:
-    """Returns the jobs with copies that add `growth` times their work, or with fewer if below 0.
+    """Adds copies of jobs, to raise the work by the share `growth`. Below 0, it removes jobs.
 
     A copy is submitted a week before or after its original, so the rhythm of days, weeks and
     seasons stays. In a log of under four weeks it is moved by a day, and in one of under four days
@@ -73,7 +73,9 @@ def grown(
 
 
 def _share_of_work(jobs: pl.DataFrame, share: float, rng: np.random.Generator) -> list[int]:
-    """Picks the rows of jobs that have this share of the work, in each partition and at each size.
+    """Picks jobs that together have this share of the work, and returns their rows.
+
+    The picks are spread evenly over the partitions, and over large and small jobs.
 
     A few jobs have most of a log's work, so the work of a plain random sample would be far off.
     """

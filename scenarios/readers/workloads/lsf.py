@@ -69,7 +69,7 @@ _HEADER = (
     "effective",
 )
 _FIRST_WITH_LIMITS = 9  # Records have a run limit from this version of LSF on.
-# These are a bit of `options`, a value of `status`, and a value of `reason`.
+# In order, these are a flag in the field `options`, a value of `status`, and a value of `reason`.
 _EXCLUSIVE, _DONE, _AT_RUN_LIMIT = 0x40, 64, 5
 
 _REQUEST = pl.Struct(

@@ -68,8 +68,8 @@ _FORMS = {
     }.items()
     for name in names.split()
 }
-# There is a pair for the column on the left, and a pair for the column on the right. Each has the
-# offset to that column, and the index in its `readings` of the piece that is furthest away.
+# `_aligned` uses these to look at a column's left and right neighbours. Each pair has the offset to
+# the neighbour, and the index of the neighbour's outermost piece in its list of `readings`.
 _SIDES = ((-1, -1), (1, 0))
 # A line begins a row if this many fields have the right forms. Fewer could match by chance.
 _START_OF_A_ROW = 3
@@ -242,7 +242,8 @@ class _RowBuilder:
         row: list[str | None] = [self.delimiter.join(reversed(cells)) for cells in readings]
         for column in in_doubt:
             cells = readings[column]
-            # Text seldom begins or ends with a delimiter, so such neighbours are empty.
+            # If the neighbours' outermost pieces are empty, the neighbours are taken to be empty,
+            # since text seldom begins or ends with a delimiter.
             outer = [readings[column + s][end] for s, end in _SIDES if column + s in in_doubt]
             if self.header[column] == "constraints" and not any(outer):
                 row[column] = self.delimiter.join(filter(None, reversed(cells)))
