@@ -16,6 +16,6 @@ def column_or(name: str, default: bool | float | None) -> pl.Expr:
 # window of time that the run measures.
 IS_MEASURED = column_or("is_measured", True)
 
-# A job reaches its site at this time. `counted_hold` is a hold that counts as wait, in
-# microseconds: the wait is still measured from `submit`.
+# A job reaches its site at this time. `counted_hold` is how long the job is held first, in
+# microseconds. That time counts as waiting, because the wait is still measured from `submit`.
 ARRIVAL = (pl.col("submit") + column_or("counted_hold", 0)).alias("submit")

@@ -1,9 +1,8 @@
 """The `[grid]` keys of a scenario, as every peer is given them. Times are microseconds.
 
-`Settings` has a field for each key that the site itself, or more than one protocol, reads. A key
-that only one protocol or layer reads is a field of a small struct in the file of that protocol or
-layer, such as `LateSettings` in `late.py`. The scenario's `GridTable` takes its defaults from these
-fields.
+`Settings` has a field for each key that the site itself, or more than one protocol, reads. A
+protocol or layer keeps the keys that it alone reads in a small struct in its own file, such as
+`LateSettings` in `late.py`. The scenario's `GridTable` takes its defaults from these fields.
 """
 
 from collections.abc import Mapping

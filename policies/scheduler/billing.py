@@ -1,7 +1,7 @@
 """Weights on what a job takes: Slurm's TRESBillingWeights and PriorityWeightTRES.
 
 Resources are `cpu`, `memory` in GiB, `node`, `gpu`, and `gpu:TYPE`. A GPU of a known type counts
-under both of its names.
+both as `gpu` and as `gpu:TYPE`.
 """
 
 from collections import Counter
@@ -19,12 +19,12 @@ GIB = 2**30
 
 
 class Billing:
-    """Works out what jobs count as, in fair share and in their priority, at one site."""
+    """Works out how much a job's resources count in one site's fair share and priorities."""
 
     def __init__(self, rules: Rules, machine: Machine) -> None:
         self._rules, self._machine = rules, machine
         has_factors = any(qos.usage_factor != 1 for qos in rules.accounting.qos)
-        # A job is then billed for its slots alone.
+        # Without billing weights or usage factors, a job is billed for its slots alone.
         self.counts_slots = not (rules.billing or has_factors)
         self._totals: dict[str, Amounts] = {}  # This caches each partition's total resources.
 
@@ -40,7 +40,7 @@ class Billing:
         return bill * (qos.usage_factor if qos else 1.0) / machine.cpus_per_slot
 
     def priority(self, job: Job, fit: Fit | None, slots: int) -> float:
-        """The term of a job's priority that comes from the part of its partition that it takes."""
+        """The priority that a job gets for the share of its partition's resources that it takes."""
         weights, asked = self._rules.weights.resources, self._asked(job, fit, slots)
         if "resources" in self._rules.unnormalized:
             return sum(weight * asked.get(name, 0) for name, weight in weights.items())
@@ -69,7 +69,7 @@ class Billing:
         cluster, request = self._machine.cluster, job.request
         if not (cluster and fit):
             return {}
-        if not shares:  # It has yet to start, or else all the nodes are alike.
+        if not shares:  # The job has yet to start, or else all the nodes are alike.
             kinds = [cluster.types[kind] for kind in fit.partition.types]
             names = {name for kind in kinds for name in kind.gpu_types}
             is_settled = len(names) == 1 and not request.gpu_type

@@ -14,10 +14,10 @@ from .rules import SCORED_ORDERS, Owners, PriorityPeriod, Reservation, Rules, Wi
 
 
 def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None:
-    """When the calendar next calls for a pass.
+    """When the calendar next calls for a *pass*, in which the scheduler goes through its queue.
 
-    A pass can start a job that the one before it did not, even if nothing has changed. So a part
-    of the calendar that has no effect must call for none.
+    An extra pass can start a job that the previous pass did not, even if nothing has changed. So a
+    part of the calendar that has no effect must not cause a pass, or it would change the schedule.
     """
     parts: list[Reservation | PriorityPeriod | Owners] = [*rules.recurring_reservations]
     if rules.order in SCORED_ORDERS:
@@ -32,7 +32,7 @@ def next_edge(rules: Rules, agreement: Agreement | None, now: int) -> int | None
 
 
 def may_lapse(rules: Rules, machine: Machine) -> bool:
-    """Whether the calendar can shut out a job that the admission of the site lets in."""
+    """Whether the calendar could leave no time to run a job that the site has admitted."""
     is_certain = rules.owners is not None and rules.owners.chance == 1
     recurs = any(reservation.window.every for reservation in rules.reservations)
     has_periods = bool(machine.agreement and machine.agreement.periods)
@@ -62,7 +62,10 @@ def overlap(windows: Sequence[Window]) -> bool:
 
 
 def gaps(reservations: Sequence[Reservation], slots: int) -> tuple[tuple[int, int], ...]:
-    """Pair each number of slots that recurring reservations leave free with its longest span."""
+    """Return the gaps between recurring reservations.
+
+    Each gap is a number of slots, and the longest time for which that many stay free.
+    """
     since = steady_from(reservations)
     until = since + 2 * WEEK
     profile = unreserved(reservations, slots, since, until)

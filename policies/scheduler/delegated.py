@@ -1,8 +1,9 @@
 """The scheduler of a site that is someone else's cluster, whose batch system decides what starts.
 
 The site keeps *pilots* in that system's queue: batch jobs that hold nodes, and run what they are
-given. A job or a placeholder starts here when a pilot for its need has started. So a pilot keeps
-its place in the queue when its job goes elsewhere, if another job has the same need.
+given. Each pilot is for a *need*, which is the resources and options that a job asks for. A job or
+a placeholder starts here when a pilot for its need has started. So if a job goes elsewhere, its
+pilot keeps its place in the queue for any other job with the same need.
 """
 
 from collections import Counter, defaultdict
@@ -120,10 +121,10 @@ class DelegatedScheduler:
         return False
 
     def wait_of(self, entry: Entry, now: int) -> int:
-        """Return the batch system's estimate, or the time that the waiting work needs if longer.
+        """Return the batch system's estimate, or the time to run the waiting jobs if longer.
 
-        The estimate leaves out the jobs that have come since it was made, or that have no pilot
-        yet.
+        The estimate alone may be too short. It leaves out the jobs that have come since it was
+        made, and those that have no pilot yet.
         """
         self.asked.add(need := need_of(entry.job))
         waits = self.batch_status.waits

@@ -17,8 +17,9 @@ from peergrid.policies.model.timebase import DAY, FAR, NEVER, WEEK
 from .calendar import steady_from, unreserved
 from .rules import Reservation, Rules, Window, names_of
 
-# A calendar is laid out at most this far past `Layout.horizon`. That is enough even for a longer
-# job, because by then each week is like the last: a job that fits these weeks fits all later ones.
+# A calendar is laid out at most this far past `Layout.horizon`. That is enough even for a job that
+# lasts longer, because past the horizon each week is like the last. A job that fits these weeks
+# fits all later ones.
 CALENDAR_REACH = 8 * WEEK
 
 
@@ -138,7 +139,10 @@ def _empty_nodes(
 def _changes(
     reservations: tuple[Reservation, ...], taken: int, since: int, until: int
 ) -> list[tuple[list[int], Profile]]:
-    """Group the nodes by when they are reserved, with a profile that is `taken` lower then."""
+    """Group the nodes by the times at which they are reserved.
+
+    Each group comes with a profile that drops by `taken` during those times.
+    """
     reserved_in = defaultdict[int, list[Window]](list)
     for reservation in reservations:
         if next(reservation.window.spans(since, until), None):

@@ -1,4 +1,4 @@
-"""The orders in which a job's place is fixed when it arrives.
+"""The queue orders that fix a job's place when the job arrives.
 
 Each order gives a job a key. The lowest key goes first, and ties go by arrival. Orders that change
 with time are scored in `policies/kernel/ranking.py`.
@@ -29,7 +29,7 @@ def shuffled(job: Job, duration: int, seed: int) -> int:
 
 
 def aged_key(job: Job) -> int:
-    """The key of a job that has waited for `ageing`, which is below that of every order."""
+    """The key of a job that has waited for `ageing`. It is lower than any key of an order."""
     return job.submit - NEVER // 2
 
 
@@ -39,7 +39,8 @@ ORDERS: dict[str, Order] = {"fcfs": first_come, "sjf": shortest_first, "random":
 class Predictor:
     """Guesses a job's run time from the last two jobs of its user at this site.
 
-    Guesses only order the queue. Estimates still decide what fits, or wide jobs would starve.
+    Guesses are used only to order the queue. Estimates still decide what fits, since otherwise wide
+    jobs would starve.
     """
 
     def __init__(self) -> None:

@@ -120,7 +120,7 @@ class Rules(Struct, frozen=True, dict=True):
     # In one pass, backfilling looks at no more jobs than this, in all and of each user.
     lookahead: int | None = None
     lookahead_per_user: int | None = None
-    # With more jobs ahead than this, a forecast goes by their work alone.
+    # If more jobs than this are ahead, a forecast adds up their work instead of planning each job.
     bid_depth: int = BID_DEPTH
     # No reservation is made further ahead than this.
     window: int | None = None
@@ -165,7 +165,7 @@ class Rules(Struct, frozen=True, dict=True):
 
     @cached_property
     def single_edges(self) -> list[int]:
-        """When the other reservations begin and end, in order. There may be hundreds of them."""
+        """The starts and ends of the one-off reservations, in order. There may be hundreds."""
         windows = [one.window for one in self.reservations if not one.window.every]
         return sorted(edge for one in windows for edge in (one.at, one.at + one.duration))
 
@@ -190,7 +190,7 @@ class Rules(Struct, frozen=True, dict=True):
 
     @property
     def has_calendar(self) -> bool:
-        """Whether the time alone can call for a pass."""
+        """Whether the mere passing of time can make the scheduler go through its queue again."""
         return bool(self.reservations or self.periods or self.owners or self.backfill_interval)
 
     @property

@@ -1,7 +1,8 @@
 """All that a site may ask of its scheduler, and tell it.
 
-A scheduler sees estimates only. Asking it changes no later start or answer. It hands out an `Entry`
-for each job, which callers read and pass back, but never change.
+A scheduler sees jobs' estimates, and never their true run times. Asking it a question changes no
+later start or answer. It hands out an `Entry` for each job, which callers read and pass back, but
+never change.
 """
 
 from collections.abc import Iterable, Sequence
@@ -150,7 +151,7 @@ class Scheduler(Forecaster, Protocol):
         """The approximate wait of a job that is queued, or that is offered."""
 
     def is_past_bid_depth(self, entry: Entry, now: int) -> bool:
-        """Whether more jobs are ahead of this one than a forecast places."""
+        """Whether more than `bid_depth` jobs are ahead, so that a forecast cannot plan them all."""
 
     def free_after_queue(
         self, now: int, job: Job | None = None
@@ -163,7 +164,10 @@ class Scheduler(Forecaster, Protocol):
     # Changes.
 
     def admit(self, job: Job, now: int, blocked: bool = False) -> Entry:
-        """Queue a job that the machine can run. Passes skip a blocked one; forecasts count it."""
+        """Queue a job that the machine can run.
+
+        A blocked job cannot start until `unblock` is called, but forecasts count it.
+        """
 
     def queue(self, entry: Entry, now: int) -> None:
         """Queue what `offer` or `placeholder` has just given."""
@@ -186,7 +190,7 @@ class Scheduler(Forecaster, Protocol):
         """
 
     def swap(self, placeholder: Entry, entry: Entry, now: int) -> None:
-        """Start a blocked job on its placeholder's slots, which are held for at least as long."""
+        """Start a blocked job on its placeholder's slots, which must be held until the job ends."""
 
     def evict(self, entry: Entry, now: int, loss: int) -> None:
         """Evict a slowed or suspended job. It keeps the work that it has done, less `loss`."""
@@ -201,7 +205,7 @@ class Scheduler(Forecaster, Protocol):
         """Make one pass over the queue, and return the jobs that start."""
 
     def take_decisions(self) -> list[Decision]:
-        """What it has decided besides starts, since it was last asked."""
+        """Return the decisions, other than starts, that were made since the last call."""
 
     # After a restart.
 

@@ -58,8 +58,8 @@ class VoShares:
     ) -> list[Entry]:
         """The jobs that are within their shares, in their order, and then the others.
 
-        The others go by how far over their share they would take their accounts, so that idle nodes
-        are divided as the shares are. This also sets the `over_share` of each job.
+        The others are sorted by how far each would take its account over its share. So idle nodes
+        are divided in proportion to the shares. This also sets the `over_share` of each job.
         """
         held = Counter[str]()
         for entry in running:
@@ -68,7 +68,8 @@ class VoShares:
         period, ordered = self._agreement.period_at(now), list(entries)
         depth = max((len(entry.accounts) for entry in entries), default=0)
         excess: dict[Entry, tuple[float, ...]] = dict.fromkeys(entries, ())
-        # Groups are sorted before VOs, so that a VO's share goes first to its deserving groups.
+        # Groups are sorted before VOs, so that a VO's share goes first to those of its groups that
+        # are within their own shares.
         for level in reversed(range(depth)):
             for entry in ordered:
                 over = 0.0
@@ -85,7 +86,8 @@ class VoShares:
         entitled = account.allowances[period].entitled
         if not entitled:
             return inf
-        # One job at a time is always within a share, so that a wide one does not starve.
+        # A job counts as within its share if its account holds nothing else. Otherwise a wide job
+        # could starve.
         return (
             (held + width) / entitled if held and held + width > self._cpu.amount(entitled) else 0
         )

@@ -84,7 +84,7 @@ def _rewritten(name: str, content: Table | str, names: Pseudonyms) -> Table | st
 
 
 def _rules(file: str, names: Pseudonyms) -> Rules:
-    """Returns the rules for one file, by patterns for the keys of its columns or settings."""
+    """Returns the rules for one file. Each key is a pattern for names of columns or settings."""
     user, account, qos, partition, reservation, cluster = (
         partial(names.of, kind)
         for kind in ("user", "account", "qos", "partition", "reservation", "cluster")
@@ -209,7 +209,10 @@ def _records(text: str, rules: Rules) -> Iterator[str]:
 
 
 def _in_order_of_pseudonyms(header: list[str], rows: list[list[str]]) -> Iterator[list[str]]:
-    """Yields a tree of associations from the top down. Slurm's order would hint at the names."""
+    """Yields the rows of a tree of associations from the top down, sorted by pseudonym.
+
+    Slurm's own order is alphabetical, and so would hint at the real names.
+    """
     parents = [name for name in header if name in ("parname", "parentname")]
     own, children = defaultdict[str, list[list[str]]](list), defaultdict[str, set[str]](set)
     path: list[str] = []
@@ -253,13 +256,16 @@ def _options(text: str) -> str:
 
 
 def _plugin(text: str) -> str:
-    """Keeps the name of a plugin that comes with Slurm. A centre may have named one of its own."""
+    """Keeps a plugin's name only if it comes with Slurm. Other names could identify the centre."""
     family, _, name = text.partition("/")
     return text if text in NO_NAME or name in _PLUGINS.split() else f"{family}/other"
 
 
 def _ids(names: Pseudonyms, text: str) -> str:
-    """Renumbers associations, which are often made, and so numbered, in the order of the names."""
+    """Renumbers associations.
+
+    They are often created in alphabetical order, so their real ids would hint at the names.
+    """
     return re.sub(
         r"\d+", lambda found: names.of("id", found[0]).removeprefix("id").lstrip("0"), _figure(text)
     )

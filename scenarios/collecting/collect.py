@@ -1,4 +1,4 @@
-"""Gathers all that one cluster will tell, and notes what it will not."""
+"""Gathers one cluster's jobs and settings, and notes what the cluster does not give."""
 
 import re
 import time
@@ -15,7 +15,8 @@ from .login_node import NOT_FOUND, Answer, LoginNode
 from .period import period, read_time, zone_of
 from .tables import Table
 
-# The answers to these go in no file. The zone is the machine's own, whatever the user's TZ says.
+# The output of these commands gets no file of its own. The time zone is the login node's, whatever
+# the user's TZ says.
 _CIRCUMSTANCES = {
     "version": ["sacct", "--version"],
     "clock": ["env", "-u", "TZ", "date", "+%s %z"],

@@ -1,4 +1,4 @@
-"""Writes a collection to its folder. An earlier one stays whole until the new one is ready."""
+"""Writes a collection to its folder. An earlier collection stays until the new one is ready."""
 
 import json
 import os

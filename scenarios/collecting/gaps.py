@@ -1,7 +1,7 @@
-"""Says what a collection lacks, and what that costs the answer.
+"""Says what a collection lacks, and how that affects the results of a simulation.
 
-Slurm reports no error when PrivateData hides something: it just prints less. So that is worked out
-from the settings, from the user's rights, and from whose jobs came back.
+Slurm reports no error when PrivateData hides something: it just prints less. So what is hidden is
+worked out from the settings, from the user's rights, and from whose jobs came back.
 """
 
 import re
@@ -30,8 +30,8 @@ _COSTS_OF_FIELDS = {
     "Constraints": "Jobs may run on nodes that lack the features that they asked for",
 }
 _ASK = "Ask someone with the AdminLevel Operator to collect"
-# For each file, these are the words of PrivateData that cut it short. The database's own setting
-# governs sacct and sacctmgr, and that of slurm.conf governs the other commands.
+# For each file, these are the values of PrivateData that hide some of its content. The database's
+# own PrivateData governs sacct and sacctmgr, and the one in slurm.conf governs the other commands.
 _HIDDEN_BY_DATABASE = {
     "associations": {"users", "accounts"},
     "events": {"events"},
@@ -42,7 +42,10 @@ _HIDDEN_BY_CONTROLLER = {"shares": {"usage"}, "nodes": {"nodes"}, "partitions": 
 
 @dataclass(frozen=True)
 class Gap:
-    """Something that is missing from the file `name`. Only `said` can hold anyone's name."""
+    """Something that is missing from the file `name`.
+
+    `said` is the error that Slurm gave. No other field can hold anyone's name.
+    """
 
     name: str
     kind: str  # This is "refused", "hidden" or "unsupported".
@@ -88,7 +91,8 @@ def hidden(answers: Mapping[str, Answer], users: Collection[str]) -> Iterator[Ga
         re.search(r"(?m)^(Operator|Administrator)", answers["rights"].output)
     )
     of_controller = _private(controller)
-    # The database may keep its settings to itself. Centres usually set the two alike.
+    # The database may not show its PrivateData. Centres usually give it the same value as in
+    # slurm.conf, so that value is then assumed.
     is_known = "PrivateData" in database
     of_database = _private(database) if is_known else of_controller
     is_alone = len(users) < 2

@@ -78,7 +78,7 @@ def fetch_jobs(
 
 
 def _add(table: Table, runs: dict[str, str]) -> None:
-    """Adds a span's rows. A job is in every span that it lasts into, and its latest row wins."""
+    """Adds a span's rows. A job is listed in every span that it overlaps. Its last row is kept."""
     header = list(map(key, table.header))
     if not {"jobid", "submit", "start"} <= set(header):
         raise ValueError("it printed other columns than it was asked for")

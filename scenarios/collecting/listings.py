@@ -34,7 +34,7 @@ _SHARES = "Account,User,RawShares,NormShares,RawUsage,EffectvUsage,FairShare"
 def table_queries(cluster: str | None, is_remote: bool, since: int, now: int) -> dict[str, Query]:
     """Returns the queries by the names of their files.
 
-    `is_remote` tells that the cluster is not the login node's own. Events and reservations are
+    `is_remote` is true if the cluster is not the login node's own. Events and reservations are
     asked for up to now, since a job of the period may have waited beyond the period's end.
     """
     own = [f"Clusters={cluster}"] if cluster else []

@@ -1,4 +1,4 @@
-"""Runs commands where Slurm's are installed, in an environment that fixes the output's form."""
+"""Runs Slurm's commands on a login node, with variables that fix the format of their output."""
 
 import re
 import shlex

@@ -17,8 +17,9 @@ NO_NAME = {"", "(null)", "N/A", "n/a", "None", "NONE", "ALL", "Unknown", "None a
 _IGNORING_CASE = {"account", "qos", "cluster", "gpu"}
 # The order of these names can decide where a job runs, so their numbers keep it.
 _ORDERED = {"node", "partition", "feature", "gpu"}
-# Sites take a name of these kinds to mean the same everywhere. Each collection adds a random tag to
-# them, so that the first account of one cluster is not taken for the first account of another.
+# A simulation takes a name of these kinds to mean the same thing at every site. Each collection
+# adds a random tag to them, so that the first account of one cluster is not taken for the first
+# account of another.
 _TAGGED = {"account", "feature", "gpu"}
 _PART_OF_A_MODEL = (
     r"(?:[abhklmptv]|gh|gb|mi|rtx|rtxa|gtx)\d{1,4}(?:s|x|a|ti)?|\d{1,3}gb?|\d{4}(?:ti)?"
@@ -42,10 +43,11 @@ class Pseudonyms:
         return self._names[kind].setdefault(known, kind)
 
     def end_of_jobs(self) -> None:
-        """Marks the names so far to be numbered as they came, and later ones at random.
+        """Notes that all the names in the jobs have been seen.
 
-        Slurm lists users and accounts by the alphabet. Numbers in that order would give them away
-        to anyone who has a list of the names.
+        Those names are numbered in order of appearance, and later names at random. That is because
+        Slurm's other listings give users and accounts in alphabetical order. Numbers in that order
+        would give them away to anyone who has a list of the names.
         """
         self._in_order = {kind: len(names) for kind, names in self._names.items()}
 

@@ -165,7 +165,7 @@ class Search:
         return scored
 
     def near(self, picks: list[Pick]) -> list[Pick]:
-        """A mapping in which one job has another site or turn, or two jobs trade sites."""
+        """A mapping in which one job has a new site or place in the order, or two trade sites."""
         random, picks = self.random, picks.copy()
         first, second = random.randrange(len(picks)), random.randrange(len(picks))
         (job, here), (other, there) = picks[first], picks[second]
@@ -311,8 +311,8 @@ class Market:
     def nearest(self, deadline: int, budget: int) -> list[tuple[int, int]]:
         """Counter-offers, as pairs of a deadline and a budget that could be met.
 
-        The first offer stays as near to the deadline as it can, and may cost more. There may be a
-        second offer, which stays as near to the budget as it can, and ends later.
+        The first offer stays as near to the deadline as it can, and may cost more than the budget.
+        There may be a second offer, which stays as near to the budget as it can, and ends later.
         """
         least = sum(self._cheapest)
         fastest, cheapest = self._try("time", NEVER, NEVER), self._try("cost", NEVER, least)

@@ -28,7 +28,8 @@ class SurveyCall(Message, frozen=True):
     """A home asks a partner for its status."""
 
     round: tuple[int, int]
-    # The answer shows only the slots that the caps on this job's account and home would let it use.
+    # The answer shows only the slots that this job could use, given the caps on its account and on
+    # its home.
     job: Job
 
 

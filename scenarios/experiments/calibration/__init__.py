@@ -6,7 +6,7 @@ which is *unseen*. Begin at calibration.py. docs/simulate/calibration.md explain
 - subject.py finds the sites that can be calibrated, and builds a run for some settings.
 - samples.py picks the stretches of a log to simulate, and scores the simulated waits.
 - moves.py proposes the settings to try, and search.py chooses among them.
-- holds.py learns the holds that make up the waiting which those settings leave out.
+- holds.py learns how long jobs were held, to account for waiting that no setting explains.
 - replay.py simulates one trial.
 - findings.py puts the outcome into words, and writes the fitted scenario.
 """

@@ -26,7 +26,7 @@ from .samples import SMALL, Sample, unseen_sample
 from .search import Search
 from .subject import Subject, subjects_of
 
-# For each job, a run of the unseen part may take this many times the effort that the search allows.
+# A run of the unseen part may take this many times as much effort per job as the search allows.
 # The bound is looser because there is no verdict if that run is given up.
 _LEEWAY = 5
 

@@ -1,9 +1,10 @@
-"""Learns a site's key `holds`, which makes up the waiting that its other settings leave out.
+"""Learns a site's key `holds`, which delays jobs to add the waiting that other settings miss.
 
 The recorded schedule shows which jobs were held, and for how long. Jobs are put in classes by their
-width and estimate, and each class gets the share and the lengths of its own holds. The lengths are
-then scaled to the waiting that is missing, since a job that is released must still queue, and a
-hold cannot be seen while the machine is full.
+width and estimate. Each class records what share of its jobs were held, and the lengths of their
+holds. The lengths are then scaled to match the waiting that is missing. They cannot be used as they
+are, because a job that is released must still queue, and a hold cannot be seen while the machine is
+full.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,8 +50,8 @@ def with_holds(subject: Subject, search: Search, keys: Keys, tell: Callable[[str
         tell("holds: not kept, as they do not help the jobs set aside for checking")
         return keys
 
-    # A few long holds make much of the mean, so the classes are learnt again from all the jobs.
-    # Holds also thin out the queue, and the trial has shown by how much.
+    # A few long holds account for much of the mean, so the classes are learnt again from all the
+    # jobs. Holds also shorten the queue, so their lengths are corrected by the trial's error.
     recorded, simulated = sample.mean_waits(held_starts, pl.col("is_scored"))
     drawn = subject.jobs_under(tried, sample).filter("is_scored")["counted_hold"].to_numpy().mean()
     if (missing := drawn / SECOND + recorded - simulated) <= 0:
@@ -61,8 +62,8 @@ def with_holds(subject: Subject, search: Search, keys: Keys, tell: Callable[[str
 def _with_inferred_holds(subject: Subject, keys: Keys, sample: Sample) -> pl.DataFrame:
     """Return the sample's jobs that had started by its end, with their `hold` in seconds.
 
-    Time at a limit or in an outage counts too, unless the settings have that limit. More nodes
-    would not have shortened it either.
+    Time in an outage counts as a hold too. So does time at a limit, unless the settings already
+    have that limit. As with a hold, more nodes would not have shortened such time.
     """
     jobs, plan = as_known_at(sample.jobs, sample.until), subject.plan(keys, sample)
     found = explain_sites(plan.grid, jobs, LogEdges(), plan.faults)
@@ -94,7 +95,8 @@ def hold_classes(jobs: pl.DataFrame, mean: float) -> list[Keys]:
     for cpus, of_width in _bands(jobs, "cpus", bands):
         for minutes, members in _bands(of_width, "minutes", bands):
             held = np.sort(members["hold"].filter(members["hold"] > 0).to_numpy()) * stretch
-            # The means of equal parts keep the mean of the whole, which quantiles would not.
+            # Each length is the mean of an equal part of the holds. That preserves the overall
+            # mean, which quantiles would not.
             parts = np.array_split(held, min(LENGTHS, len(held))) if len(held) else [np.zeros(1)]
             table = {
                 "max_cpus": cpus,
@@ -108,10 +110,11 @@ def hold_classes(jobs: pl.DataFrame, mean: float) -> list[Keys]:
 
 
 def _bands(jobs: pl.DataFrame, column: str, most: int) -> Iterator[tuple[int | None, pl.DataFrame]]:
-    """Split the jobs by a column, and yield each band's upper bound and jobs. The last has None.
+    """Split the jobs into bands by a column, and yield each band's upper bound and its jobs.
 
-    Half of a band's weight is its share of the jobs, and half is its share of the held time. The
-    few wide or long jobs that are held longest therefore get bands of their own.
+    The last band's bound is None. The bands have about equal weights. Half of a band's weight is
+    its share of the jobs, and half is its share of the held time. The few wide or long jobs that
+    are held longest therefore get bands of their own.
     """
     jobs = jobs.sort(column, maintain_order=True)
     values, holds = jobs[column].to_numpy(), jobs["hold"].to_numpy()

@@ -141,7 +141,8 @@ class Moves:
     def _limits(self) -> Iterator[Keys]:
         """Yield limits on a user's running jobs, taken from the peaks of the busiest users.
 
-        Besides the highest peak, one that several of them share is tried, as a few may be exempt.
+        The highest peak is tried. So is any peak that several users share, since the few users
+        above it may be exempt from the limit.
         """
         peaks = self._user_peaks[:_BUSIEST_USERS]
         for most in peaks:

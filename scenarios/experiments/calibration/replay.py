@@ -15,8 +15,8 @@ from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.host import Host
 
 _EVENTS_AT_ONCE = 32
-# A unit of effort is about a microsecond. An event takes this much even if no job is waiting, and
-# the scheduler looks at this many jobs in each further unit.
+# A unit of effort is about a microsecond. The first number is the effort of an event when no job is
+# waiting. The second is how many jobs the scheduler can look at in one unit.
 _EFFORT_OF_AN_EVENT, _LOOKS_IN_A_UNIT = 30, 20
 
 

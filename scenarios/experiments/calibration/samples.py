@@ -107,10 +107,10 @@ class Sample:
 def _error(recorded: _Waits, simulated: _Waits, before: _Waits) -> float:
     """How far the simulated waits are from the recorded ones. A perfect match gives 0.
 
-    The main term is the jobs' mean of |log(simulated / recorded)|. Holds can make up waiting that
-    is missing, so a setting earns nothing by adding waits to the wrong jobs. But it is charged for
-    a mean or a 90th percentile that is too long, and for a mean that falls further short than it
-    did `before`.
+    The main term is the jobs' mean of |log(simulated / recorded)|. A mean wait that is too short
+    adds no error in itself, because holds can supply the missing waiting later. So a setting gains
+    nothing by adding waits to the wrong jobs. The error does grow if the mean or the 90th
+    percentile is too long, or if the mean falls further short than it did `before`.
     """
     if not len(recorded):
         return 0
@@ -165,7 +165,7 @@ def _stretch(seen: pl.DataFrame, first: int, end: int, cut: int) -> Sample:
     """The sample of the jobs from number `first` up to, but not including, number `end`."""
     jobs = seen.head(end)
     if first:
-        # The warm-up is a part of the scored jobs, so that some are always left.
+        # The warm-up takes at most a fifth of the scored jobs, so that some are left to score.
         scored = jobs["is_scored"].slice(first).arg_true()
         warm = first + scored[min(WARM_UP, len(scored) // 5)] if len(scored) else end
         jobs = jobs.with_columns(pl.col("is_scored") & (pl.int_range(pl.len()) >= warm))

@@ -6,7 +6,7 @@ that a simulation takes, as replay.py counts it.
 
 A round screens the moves on a small sample, and tries the best few on a large sample. It keeps the
 best of them that also helps the jobs that are set aside for checking. The search ends when no move
-does, or when its trials or its effort run out. Nothing in the search is random.
+helps, or when its trials or its effort run out. Nothing in the search is random.
 """
 
 import json
@@ -116,7 +116,7 @@ class Search:
         return [moves[at] for at in sorted(range(len(errors)), key=lambda at: errors[at].tuned)]
 
     def _finalists(self, best: Answers, ranked: list[Move]) -> list[tuple[Errors, Answers]]:
-        """Return the answers after each of the best moves, with their large sample's errors."""
+        """Try the best moves on the large sample, and return the errors and answers of each."""
         room = FINALISTS if self._small is self.large else self._most_trials - self.trials
         finalists = [_after(best, move) for move in ranked[: min(FINALISTS, room)]]
         return list(zip(self._errors(finalists, self.large), finalists, strict=True))

@@ -170,7 +170,10 @@ def draw_stated_faults(
     is_complete: bool,
     may_silence: bool,
 ) -> Iterator[Document]:
-    """Draw cut links, a fault of a share of the sites, and a trace, each for some of the seeds.
+    """Draw up to three more faults.
+
+    Each is drawn for only some of the seeds. They are a cut of links, a fault that hits a share of
+    the sites, and a `trace` of recorded failures.
 
     `is_complete` says whether every two sites are linked. Without `may_silence`, no site is killed,
     paused or partitioned.
