@@ -134,7 +134,7 @@ class Scheduler(Forecaster, Protocol):
     # Jobs that are not here yet.
 
     def offer(self, job: Job, now: int) -> Entry | None:
-        """The job as it would stand here if it came next, or None if it does not fit now."""
+        """The entry that the job would get if it were queued next. None if it does not fit now."""
 
     def placeholder(self, job: Job, lead: int, is_counted: bool, now: int) -> Entry:
         """Make a stand-in for a job that fits. It may hold nodes idle for `lead` before the job."""

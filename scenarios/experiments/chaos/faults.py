@@ -170,10 +170,10 @@ def draw_stated_faults(
     is_complete: bool,
     may_silence: bool,
 ) -> Iterator[Document]:
-    """Draw up to three more faults.
+    """Draw up to three more faults, each for only some of the seeds.
 
-    Each is drawn for only some of the seeds. They are a cut of links, a fault that hits a share of
-    the sites, and a `trace` of recorded failures.
+    They are a cut of links, a fault that hits a share of the sites, and a `trace` of recorded
+    failures.
 
     `is_complete` says whether every two sites are linked. Without `may_silence`, no site is killed,
     paused or partitioned.
