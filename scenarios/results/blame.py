@@ -5,7 +5,8 @@ An attempt that died, crashed or hung was struck where it ran, so the fault is f
 An attempt can also be lost to *silence*: its runner and its home could not talk, so its grant ran
 out or its result never arrived. That happens long after the fault began, and perhaps at another
 site. The blame goes to the first fault to begin among those that kept the two sites apart at that
-time. If none did, it goes to the last one that had, and then to one that only disturbs messages.
+time. If no fault did, the blame goes to the last fault that had silenced either site. Failing that,
+it goes to a fault that only disturbs messages.
 
 A run can have a million faults, so every search here is a binary search.
 """
@@ -51,9 +52,9 @@ class _Timeline:
         return next(self.during(time, time), None)
 
     def during(self, since: int, until: int) -> Iterator[int]:
-        """Yield the strikes from the first that lasted until `since` to the last begun by `until`.
+        """Yield the strikes that were in force at some time between `since` and `until`.
 
-        Some of those after the first may have ended before `since`.
+        After the first of those, it may also yield strikes that ended before `since`.
         """
         places = range(bisect_left(self._reach, since), bisect_right(self._starts, until))
         return map(self._rows.__getitem__, places)
@@ -132,7 +133,10 @@ class Blame:
     def for_failure(
         self, site: int, job: int, attempt: int, start: int, end: int, ending: Ending
     ) -> int | None:
-        """Blame a crash or a hang, by repeating the backend's draws. The last to hit decides."""
+        """Blame a crash or a hang, by repeating the random draws that chose which attempts fail.
+
+        If several faults hit the attempt, the last of them gets the blame.
+        """
         blamed = None
         for row in self._of("jobs", site).during(start, end):
             fault = self._strikes[row].fault
@@ -171,9 +175,10 @@ class Blame:
         return self._of("cancel", home).last_to_end(0, time)
 
     def for_stranding(self, home: int, end: int, was_hit: bool) -> int | None:
-        """Blame a job's having no outcome at the end of the run.
+        """Find the fault that left a job without an outcome at the end of the run.
 
-        If its home and the services are up, a fault that hit the job earlier is explanation enough.
+        `was_hit` says that the job lost an attempt and never started again. That loss has already
+        been blamed on a fault, so only a fault at the job's home or at a service is blamed here.
         """
         return _first(
             self._of("silences", home).first_in_force(end),

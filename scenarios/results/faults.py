@@ -42,7 +42,7 @@ class _Hit(NamedTuple):
 
 
 def faults_table(setup: Setup, history: History, tables: Tables) -> pl.DataFrame:
-    """Return a row for each peer that a fault struck before the run ended, in microseconds."""
+    """Return a row for each peer that a fault struck during the run. Times are microseconds."""
     names, end, strikes = history.header.peers, history.header.end, _strikes(setup, history)
     jobs, wasted = defaultdict[int, set[int]](set), [0.0] * len(strikes)
     all_again = [0] * len(strikes)

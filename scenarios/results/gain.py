@@ -2,8 +2,9 @@
 
 A *gain* is the share by which a change makes the mean wait fall. It is negative if the wait rises.
 The *plain* model is the scenario as it is. In the *delayed* model, the holds and outages that the
-logs show stay as they were. The range spans the gains under both, and allows for what neither has.
-docs/concepts/trust.md gives the reason for each allowance.
+logs show stay as they were. The range spans the gains under both models. It is then widened for
+three things that both models lack: holds that the logs do not show, jobs that escape their home's
+caps, and unknown scheduling rules. docs/concepts/trust.md gives the reason for each allowance.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ from .trust import SITES_EXPLAINED
 
 UNCHECKED = "That is the model's figure. No recorded waits show how far off it may be."
 NO_RANGE = "There is no range for the gain"
-AS_MUCH = 0.9  # A saving is about as large as another if it is this share of it.
+AS_MUCH = 0.9  # One saving is about as large as another if it is at least this share of the other.
 NO_WAIT = 1  # A mean wait of under this many seconds is only the time that messages take.
 
 _BEFORE, _AFTER, _RECORDED, _HOLD = map(pl.col, ("before", "after", "recorded", "hold"))
@@ -68,7 +69,7 @@ def gain_range(
 
 
 def _gain(waits: pl.DataFrame) -> Iterator[float]:
-    """Yield the gain of the jobs that ran both times, unless no share can express it."""
+    """Yield the gain of the jobs that ran both times. A rise from no wait at all yields nothing."""
     before, after = waits.drop_nulls(["before", "after"]).select(_BEFORE, _AFTER).mean().row(0)
     if before is not None and max(before, after) < NO_WAIT:
         yield 0.0
@@ -95,9 +96,9 @@ def _unseen_share() -> pl.Expr:
 
 
 def _error(jobs: pl.DataFrame) -> float:
-    """Return the share of the waiting that the delayed model and the logs give to different jobs.
+    """Return the share of the waiting on which the delayed model and the logs disagree, job by job.
 
-    It points to rules that the model lacks, such as priorities, and to delays that were misread.
+    A large share points to rules that the model lacks, such as priorities, or to misread delays.
     """
     recorded = _RECORDED.fill_null(_BEFORE)
     disputed, most = jobs.select(
@@ -107,7 +108,12 @@ def _error(jobs: pl.DataFrame) -> float:
 
 
 def _within(gain: float, error: float) -> tuple[float, float]:
-    """Return the gain if that share of the waiting that goes, or that stays, is not real."""
+    """Return two bounds on a gain, given that the share `error` of the waiting is in doubt.
+
+    A change removes some of the waiting, and the rest stays. The low bound assumes that this share
+    of the removed waiting is not real. The high bound assumes the same of the waiting that stays.
+    For a negative gain, the rise in the wait is shrunk for one bound and enlarged for the other.
+    """
     kept = max(1 - error, 1e-3)
     if gain <= 0:
         return gain * kept, gain / kept
@@ -116,7 +122,7 @@ def _within(gain: float, error: float) -> tuple[float, float]:
 
 
 def _with_caps_escaped(jobs: pl.DataFrame, escaped: float) -> float:
-    """Return the gain if sharing ends these many seconds of waiting at caps.
+    """Return the gain if sharing removes `escaped` seconds of waiting at caps.
 
     Even then, jobs wait at least as long as in the plain model, and for their other holds.
     """

@@ -1,8 +1,8 @@
 """Makes a message readable: its kind, its size, its fields as JSON, and the jobs that it concerns.
 
-Inside a built-in message, jobs and sites are numbers, and times are microseconds. The name of a
-field says which it holds, so a new message needs a line here only if it has a new name for one of
-those. A user's message already has sites' names and seconds.
+Inside a built-in message, jobs and sites are numbers, and times are microseconds. Such fields are
+known by their names, which are listed below. So a new message needs a change here only if it holds
+a job, a site or a time under a new name. A user's message already has sites' names and seconds.
 """
 
 import dataclasses
@@ -35,8 +35,8 @@ _LEFT_OUT = ("machine", "nodes")
 # In a user's message, a whole number under one of these names is taken for a `Job.id`.
 _OWN_JOB_IDS = ("job", "jobs", "job_id", "job_ids")
 _JOB_VIEW = {field.name for field in dataclasses.fields(Job)}
-# If a user's packed message has none of these, it holds no job, no job's id, no infinity and no
-# NaN. `whole` is a field of every job.
+# A user's packed message can go straight to JSON unless this pattern matches its bytes. `job` finds
+# a job's id, `whole` is a field of every job, and the rest finds an infinity or a NaN.
 _NEEDS_CARE = re.compile(rb"job|whole|\xcb[\x7f\xff][\xf0-\xff]")
 _SCALARS = (int, str, bool, bytes, type(None))
 
@@ -135,7 +135,10 @@ class Describer:
         return self._peers[site] if site is not None and 0 <= site < len(self._peers) else None
 
     def _own_fields(self, message: UserMessage) -> bytes:
-        """Most messages can be encoded as they are, which is many times faster for a large one."""
+        """Return the fields of a user's message as JSON.
+
+        Most messages can be encoded as they are, which is many times faster for a large one.
+        """
         value = self._unpack(message)
         if not (_NEEDS_CARE.search(message.content) or self._has_sets(type(value))):
             with suppress(TypeError):  # JSON has no keys but text and numbers.

@@ -67,7 +67,8 @@ class MessageLog:
         self._bytes = self._rows = 0
         self._spool = Spool()
         self._sent: list[_Block] = []  # The times of these blocks are those of sending.
-        self._met: list[_Block] = []  # The times of these blocks are those of arrival.
+        # These are the receivers' rows, which say what a copy met with. Their times are arrivals.
+        self._met: list[_Block] = []
 
     def __call__(self, batch: bytes) -> None:
         self._batches.append(batch)
@@ -148,7 +149,7 @@ class Messages:
         source.sink_parquet(path, compression="lz4", statistics=False)
 
     def _tables(self) -> Iterator[pl.DataFrame]:
-        """Yield the rows in order. Rows wait in memory only while a block may have earlier ones."""
+        """Yield the rows in order. A row is held back while a later block may have earlier rows."""
         waiting: list[pl.DataFrame] = []
         for number, block in enumerate(self._sent, 1):
             copies = pl.concat([*waiting, block.rows.collect()])

@@ -11,8 +11,8 @@ IS_WHOLE = column_or("part_of", None).is_null()
 def with_parts_joined(jobs: pl.DataFrame) -> pl.DataFrame:
     """Return a run's jobs with the figures of each split job in the row of its last part.
 
-    That row's `submit` is that of the first part, and its `start` is later by the sum of the parts'
-    waits. The rows of the earlier parts stay, with no `start` or `returned`.
+    That row gets the first part's `submit`. Its `start` is that time plus the waits of all the
+    parts. The rows of the earlier parts stay, with no `start` or `returned`.
     """
     if "part_of" not in jobs.columns:
         return jobs

@@ -119,7 +119,7 @@ def refusals(setup: Setup, history: History, states: pl.Series) -> dict[int, str
 
 
 def _over_time_limits(setup: Setup, rejected: set[int]) -> dict[int, str]:
-    """Return a reason for each of these jobs that only a time limit keeps from its home."""
+    """Return a reason for each of these jobs that would fit its home but for a time limit."""
     found = {}
     for job, limit in exceeded_time_limits(setup, rejected):
         asked, most = (show_duration(t / SECOND) for t in (job.asked_of(job.estimate), limit))
@@ -129,7 +129,7 @@ def _over_time_limits(setup: Setup, rejected: set[int]) -> dict[int, str]:
 
 
 def exceeded_time_limits(setup: Setup, ids: set[int]) -> Iterator[tuple[Job, int]]:
-    """Yield each of these jobs that only a time limit keeps from its home, with that limit."""
+    """Yield each of these jobs that would fit its home but for a time limit, with that limit."""
     sites = setup.plan.grid.sites
     limits = [time_limits(site.machine) for site in sites]
     for job in jobs_with_ids(setup, ids) if ids and any(limits) else ():

@@ -14,9 +14,9 @@ from .history import History
 
 
 def with_holders_named(setup: Setup, history: History) -> tuple[Setup, list[str]]:
-    """Return the setup with an ordinary fault for each that struck a role's holders.
+    """Replace each fault against a role by ordinary faults of the sites that it struck.
 
-    The second value has a notice for each role that nobody held when a fault was due.
+    Return the new setup, and a notice for each role that nobody held when a fault was due.
     """
     plan = setup.plan
     if not plan.role_faults:

@@ -8,7 +8,7 @@ from typing import Any
 from peergrid.policies.model.units import show_time
 
 SITES_TOLD = 3
-# These are the words for each cause: alone, and after a share of the waiting.
+# Each cause has a label, and a phrase that follows a share, as in "15% was for lack of nodes".
 WORDS = {
     "full": ("machine full", "for lack of nodes"),
     "behind": ("behind another job", "behind other jobs"),

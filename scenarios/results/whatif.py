@@ -1,7 +1,7 @@
 """Puts the summary of a what-if into words and rows, which the terminal and the report share.
 
-Jobs that the change turns away come before any gain, since the waits of the other jobs fall when
-they go.
+Jobs that the change turns away are reported before any gain. The other jobs wait less once those
+are gone, so the gain alone would mislead.
 """
 
 import json

@@ -16,7 +16,7 @@ from .expanded import ExpandedSite, Keys
 
 
 def alter_hardware(site: ExpandedSite, notices: list[str]) -> None:
-    """Change the site's `hardware`, or its `nodes` if it is a plain count and stays one."""
+    """Change the site's `hardware`, or only its `nodes` if the site needs no node types."""
     site.size_before = site.nodes, site.cpus_per_node
     for added in site.table.add_nodes or ():
         _add_nodes(site, added, notices)
@@ -66,7 +66,8 @@ def _add_nodes(site: ExpandedSite, added: AddedNodesTable, notices: list[str]) -
             for one in partitions
         ]
     else:
-        # A site with one node type is scheduled by counts, and must stay so to be comparable.
+        # The existing type grows. A site with one node type is scheduled by counting nodes, so a
+        # second type would change its scheduling, and spoil the comparison with the old site.
         names = fold([*names_of(model), *names_of(new)])
         grown = model.model_copy(update={"count": model.count + new.count, "names": names})
         kinds[kinds.index(model)] = grown

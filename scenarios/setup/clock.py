@@ -279,8 +279,8 @@ def _overlap(spans: Sequence[_Span]) -> float:
 def _is_enough(spans: Sequence[_Span]) -> bool:
     """Return whether the spans overlap enough.
 
-    The overlap is always enough if the spans begin within an hour of each other and also end within
-    an hour of each other, because an hour without submissions is no sign that a log has ended.
+    Spans that begin within an hour of each other, and also end within an hour, always do. An hour
+    without submissions is no sign that a log has ended.
     """
     firsts, lasts = zip(*spans, strict=True)
     apart = max(max(firsts) - min(firsts), max(lasts) - min(lasts))

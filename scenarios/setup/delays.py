@@ -25,7 +25,7 @@ JOB_KEY = ("site", "name", "repeat")
 
 @dataclass(frozen=True)
 class Delays:
-    """What kept the logs' jobs waiting, besides one another. Times are seconds.
+    """The holds, caps and outages that kept the logs' jobs waiting. Times are seconds.
 
     `jobs` has a row for each job of the set-up, with the columns of JOB_KEY.
     Its other columns are null for a job with no `recorded` wait. The job was on hold for the first

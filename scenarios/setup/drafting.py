@@ -75,7 +75,7 @@ def as_seen_from(folder: Path, log: Path) -> str:
 
 def _array(key: str, tables: Sequence[Table]) -> list[str]:
     rows = [table.model_dump(exclude_defaults=True) for table in tables]
-    # A node with GPUs has a CPU for each by default, so a count of 1 must be written out.
+    # By default a node has one CPU for each GPU, so `cpus = 1` must be written out.
     rows = [row | {"cpus": row.get("cpus", 1)} if "gpus" in row else row for row in rows]
     rows = [row | {"memory": _size(row["memory"])} if "memory" in row else row for row in rows]
     return [f"{key} = [", *(f"    {inline_toml(row)}," for row in rows), "]"] if rows else []

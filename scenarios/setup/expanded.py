@@ -119,7 +119,8 @@ class ExpandedSite:
     # The bulk of the site's jobs begins at this time. The few earlier jobs in its log are called
     # stragglers.
     begins: float | None = None
-    # These jobs of its log are outside `from` and `until`, but met the others on the machine.
+    # These jobs of its log are outside `from` and `until`, so they are not simulated. They shared
+    # the real machine with the jobs that are simulated.
     cut_jobs: pl.DataFrame | None = field(default=None, kw_only=True)
     # This is its local time at time zero, in seconds since the start of Monday.
     time_of_week: float | None = None

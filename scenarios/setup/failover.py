@@ -5,8 +5,8 @@ is *long* if it outlasts the key's delay. It then counts as a loss of the site's
 `peers/simulation/node_loss.py` handles. The faults of a *brief* outage strike as they do without
 failover, but the site can meanwhile neither take another over nor vote for a takeover.
 
-Where a site runs depends on the faults alone. So it is worked out here, for every peer to route
-messages by, and to tell the user if the journals have too few copies.
+Where a site runs depends on the faults alone, so it is worked out here, before the run. Peers use
+the result to route messages. It also shows whether the journals have too few copies.
 """
 
 from collections import defaultdict
@@ -39,7 +39,10 @@ _Outages = Mapping[int, Sequence[Fault]]
 
 
 def with_default_replicas(grid: Grid, table: GridTable) -> Grid:
-    """Under failover, keep a copy at every other site. No fewer survive the loss of any half."""
+    """Under failover, keep a copy of each journal at every other site by default.
+
+    With fewer copies, the grid could not survive the loss of any half of its sites.
+    """
     if table.failover is None or table.replicas is not None:
         return grid
     replicas = min(len(grid.sites) - 1, MOST_REPLICAS)
@@ -82,7 +85,10 @@ def with_failover(plan: Plan, notices: list[str]) -> Plan:
 
 
 def _outages(faults: Sequence[Fault], sites: int, delay: int) -> tuple[_Outages, frozenset[Fault]]:
-    """Return what keeps each site's node away, and the kills and pauses of the long outages."""
+    """Return each site's outages, as faults of its node.
+
+    Also return the kills and pauses that make up the long outages, since those outages absorb them.
+    """
     outages, silencing = defaultdict[int, list[Fault]](list), defaultdict[int, list[Fault]](list)
     for fault in faults:
         if fault.kind in NODE_FAULTS:
@@ -154,7 +160,7 @@ def _places(
 ) -> Iterator[tuple[int, int | None, bool]]:
     """Yield each change in where a site runs: the time, its node or None, and whether it is stuck.
 
-    A site is *stuck* if it would be running, but for want of copies.
+    A site is *stuck* if it cannot run only because too few copies of its journal are in reach.
     """
     faults = [fault for node in nodes for fault in outages.get(node, ())]
     if all(fault.kind == BRIEF_OUTAGE for fault in faults):

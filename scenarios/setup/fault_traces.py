@@ -1,8 +1,8 @@
 """Lays a trace of recorded failures over the grid: on its sites and nodes, and on its clock.
 
 A trace seldom comes from the very machine that is simulated. If its nodes have the names of the
-site's nodes, those are the ones that fail. Otherwise the seed deals the recorded nodes out to the
-site's, so that each keeps its own history. docs/simulate/faults.md has the rules.
+site's nodes, those are the ones that fail. Otherwise each recorded node is matched at random to one
+of the site's nodes, which gets all its failures. docs/simulate/faults.md has the rules.
 """
 
 from collections import defaultdict
@@ -93,7 +93,7 @@ class PlacedTrace:
         return Outage(start, max(start + 1, from_seconds(failure.end - zero + self._spec.at)), peer)
 
     def _by_site(self, peers: Sequence[int]) -> Iterator[tuple[Sequence[int], list[Failure]]]:
-        """Yield the failures of each site that the trace names, with the peers that it means."""
+        """For each site that the trace names, yield the peers that it means, and its failures."""
         groups = defaultdict[str | None, list[Failure]](list)
         for failure in self._trace.failures:
             groups[failure.site].append(failure)
@@ -121,7 +121,7 @@ class PlacedTrace:
                 )
 
     def _of_peers(self, peers: Sequence[int], failures: list[Failure]) -> Iterator[Outage]:
-        """Yield outages of whole peers. A recorded node of no site stands for one of the sites."""
+        """Yield outages of whole peers. If a row names nodes but no site, each node is a site."""
         loose = [failure for failure in failures if failure.nodes and not failure.site]
         sites = [peer for peer in peers if peer < len(self._grid.sites)]
         places = self._deal(loose, [self._grid.names[site] for site in sites], "sites")
@@ -160,7 +160,10 @@ class PlacedTrace:
                 yield self._outage(failure, link[0])._replace(link=link)
 
     def _deal(self, failures: list[Failure], labels: Sequence[str], what: str) -> dict[str, int]:
-        """Return the index into `labels` of each recorded node that has a place there."""
+        """Match the recorded nodes to `labels`, by name if any names agree, and else at random.
+
+        Return the index into `labels` of each recorded node that got a match.
+        """
         recorded = sorted({node for failure in failures for node in failure.nodes})
         if not (recorded and labels):
             return {}

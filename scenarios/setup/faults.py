@@ -87,7 +87,7 @@ def _of_site_records(grid: Grid, names: SiteNames) -> Iterator[Fault]:
 def _of_peers(
     spec: FaultSpec, key: str, grid: Grid, groups: _Groups, busy: tuple[int, int]
 ) -> Iterator[Fault]:
-    # The times of a group that was drawn must not change as the group grows.
+    # A group that `share` drew must fail at the same times when a larger share adds sites to it.
     has_one_clock = spec.together or (spec.share is not None and _strikes_as_one(spec))
     for peers in groups:
         whose = () if has_one_clock else peers

@@ -33,8 +33,8 @@ def draw_holds(
 ) -> "np.ndarray[tuple[int], np.dtype[np.int64]]":
     """Return the hold of each of a site's jobs, from the first class that the job belongs to.
 
-    A job's luck depends on its name and not on its place in the table. It therefore gets the same
-    hold in two runs that are compared, even if one of them has other jobs too.
+    A job's random draw depends on its name and not on its place in the table. The job therefore
+    gets the same hold in two runs that are compared, even if one of them has other jobs too.
     """
     luck = np.array([fraction(seed, site, "hold", name) for name in jobs["name"]])
     cpus, estimate = jobs["cpus"].to_numpy(), jobs["estimate"].to_numpy()

@@ -39,7 +39,7 @@ def time_limits(machine: Machine) -> list[int]:
 
 
 def limit_exceeded(job: Job, machine: Machine, limits: Sequence[int]) -> int | None:
-    """Return the longest time that the job may ask for, if time alone keeps it from a site."""
+    """If the job would fit but for a time limit, return the longest time that it may ask for."""
     if machine.can_run(job):
         return None
     if job.terms and job.terms.overrun:
@@ -127,7 +127,7 @@ def _as_parts(jobs: pl.DataFrame) -> pl.DataFrame:
     stem = pl.when(repeat > 0).then(pl.format("{}#{}", "name", repeat)).otherwise("name")
     rows = jobs.with_columns(stem=stem, number=pl.int_ranges(1, parts + 1)).explode("number")
     is_first, is_last = number == 1, number == parts
-    # Each earlier part has done this much of the job's work, less the time that this one restarts.
+    # This is the work that all the earlier parts have done, minus this part's time to restart.
     done = (number - 1) * (limit - pl.col("restart")).fill_null(0)
     previous = pl.format("{}#part{}", "stem", number - 1)
     parents = pl.col("after") if "after" in rows.columns else pl.lit(None, pl.String)

@@ -19,7 +19,7 @@ def with_open_partitions(setup: Setup, names: list[str]) -> Setup:
 
 
 def has_closed_partitions(site: SiteSpec) -> bool:
-    """Return whether some partition lacks nodes that it could be given."""
+    """Return whether the site has a partition that could be opened to more of its nodes."""
     if not (cluster := site.machine.named_nodes):
         return False
     # Oversubscription belongs to the nodes of a partition, so opening it would add capacity.

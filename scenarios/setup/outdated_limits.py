@@ -22,8 +22,9 @@ _MOST_LEVELS = 100
 def loosened(keys: Keys, jobs: pl.DataFrame, name: str, notices: list[str]) -> Keys:
     """Return the scheduler keys of a site's files, without the limits that reject its jobs.
 
-    A limit on each job rises to the largest job. A limit on totals is dropped if one job alone
-    exceeds it, since nothing shows what it was before. An account that was closed has such a limit.
+    A limit on each job is raised until the largest job fits. A limit on totals is dropped if one
+    job alone exceeds it, since nothing shows what the limit was before. That happens, for example,
+    to an account that has since been closed.
     """
     if not {"qos", "accounts", "users"} & set(keys) or jobs.is_empty():
         return keys

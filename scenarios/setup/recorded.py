@@ -23,8 +23,9 @@ from .expanded import Diagnostics, ExpandedSite, NodeOutage, scheduler_keys
 _START = pl.sum_horizontal("^(submit|wait)$")
 # Slurm's records of a job's start and of a node's event may be this many seconds out of step.
 _OUT_OF_STEP = 60
-# sshare's use is traced back to the start of the log over at most this many half-lives. Each one
-# doubles any error in it, and halves the weight that the result has by the end of the log.
+# The past use that sshare shows is traced back to the start of the log, but over no more than this
+# many half-lives. Each half-life doubles any error in that use. It also halves how much that use
+# still counts at the end of the log.
 MOST_HALF_LIVES = 3
 _COLLECTING = timedelta(hours=1)  # Collecting a long log may take this long.
 
@@ -213,7 +214,10 @@ def _with_reservations_as_queues(
 
 
 def _openings(site: ExpandedSite) -> pl.DataFrame:
-    """Return the times at which reservations open. A change to an open one is no opening."""
+    """Return the times at which reservations open.
+
+    A reservation that was changed while it was open has several records, but opens only once.
+    """
     open_until, rows = dict[str, float](), []
     for one in sorted(site.reservations, key=lambda one: one.start):
         if one.start > open_until.get(one.name, -1):

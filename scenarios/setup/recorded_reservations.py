@@ -1,7 +1,8 @@
 """Fits a site's recorded reservations in beside the ones that its scenario states.
 
 Slurm lets reservations overlap, as when maintenance covers the nodes of a course. In the scheduler
-a node is in only one at a time, so each reservation gets what the earlier ones in the list leave.
+a node is in only one reservation at a time. So each reservation gets only the nodes that the
+earlier ones in the list have not taken.
 """
 
 from collections.abc import Iterator, Sequence

@@ -217,7 +217,7 @@ def with_memory_rules(
 
 
 def _without(jobs: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Drop a column if it is there. Asking polars in vain adds up over thousands of sites."""
+    """Drop a column if it is there. Checking first saves time over thousands of sites."""
     return jobs.drop(column) if column in jobs.columns else jobs
 
 

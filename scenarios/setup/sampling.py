@@ -1,4 +1,4 @@
-"""Cuts a long run down to some of its periods, so that a further model of it costs less.
+"""Cuts a long run down to some of its periods, so that running it under another model costs less.
 
 A period would begin on an empty machine. So the earlier jobs that the log shows waiting or running
 at that time run too, although their own waits are not used.
@@ -21,7 +21,10 @@ Periods = list[tuple[int, int]]
 
 @dataclass(frozen=True)
 class Sample:
-    """The jobs that run. `rows` has each job's row among them, or null if its wait is not used."""
+    """A set-up with only the sampled jobs.
+
+    For each job of the whole run, `rows` has its row in that set-up, or null if its wait is unused.
+    """
 
     setup: Setup
     rows: pl.Series

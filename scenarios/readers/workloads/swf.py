@@ -32,8 +32,8 @@ _USED = (1, 2, 3, 4, 5, 8, 9, 10, 12, 13, 15)
 _SPLITS = {"user": 12, "group": 13, "executable": 14, "queue": 15, "partition": 16}
 # Few logs use these fields, and some put words in them.
 _LINKS = {11: "status", 17: "after", 18: "think"}
-# A log's time limits count as not enforced if the jobs that ran far past them are at least this
-# share of all jobs, and at least this many.
+# A log's time limits count as not enforced if many jobs ran far past them. That takes at least
+# this share of all the jobs, and at least this number of jobs.
 _OFTEN_SHARE, _OFTEN_JOBS = 0.05, 100
 _TOGETHER = 86_400  # Logs with at most this many seconds between them are of one period.
 

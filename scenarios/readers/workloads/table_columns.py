@@ -172,7 +172,8 @@ class Columns:
         parse = _NUMBERS[name]
         if name in COUNTS and (heading.unit or name in _FRACTIONAL or not self._has_our_name(name)):
             parse = cells.amount
-        # Beside a decimal comma, as in a file with semicolons, a point may group thousands.
+        # If the column has decimal commas, a point may group thousands, as in a file with
+        # semicolons.
         has_commas = texts.str.contains(r"^[\d.]+,\d\d?$").any()
         delimiter = ";" if has_commas else self.delimiter
         values = one.numbers(

@@ -1,4 +1,4 @@
-"""Finds until when each job waited under a cap on running jobs, whether stated or inferred.
+"""Finds how long a cap on running jobs kept each job waiting. The cap may be stated or inferred.
 
 A cap shows in a log as a *plateau*. The running jobs or CPUs of a user or an account never pass
 some level, and its next job starts late, just as one of its own ends.
@@ -35,7 +35,7 @@ class _Owned:
         self._submit = self.step_from(schedule.submit) - 1
 
     def step_from(self, steps: Indices) -> Indices:
-        """Return the owner's first step that is no earlier than each job's step of the schedule."""
+        """Given a step of the schedule for each job, return its owner's first step from then on."""
         return self._keys.searchsorted(self._offsets + steps[self._rows])
 
     def use(self, amounts: Floats) -> Floats:
@@ -51,8 +51,8 @@ class _Owned:
 def under_stated_caps(timeline: Timeline, caps: pl.DataFrame) -> Floats:
     """Return the time until which stated caps kept each job waiting, or else its submit time.
 
-    `caps` has the columns of `Stated.caps`. A cap that the log often exceeds is left out, since it
-    is then something that the scenario tries, and not something that was in force.
+    `caps` has the columns of `Stated.caps`. A cap that the log often exceeds is left out. The user
+    must be trying that cap out in the scenario, since it was not in force on the real machine.
     """
     rows, owners, amounts, most = (caps[c].to_numpy() for c in ("row", "cap", "amount", "most"))
     owned, until = _Owned(timeline, rows, owners), timeline.submit.copy()
@@ -80,7 +80,10 @@ def infer_caps(schedule: Schedule, is_late: Flags) -> tuple[Indices, pl.DataFram
 def _plateaus(
     schedule: Schedule, by: tuple[str, ...], is_late: Flags, is_open: Flags
 ) -> Iterator[tuple[Indices, Indices, pl.DataFrame]]:
-    """Yield some jobs' rows, the steps until which they were capped, and the caps of one measure.
+    """Look for caps on each measure in turn: running jobs, GPUs and CPUs.
+
+    For each measure, yield the rows of the jobs that were examined, the step until which each was
+    at a cap, and the caps that were found.
 
     `is_open` marks the late starts that a cap might explain, and that none has explained yet.
     """

@@ -2,8 +2,11 @@
 
 A job that was at a cap or on hold at some moment would not have started before then on any
 machine. So its wait up to the last such moment counts as `limit` or `held`. Each later moment
-counts as `outage` if there was one that kept the job out, or else as `full` if the job did not fit,
-and otherwise as `behind`.
+counts as the first of these that applies:
+
+- `outage`, if an outage kept the job from starting.
+- `full`, if the job did not fit in what was idle.
+- `behind`, in any other case.
 """
 
 from dataclasses import dataclass
@@ -27,7 +30,8 @@ OUTAGES = pl.Schema(
     dict.fromkeys(["start", "end", "share", "cpus"], pl.Float64)
     | {"node_types": pl.List(pl.String)}
 )
-# A job whose wait is unknown is taken to wait at most this quantile of like jobs' waits.
+# A job whose wait is unknown is taken to wait at most this quantile of the waits of jobs of
+# about its size.
 _LONG_WAIT = 0.95
 # These patterns match Slurm's reasons. Its `Priority` and `Resources` match neither.
 _LIMITS = r"^(Assoc|QOS|Max|AccountingPolicy|Licenses|JobArrayTaskLimit|Partition\w+Limit)"
@@ -48,8 +52,9 @@ class Waiting:
     named if the site's nodes are all alike. Rows for the same nodes do not overlap, and the
     recorded jobs fit in what is left.
 
-    `caps` has the inferred caps. The `name` of a `by`, such as a user, ran at `most` so much of a
-    `measure`, which is jobs, cpus or gpus, between `since` and `until`.
+    `caps` has the inferred caps. `by` is the kind of owner, such as "user", and `name` says which
+    one. `measure` is "jobs", "cpus" or "gpus". Between `since` and `until`, that owner never had
+    more than `most` of these running at once.
     """
 
     jobs: pl.DataFrame

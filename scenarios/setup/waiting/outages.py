@@ -1,10 +1,13 @@
 """Infers the outages of a pool: spans in which its use stayed under a ceiling while jobs waited.
 
 A hold delays one job, and an outage delays everyone. So an outage needs *witnesses*, which are jobs
-of several users. A witness starts late as the ceiling lifts, or in the room that another job has
-just left beneath the ceiling. A job is a witness too if it fitted until the ceiling lifted, and
-then waited only as jobs usually do. The drain before an outage is found as a ceiling that falls in
-stages.
+of several users. A job is a witness in any of these cases:
+
+- It started late, just as the ceiling lifted.
+- It started late, in the room that another job had just left beneath the ceiling.
+- It was waiting when the ceiling lifted, and its start after that was not late.
+
+The drain before an outage is found as a ceiling that falls in stages.
 """
 
 import numpy as np
@@ -18,7 +21,7 @@ SHORTEST = 1800  # seconds
 LEAST_USERS = 3
 # An outage needs this many witnesses for each late start during it that it does not explain.
 ODDS = 2
-# A job that stays on hold after a ceiling has lifted counts as this many such starts.
+# A job that stays on hold after a ceiling has lifted counts as this many unexplained late starts.
 _AGAINST_A_LIFT = 5
 
 
@@ -46,7 +49,7 @@ def infer_outages(schedule: Schedule, is_late: Flags, ready: Indices, has_blocke
     use, amounts = schedule.busiest
     times, start = schedule.times, schedule.start[late]
     waiters = np.flatnonzero(schedule.started - times[ready] >= PATIENCE)
-    # The step before the events that led to each start shows what the job was waiting under.
+    # The use that a job waited under is that of the step before the events that led to its start.
     before = (schedule.just_before[late] - 1).clip(0)
     needed, follows_an_end = use[before] + amounts[late], schedule.follows_an_end[late]
     least_users = min(LEAST_USERS, max(2, len(np.unique(schedule.users))))

@@ -23,7 +23,7 @@ from .steps import Floats, Indices
 # Each supply costs several passes over the log, so only the commonest sets of node types count.
 MOST_SETS = 6
 _MEGABYTE = 2**20
-_GRAIN = 1 / 16  # Memory is rounded down by at most twice this share, to find the nodes that suit.
+_GRAIN = 1 / 16  # To find a job's nodes, its memory is rounded down by at most twice this share.
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,9 @@ class Supply:
     capacity: float
     amounts: Floats
     per_node: Floats  # A node of each of the site's types has this much of it.
-    is_whole: bool = True  # It is of all the pool's nodes, and not only of some.
-    # This much more may be idle, in pieces on several nodes, while a job still has no room.
+    is_whole: bool = True  # This supply covers all the pool's nodes, and not only some of them.
+    # For each job, this much more than the job needs may be idle while the job still has no room,
+    # because what is idle lies in small pieces on several nodes.
     scattered: Floats | None = None
 
 

@@ -19,7 +19,7 @@ from .steps import Flags, Floats, Indices, after_last_above, largest, running, s
 
 # A real scheduler may take this many seconds to start a job that could run.
 PATIENCE = 600
-# A few nodes of a real machine are always down, so idleness above this use shows nothing.
+# A few nodes of a real machine are always down, so a pool that is busier than this is not idle.
 _NEARLY_FULL = 0.95
 _ROUNDING = 1.0  # Logs keep whole seconds.
 _TOLERANCE = 1e-6  # Sums of fractions of a GPU are not exact.
@@ -57,7 +57,10 @@ class Schedule(Timeline):
     """
 
     def __init__(self, jobs: pl.DataFrame, supplies: list[Supply], stated: Stated) -> None:
-        """A job that `is_guessed` holds its supplies throughout the time when it may have run."""
+        """The column `is_guessed` marks the jobs whose waits are unknown.
+
+        Such a job holds its supplies throughout the time when it may have run.
+        """
         down, begins = stated.outages, [] if stated.begins is None else [stated.begins]
         super().__init__(jobs, np.concatenate([down["start"], down["end"], begins]))
         self.busy = [total(self.start, self.end, s.amounts, self.steps) for s in supplies]
@@ -85,7 +88,7 @@ class Schedule(Timeline):
         self.estimates = estimates.to_series().to_numpy()
 
     def _find_fits(self) -> None:
-        """Find the step since which each job had fitted at its start, and how long that was."""
+        """Find since which step, and for how long, each job had fitted when it started."""
         pairs = zip(self.uses, self.bounds, strict=True)
         each = [after_last_above(use, self.submit, self.start, bounds) for use, bounds in pairs]
         self.fits_since: Indices = np.maximum.reduce(each)
@@ -105,9 +108,11 @@ class Schedule(Timeline):
     def _with_outages(self, down: pl.DataFrame) -> tuple[list[Floats], Indices]:
         """Return `uses`, and the steps at which planned outages begin.
 
-        An outage is left out if jobs started in it that could not have, since it is then something
-        that the scenario tries, and not something that happened. But a node that drains still runs
-        its jobs, so such starts in the first half of an unplanned outage only put it off.
+        If a job started during an outage although the outage left no room for it, the outage never
+        happened, and the user is only trying it out in the scenario. Such an outage is left out.
+
+        There is one exception, since a node that drains still runs its jobs. If an outage is
+        unplanned, and all such starts are in its first half, it is taken to begin after them.
         """
         if down.is_empty():
             return self.busy, np.zeros(0, np.intp)
@@ -160,7 +165,7 @@ class Schedule(Timeline):
         return max(shares, key=lambda pair: pair[0] @ self.lengths)
 
     def has_blocker(self, ready: Indices) -> Flags:
-        """Return whether a blocker waits at each step, if jobs count from the steps `ready`."""
+        """Return whether a blocker waits at each step. No job blocks before its step in `ready`."""
         may_block = np.flatnonzero(self.fits_since > ready)
         first, last = ready[may_block], self.fits_since[may_block]
         found = np.zeros(self.steps, bool)

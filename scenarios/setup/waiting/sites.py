@@ -21,7 +21,7 @@ from .stated import stated_of
 class LogEdges:
     """What is known of the time before and after each site's jobs, by the site's number."""
 
-    # These jobs of the log do not run, but they met those that do on the real machine.
+    # These jobs of the log are not simulated. They shared the real machine with those that are.
     cut_jobs: dict[int, pl.DataFrame] = field(default_factory=dict)
     begins: dict[int, float] = field(default_factory=dict)  # See `Stated.begins`.
 

@@ -32,7 +32,10 @@ def largest(first: Indices, last: Indices, amounts: Floats, steps: int) -> Float
 
 
 def after_last_above(values: Floats, first: Indices, last: Indices, bounds: Floats) -> Indices:
-    """Return the step after each range's last value above its bound, or else the range's first."""
+    """Find the last step of each range whose value is above that range's bound.
+
+    Return the step after it, or the range's first step if there is no such step.
+    """
     maxima = [values]
     while len(below := maxima[-1]) > 1:
         maxima.append(np.maximum(below[:-1:2], below[1::2]))
@@ -55,7 +58,7 @@ def after_last_above(values: Floats, first: Indices, last: Indices, bounds: Floa
 def time_above(
     values: Floats, lengths: Floats, first: Indices, last: Indices, bounds: Floats
 ) -> Floats:
-    """Return the length of the steps in each range whose values are above its bound."""
+    """For each range, return the total length of its steps whose values are above its bound."""
     # This is a wavelet matrix. Each pass sorts the steps by one more bit of their values' ranks.
     result, asked = np.zeros(len(first)), np.flatnonzero(last > first)
     levels, wanted = np.unique(bounds[asked], return_inverse=True)
@@ -76,7 +79,10 @@ def time_above(
 
 
 def crossings(first: Indices, last: Indices, points: Indices) -> tuple[Indices, Indices]:
-    """Return the number of a range and of a point, for each of the sorted points in each range."""
+    """Pair each range with each of the sorted `points` that lie in it.
+
+    Return two arrays, which have the index of the range and the index of the point for each pair.
+    """
     low = points.searchsorted(first)
     counts = (points.searchsorted(last) - low).clip(0)
     ranges = np.repeat(np.arange(len(first)), counts)

@@ -1,7 +1,8 @@
 """Works out what each of sacct's jobs held: CPUs, nodes, memory, GPUs and features.
 
 Several columns may tell the same thing, and what a job was given wins over what it asked for. Slurm
-lists resources as TRES, and before version 20.11 it had columns of GRES too.
+lists them as *TRES*, or trackable resources. Before version 20.11 it also had columns of *GRES*, or
+generic resources, such as GPUs.
 """
 
 import re
