@@ -87,7 +87,7 @@ def with_failover(plan: Plan, notices: list[str]) -> Plan:
 def _outages(faults: Sequence[Fault], sites: int, delay: int) -> tuple[_Outages, frozenset[Fault]]:
     """Return each site's outages, as faults of its node.
 
-    Also return the kills and pauses that make up the long outages, since those outages absorb them.
+    Also return the kills and pauses that make up the long outages, since the outages replace them.
     """
     outages, silencing = defaultdict[int, list[Fault]](list), defaultdict[int, list[Fault]](list)
     for fault in faults:

@@ -75,9 +75,8 @@ def grown(
 def _share_of_work(jobs: pl.DataFrame, share: float, rng: np.random.Generator) -> list[int]:
     """Picks jobs that together have this share of the work, and returns their rows.
 
-    The picks are spread evenly over the partitions, and over large and small jobs.
-
-    A few jobs have most of a log's work, so the work of a plain random sample would be far off.
+    The picks are spread evenly over the partitions, and over large and small jobs. A few jobs have
+    most of a log's work, so the work of a plain random sample would be far off.
     """
     run = pl.min_horizontal("runtime", "estimate").clip(1)
     table = jobs.select(

@@ -5,7 +5,7 @@ of several users. A job is a witness in any of these cases:
 
 - It started late, just as the ceiling lifted.
 - It started late, in the room that another job had just left beneath the ceiling.
-- It was waiting when the ceiling lifted, and its start after that was not late.
+- It fitted and was waiting when the ceiling lifted, and its start after that was not late.
 
 The drain before an outage is found as a ceiling that falls in stages.
 """
