@@ -13,6 +13,7 @@ from typing import Any
 
 import polars as pl
 
+from peergrid.peers.outcome import Progress
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
@@ -58,7 +59,8 @@ class Result:
         faults: pl.DataFrame,
         shares: pl.DataFrame | None,
         summary: dict[str, Any],
-        metrics: pl.DataFrame | None = None,
+        metrics: pl.DataFrame | None,
+        add_baseline: Callable[["Result", Progress], None],
     ) -> None:
         self.summary = summary
         self._setup = setup
@@ -67,6 +69,7 @@ class Result:
         self._faults = faults
         self._shares = shares
         self._metrics = metrics
+        self._add_baseline = add_baseline  # It is passed in, since this module cannot run anything.
         self._baseline: pl.DataFrame | None = None
         self._messages: Messages | None = None
 

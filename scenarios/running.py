@@ -74,11 +74,14 @@ from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.sampling import periods_of, sample_of
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.own import label
 from peergrid.scenarios.spec.schema import Scenario
 from .errors import InputError, RunError, later_step, some, unknown
+from .progress import progress_bar
 from .result import Result, make_report
 
 ENGINES = ("ray", "inline", "realtime")
+SAVING = "saving, and runs to compare"  # This labels the progress of `save_and_compare`.
 
 _EFFECTS_OF_LIMITS = {
     DepthLimit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
@@ -117,6 +120,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
     trace: bool = False,
+    progress: bool | None = None,
 ) -> Result:
     """Run a scenario, as `peergrid run` does, and return its `Result`.
 
@@ -137,6 +141,8 @@ def run(
       for comparison, and `report.html` is written.
     - `trace` records every message in `result.messages`. It changes no other result, and does not
       work on `"realtime"`.
+    - `progress` says whether a bar is shown. By default, it is shown only in a notebook. `True`
+      shows it on a terminal too.
 
     Notices about the run are not printed, but are listed in `result.summary["notices"]`.
 
@@ -148,7 +154,15 @@ def run(
         check_writable(Path(out), RUN_FILES)
     scenario = scenario if seed is None else revise(scenario, {"seed": seed})
     read = reader_for(will_compare=report and out is not None)
-    return finish_run(simulate(prepare(scenario, options, read), options), out, report, read)
+    setup = prepare(scenario, options, read)
+    with progress_bar(run_title(scenario, engine), len(setup.jobs), progress) as bar:
+        result = simulate(setup, options, bar)
+    with progress_bar(SAVING, len(setup.jobs), out is not None and progress) as bar:
+        return finish_run(result, out, report, read, bar)
+
+
+def run_title(scenario: Scenario, engine: str) -> str:
+    return f"{label(scenario.grid.policy)} on {engine}"
 
 
 def reader_for(will_compare: bool) -> Reader | None:
@@ -157,7 +171,11 @@ def reader_for(will_compare: bool) -> Reader | None:
 
 
 def finish_run(
-    result: Result, out: str | os.PathLike[str] | None, report: bool, read: Reader | None = None
+    result: Result,
+    out: str | os.PathLike[str] | None,
+    report: bool,
+    read: Reader | None = None,
+    progress: Progress = lambda done: None,
 ) -> Result:
     """Add the verdict, save the result if there is an `out`, and raise if it failed its audit.
 
@@ -166,7 +184,7 @@ def finish_run(
     if out is None:
         add_verdict(result)
     else:
-        save_and_compare(result, Path(out), report, read=read)
+        save_and_compare(result, Path(out), report, progress, read)
     require_clean_audit(result)
     return result
 
@@ -297,7 +315,7 @@ def build_result(
     summary["violations"] = [str(violation) for violation in violations] + outcome.breaches
     summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
     summary["run"] = _about_run(setup, engine, outcome, history, began)
-    return Result(setup, history, tables, faults, shares, summary, metrics)
+    return Result(setup, history, tables, faults, shares, summary, metrics, add_baseline)
 
 
 def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
@@ -463,11 +481,11 @@ def _overdue_notices(history: History) -> list[str]:
 def policy_failure(setup: Setup, error: PolicyError) -> RunError:
     """Describe an error in the user's code, with the name of the job that it was working on."""
     # Ray wraps an error that an actor raises, and keeps the original as its `cause`.
-    label, job, problem = getattr(error, "cause", error).args
+    code, job, problem = getattr(error, "cause", error).args
     if job is None:
-        return RunError(f"{label} {problem}")
+        return RunError(f"{code} {problem}")
     home, name = setup.jobs.select("home", "name").row(job)
-    return RunError(f"{label}, on job {setup.grid.names[home]}/{name}, {problem}")
+    return RunError(f"{code}, on job {setup.grid.names[home]}/{name}, {problem}")
 
 
 def _about_run(

@@ -11,9 +11,11 @@ from typing import Any
 import polars as pl
 
 from peergrid.policies.model.units import show_number, show_share, show_time
+from peergrid.scenarios.display import Line, Part, Table
 from peergrid.scenarios.errors import some
 from .changes import NOTICEABLE_SECONDS, NOTICEABLE_SHARE
 from .gain_words import effect
+from .overview import trust_lines
 from .waiting_words import why_jobs_waited
 
 Summary = dict[str, Any]
@@ -27,6 +29,18 @@ MODELS = {"plain": "plain model", "delayed": "with the log's delays"}
 MOST_NAMED = 3  # This many winners are named, and as many losers.
 MOST_SITES = 4  # Up to this many sites each have their own row of utilization.
 _SIZES = {"nodes": "nodes", "cpus": "CPUs", "gpus": "GPUs"}
+
+
+def overview(summary: Summary, changes: pl.DataFrame) -> Iterator[Part]:
+    """Yield the whole answer, as the terminal and a notebook's cell show it."""
+    yield Line(f"{headline(summary)}.", is_bold=True)
+    yield from map(Line, warnings(summary))
+    yield from trust_lines(summary["trust"])
+    if search := summary["search"]:
+        yield Table(*curve(search), labels=0)
+    yield from map(Line, premises(summary))
+    yield Table(["", "before", "after"], list(rows(summary)))
+    yield from map(Line, explanation(summary, changes))
 
 
 def headline(summary: Summary) -> str:

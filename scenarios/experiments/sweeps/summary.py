@@ -11,10 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from peergrid.policies.model.units import show_time
+from peergrid.scenarios.display import Line, Part, Table
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.experiments.studies.study import Figures, Study
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.rivals import (
+    COVERAGE,
     LOST,
     RESPONSE,
     WAIT,
@@ -30,8 +32,6 @@ from peergrid.scenarios.spec.loading import short_source
 from .comparison import TOLERANCE, compare, settledness, write_sweep
 from .sweep import Sweep, SweepRun
 
-# A table to show: its headings, its rows, and how many of its columns are text.
-Findings = tuple[Sequence[str], Sequence[Sequence[str]], int]
 FAILURES_NAMED = 10
 PLAIN_MODEL = (
     "These differences are those of the plain model. The logs' holds, limits and outages can make "
@@ -59,12 +59,12 @@ class SweepSummary:
     """The findings of a finished sweep. A study's own table replaces the table of means."""
 
     def __init__(self, sweep: Sweep, study: Study | None = None) -> None:
-        self._sweep = sweep
+        self._sweep, self._is_study = sweep, bool(study)
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
         if study:
             figures = Figures(self.rows, self.rivals.keys)
-            self.table: Findings = study.headings, study.findings(figures), study.labels
+            self.table = Table(study.headings, study.findings(figures), study.labels)
             self._curves = list(study.curves(figures))
         else:
             self.table, self._curves = _means(self.rivals), []
@@ -76,6 +76,16 @@ class SweepSummary:
         self.losses = losses(self.rivals)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
         self.answer = [*findings(self.rivals), about_intervals(self.rivals)]
+
+    def overview(self) -> Iterator[Part]:
+        """Yield the warnings, the tables and the answer, for the terminal or a notebook's cell."""
+        for warning in (*self.doubts, *self.trust, *self.losses, *self.idle, *self.unsettled):
+            yield Line(warning, is_bold=True)
+        yield self.table
+        yield from _pairs(self.rivals)
+        yield from (Line(line) for line in self.answer if line not in self.losses)
+        if not self._is_study:
+            yield Line(COVERAGE)
 
     def save(self, out: Path, title: str | None = None, repeat: str | None = None) -> None:
         """Write sweep.csv and sweep.json. `repeat` is the command that does the sweep again."""
@@ -117,13 +127,31 @@ def _which(run: SweepRun) -> str:
     return f"window {run.window}" if run.window else f"seed {run.scenario.seed}"
 
 
-def _means(rivals: Rivals) -> Findings:
+def _means(rivals: Rivals) -> Table:
     shown = {key: how for key, how in _SHOWN.items() if rivals.shows(key)}
     cells = [
         [*variant, *(rivals.mean(variant, key).show(unit) for key, (_, unit) in shown.items())]
         for variant in rivals.variants
     ]
-    return [*rivals.keys, *(heading for heading, _ in shown.values())], cells, len(rivals.keys)
+    headings = [*rivals.keys, *(heading for heading, _ in shown.values())]
+    return Table(headings, cells, len(rivals.keys))
+
+
+def _pairs(rivals: Rivals) -> Iterator[Table]:
+    """Yield a table of how each variant's mean wait differs from that of its rival, if any."""
+    pairs = rivals.pairs()
+    if not pairs:
+        return
+    shows_losses = any(pair.lost_change.mean for pair in pairs)
+    rows = []
+    for pair in pairs:
+        row = [*pair.variant.values(), pair.against, pair.verdict]
+        if shows_losses:
+            row.append(pair.lost_change.show("%"))
+        rows.append([*row, pair.change.show()])
+    labels = [*rivals.keys, "against", "verdict"]
+    lost = ["change in jobs lost"] if shows_losses else []
+    yield Table([*labels, *lost, "change in wait (s)"], rows, len(labels))
 
 
 def doubts_about(sweep: Sweep) -> list[str]:

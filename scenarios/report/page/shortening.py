@@ -4,10 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
-
-def short(name: str, most: int) -> str:
-    """Shorten a name by cutting out its middle, since long names often differ only at one end."""
-    return name if len(name) <= most else f"{name[: (most - 1) // 2]}…{name[-(most // 2) :]}"
+from peergrid.scenarios.display import short
 
 
 def shortened(names: Sequence[str], most: int) -> list[str]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from textwrap import wrap
 
-from peergrid.scenarios.report.page.shortening import short
+from peergrid.scenarios.display import short
 from peergrid.scenarios.report.page.table import ReportTable
 from .labels import one_line
 

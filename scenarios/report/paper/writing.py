@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from peergrid.scenarios.display import short
 from peergrid.scenarios.errors import some
-from peergrid.scenarios.report.page.shortening import short
 from peergrid.scenarios.report.page.writing import ReportContent
 from .about import about_paper
 from .drawing import render

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.progress import status_line
 from . import options
-from .console import notify, say, show_table, status_line, tell
+from .console import notify, say, show_table, tell
 
 if TYPE_CHECKING:
     from peergrid.scenarios.experiments.calibration.calibration import Calibration

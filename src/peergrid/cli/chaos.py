@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from peergrid.scenarios.errors import InputError, RunError
+from peergrid.scenarios.progress import progress_bar, status_line
 from . import options
-from .console import complain, notify, progress_bar, say, show_table, status_line
+from .console import complain, notify, say, show_table
 
 if TYPE_CHECKING:
     from peergrid.scenarios.experiments.chaos.trial import Verdict

@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from peergrid.scenarios.errors import InputError, RunError
-from .console import complain, notify, say, status_line
+from peergrid.scenarios.progress import status_line
+from .console import complain, notify, say
 
 
 def collect(

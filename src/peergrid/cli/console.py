@@ -1,22 +1,22 @@
-"""Everything that commands print to the terminal.
+"""Everything that commands print to the terminal, except the bars of `scenarios.progress`.
 
 Results go to stdout. Progress, notices and errors go to stderr. Text that users chose, such as the
 name of a site, is never read as Rich's markup, and its control characters never reach the terminal.
 """
 
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from peergrid.scenarios.display import Line, Part
 from peergrid.scenarios.errors import printable
+from peergrid.scenarios.progress import stderr_console
 
 _out = Console(markup=False, emoji=False, highlight=False)
-stderr = Console(markup=False, emoji=False, highlight=False, stderr=True)
+stderr = stderr_console()
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -57,41 +57,9 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: i
         Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
 
 
-@contextmanager
-def status_line() -> Iterator[Callable[[str], None]]:
-    """Give a function that shows the latest status of work whose length is not known.
-
-    If stderr is not a terminal, a line is written at most once every three seconds.
-    """
-    due = 0.0
-
-    def now_and_then(text: str) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + 3
-            stderr.print(printable(text), soft_wrap=True)
-
-    if not stderr.is_terminal:
-        yield now_and_then
-        return
-    with stderr.status("") as status:
-        yield lambda text: status.update(Text(printable(text)))
-
-
-@contextmanager
-def progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Give a function to call with how many of `total` are done. Only a terminal shows it."""
-    if not stderr.is_terminal:
-        yield lambda done: None
-        return
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=stderr, transient=True) as bar:
-        task = bar.add_task(printable(label), total=total)
-        yield lambda done: bar.update(task, completed=done)
+def show(overview: Iterable[Part]) -> None:
+    for part in overview:
+        if isinstance(part, Line):
+            say(part.text, "bold" if part.is_bold else None)
+        else:
+            show_table(*part)

@@ -11,13 +11,13 @@ from typer import Argument, Option
 
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.experiments.studies import STUDIES
+from peergrid.scenarios.progress import progress_bar
 from . import options
-from .console import notify, progress_bar, say, show_table
+from .console import notify, say, show
 
 if TYPE_CHECKING:
     from peergrid.scenarios.experiments.studies.study import Study
     from peergrid.scenarios.experiments.sweeps.variants import Variant
-    from peergrid.scenarios.results.rivals import Rivals
 
 
 def sweep(
@@ -108,7 +108,6 @@ def _run(
     from peergrid.scenarios.experiments.sweeps.sweep import Sweep, seeds_from
     from peergrid.scenarios.result import make_report
     from peergrid.scenarios.results.folder import REPORT_FILE, new_folder
-    from peergrid.scenarios.results.rivals import COVERAGE
 
     first = variants[0].scenario
     out = out or new_folder(first.source)
@@ -128,34 +127,8 @@ def _run(
     again = shlex.join(["peergrid", *sys.argv[1:], "--out", str(out / "repeated")])
     repeat = f"cd {shlex.quote(str(Path.cwd()))} && {again}"
     summary.save(out, title, repeat)
-    cautions = [*summary.doubts, *summary.trust, *summary.losses, *summary.idle]
-    for warning in cautions + summary.unsettled:
-        say(warning, style="bold")
-    show_table(*summary.table)
-    _show_pairs(summary.rivals)
-    for line in summary.answer:
-        if line not in summary.losses:
-            say(line)
-    if not of_study:
-        say(COVERAGE)
+    show(summary.overview())
     if not no_report:
         make_report(out)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
     summary.require_no_failure()
-
-
-def _show_pairs(rivals: "Rivals") -> None:
-    """Print how each variant's mean wait differs from that of the variant it is compared with."""
-    pairs = rivals.pairs()
-    if not pairs:
-        return
-    shows_losses = any(pair.lost_change.mean for pair in pairs)
-    rows = []
-    for pair in pairs:
-        row = [*pair.variant.values(), pair.against, pair.verdict]
-        if shows_losses:
-            row.append(pair.lost_change.show("%"))
-        rows.append([*row, pair.change.show()])
-    labels = [*rivals.keys, "against", "verdict"]
-    lost = ["change in jobs lost"] if shows_losses else []
-    show_table([*labels, *lost, "change in wait (s)"], rows, len(labels))

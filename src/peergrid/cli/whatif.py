@@ -1,15 +1,12 @@
 """`peergrid whatif`, and the answer that it prints."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
+from peergrid.scenarios.progress import status_line
 from . import options
-from .console import notify, say, show_table, status_line
-from .run import show_trust
-
-if TYPE_CHECKING:
-    from peergrid.scenarios.experiments.whatif.api import WhatIf
+from .console import notify, say, show
 
 
 def whatif(
@@ -63,6 +60,7 @@ def whatif(
         check_writable,
         new_folder,
     )
+    from peergrid.scenarios.results.whatif import overview
     from peergrid.scenarios.spec.loading import load, parse_pairs, parse_settings
 
     changes, limits = parse_pairs("--change", change), parse_pairs("--target", target)
@@ -71,24 +69,7 @@ def whatif(
     with status_line() as status:
         answer = answer_of(scenario, changes, find, limits, engine, address, status)
     notify(answer.summary["notices"])
-    _show(answer)
+    show(overview(answer.summary, answer.changes))
     out = out or new_folder(scenario.source)
     save(answer, out, not no_report)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
-
-
-def _show(answer: "WhatIf") -> None:
-    from peergrid.scenarios.results import whatif as words
-
-    summary = answer.summary
-    say(f"{words.headline(summary)}.", style="bold")
-    for line in words.warnings(summary):
-        say(line)
-    show_trust(summary["trust"])
-    if search := summary["search"]:
-        show_table(*words.curve(search), labels=0)
-    for line in words.premises(summary):
-        say(line)
-    show_table(["", "before", "after"], words.rows(summary))
-    for line in words.explanation(summary, answer.changes):
-        say(line)

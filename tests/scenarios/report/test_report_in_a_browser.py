@@ -10,10 +10,11 @@ import polars as pl
 import pytest
 
 import peergrid
-from peergrid.cli.run import show_overview
+from peergrid.cli.console import show
 from peergrid.policies.model.units import show_time
 from peergrid.scenarios.report.page import gantt_spans
 from peergrid.scenarios.report.page.encodings import GREY
+from peergrid.scenarios.results.overview import run_overview
 from tests.browser import visit
 from tests.helpers import job, make_scenario
 
@@ -269,7 +270,7 @@ def test_the_choice_and_the_chart_agree(seen, after):
 
 
 def test_a_sites_waits_are_the_terminals(seen, folder, capsys):
-    show_overview(json.loads((folder / "faulty/summary.json").read_text()))
+    show(run_overview(json.loads((folder / "faulty/summary.json").read_text())))
     lines = map(str.split, capsys.readouterr().out.splitlines())
     terminal = next(" ".join(words[3:7]) for words in lines if words[:1] == ["down"])
     row = dict(zip(*seen["tables"]["Sites"][:2], strict=True))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from peergrid.cli.run import show_overview
+from peergrid.cli.console import show
 from peergrid.scenarios.experiments.sweeps.comparison import compare, write_sweep
 from peergrid.scenarios.experiments.sweeps.sweep import SweepRun
 from peergrid.scenarios.experiments.sweeps.trial import Trial
@@ -12,6 +12,7 @@ from peergrid.scenarios.experiments.sweeps.variants import Variant
 from peergrid.scenarios.report.explain import tell
 from peergrid.scenarios.report.page.writing import report_content
 from peergrid.scenarios.report.paper.drawing import render
+from peergrid.scenarios.results.overview import run_overview
 from peergrid.scenarios.running import Options
 
 CODE = """
@@ -41,7 +42,7 @@ def test_they_reach_the_files_the_terminal_and_the_report(result, tmp_path, caps
         "0.5,a,'=gap<b>,series,-4.0",
     ]
     assert result.metrics["time"].to_list() == [0.5, 0.5, 9, 9]
-    show_overview(result.summary)
+    show(run_overview(result.summary))
     assert ["steals", "jobs", "5"] in map(str.split, capsys.readouterr().out.splitlines())
     content = report_content(out)
     assert content.tables[1].rows()[1:] == [
