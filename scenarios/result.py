@@ -17,6 +17,7 @@ from peergrid.peers.outcome import Progress
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.inputs import write_scenario
 from peergrid.scenarios.results.messages import Messages
 from peergrid.scenarios.results.parts import with_parts_joined
 from peergrid.scenarios.results.tables import (
@@ -31,7 +32,6 @@ from peergrid.scenarios.results.tables import (
 )
 from peergrid.scenarios.results.waiting import waiting_table
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.spec.loading import as_toml
 from .columns import IS_MEASURED
 from .errors import later_step
 from .results import folder as files
@@ -127,7 +127,7 @@ class Result:
             self._history.write(draft / history_file.FILE)
             if self._messages is not None:
                 self._messages.write(draft / files.MESSAGES_FILE)
-            (draft / files.SCENARIO_FILE).write_text(as_toml(setup.scenario), encoding="utf-8")
+            write_scenario(setup, draft / files.SCENARIO_FILE, Path(folder))
             self._write_comparison(draft)
         if report:
             make_report(Path(folder))

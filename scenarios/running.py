@@ -73,7 +73,7 @@ from peergrid.scenarios.setup.open_partitions import has_closed_partitions, with
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.sampling import periods_of, sample_of
 from peergrid.scenarios.setup.setup import Setup, set_up
-from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.loading import Loadable, as_scenario, revise
 from peergrid.scenarios.spec.own import label
 from peergrid.scenarios.spec.schema import Scenario
 from .errors import InputError, RunError, later_step, some, unknown
@@ -110,7 +110,7 @@ class Options:
 
 
 def run(
-    scenario: Scenario,
+    scenario: Loadable,
     *,
     engine: str = "ray",
     actors: str | int = "auto",
@@ -128,6 +128,7 @@ def run(
         result = peergrid.run(scenario, engine="inline")
         print(result.summary["mean_wait"])
 
+    - `scenario` is what `peergrid.load` returns, or a dict or a file for it to load.
     - `engine` says what runs the sites. `"ray"` runs them in Ray actors, and `"inline"` runs them
       in this process, with the same schedule. `"realtime"` runs them in Ray actors on the wall
       clock.
@@ -152,7 +153,7 @@ def run(
     options = Options(engine, actors, time_scale, address, trace)
     if out is not None:
         check_writable(Path(out), RUN_FILES)
-    scenario = scenario if seed is None else revise(scenario, {"seed": seed})
+    scenario = as_scenario(scenario, seed)
     read = reader_for(will_compare=report and out is not None)
     setup = prepare(scenario, options, read)
     with progress_bar(run_title(scenario, engine), len(setup.jobs), progress) as bar:

@@ -42,7 +42,7 @@ from .submission import (
 )
 
 if TYPE_CHECKING:
-    from peergrid.scenarios.spec.schema import Scenario
+    from peergrid.scenarios.spec.loading import Loadable
 
 FOLLOW_EVERY_SECONDS = 0.3
 JOBS_SHOWN = 20
@@ -63,7 +63,7 @@ class LiveGrid:
 
     def up(
         self,
-        scenario: "Scenario | None" = None,
+        scenario: "Loadable | None" = None,
         *,
         address: str | None = None,
         accept_loss: Sequence[str] = (),
@@ -72,8 +72,15 @@ class LiveGrid:
 
         `address` names a Ray cluster to run on. The sites in `accept_loss` go on with what is left
         of their journals.
+
+        A live grid reads its inputs again at every start, so it refuses a class, a graph or a
+        series that is only in memory. It skips workloads, whether they are files or frames.
         """
         losses = [accept_loss] if isinstance(accept_loss, str) else accept_loss
+        if scenario is not None:
+            from peergrid.scenarios.spec.loading import as_scenario
+
+            scenario = as_scenario(scenario)
         self._notify_all(lifecycle.up(self._state, scenario, address, losses))
 
     def down(self) -> None:

@@ -37,6 +37,7 @@ from peergrid.scenarios.setup.setup import build_grid, settings_of
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.batch_system import AccessTable, BatchSystemTable
 from peergrid.scenarios.spec.energy import SERIES_KEYS
+from peergrid.scenarios.spec.in_memory import MemoryFile
 from peergrid.scenarios.spec.loading import Document, as_document, check, revise, short_source
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
@@ -69,6 +70,7 @@ def config_for(
 
     If a site is in the earlier config but not in the scenario, the site is kept unchanged.
     """
+    _require_files(scenario)
     scenario = _with_hardware(_with_defaults(scenario), earlier, notices, hardware)
     document = _site_by_site(scenario, notices)
     if earlier is None:
@@ -161,6 +163,18 @@ def layout_of(config: GridConfig, environment: dict[str, str] | None, notices: l
     grid = replace(grid, sites=specs, settings=settings)
     left = frozenset(range(len(sites))) - set(config.present)
     return Layout(grid.without(left), config.version, config.epoch, left, environment, config.marks)
+
+
+def _require_files(scenario: Scenario) -> None:
+    """Refuses what is only in memory, since a live grid reads its inputs again at every start."""
+    series = (one.file for site in scenario.site for one in site.series_files.values())
+    held = [str(file) for file in (scenario.topology.file, *series) if isinstance(file, MemoryFile)]
+    if held := [*held, *scenario._code]:
+        raise InputError(
+            f"{scenario.source}: a live grid outlasts this process, so it cannot take "
+            f"{some(held)} from memory. Save each as a file, and name that: FILE.py:NAME for "
+            "code, GraphML for a graph, CSV for a frame"
+        )
 
 
 def _with_defaults(scenario: Scenario) -> Scenario:

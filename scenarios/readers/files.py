@@ -1,8 +1,8 @@
 """Opens users' files and turns their bytes into text, with errors that name the file.
 
 Readers get UTF-8 text with plain line ends and no byte-order marks. A file whose name ends in .gz
-is unpacked. A spreadsheet's workbook becomes text with tabs, so that it is read like any other
-table.
+is unpacked. A spreadsheet's workbook or a Parquet file becomes text with tabs, so that it is read
+like any other table. A `MemoryFile` is read as the file that it would be saved as.
 """
 
 import csv
@@ -21,11 +21,14 @@ import fastexcel
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.spec.in_memory import MemoryFile
+from .frames import as_text
 
 BLOCK_CHARACTERS = 2**21
 MAX_FILE_BYTES = 4 * 10**9
 MAX_LINES = 100_000_000
 MAX_LINE_BYTES = 10**7
+PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # This is less than MAX_LINE_BYTES, so only a line that spans blocks can be too long.
 _SCAN_BYTES = 2**20
@@ -53,7 +56,8 @@ def read_bytes(path: Path) -> bytes:
 
 def suffix_of(path: Path) -> str:
     """Returns the ending that tells the file's format: `.csv` for `Jobs.CSV.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    name = path.saved_as if isinstance(path, MemoryFile) else path.name
+    return Path(name.lower().removesuffix(".gz")).suffix
 
 
 def workbook_in(path: Path) -> Workbook | None:
@@ -81,6 +85,9 @@ def text_blocks(path: Path, errors: str = "replace") -> Iterator[str]:
     """
     if workbook := workbook_in(path):
         yield workbook.text
+        return
+    if suffix_of(path) in PARQUET:
+        yield _parquet_as_text(path)
         return
     with _opened(path) as file, io.TextIOWrapper(file, "utf-8", errors) as text:
         while block := text.read(BLOCK_CHARACTERS):
@@ -119,7 +126,7 @@ def check_lines(path: Path) -> None:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     with _opened(path) as file:
-        size = path.stat().st_size
+        size = len(path.data) if isinstance(path, MemoryFile) else path.stat().st_size
         while block := file.read(_SCAN_BYTES):
             if max(size, file.tell()) > MAX_FILE_BYTES:
                 raise InputError(f"{path}: over the limit of {MAX_FILE_BYTES:,} bytes, unpacked")
@@ -127,7 +134,10 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
+def _opened(path: Path) -> Iterator[io.BufferedReader | io.BytesIO | gzip.GzipFile]:
+    if isinstance(path, MemoryFile):
+        yield io.BytesIO(path.data)
+        return
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield file
@@ -136,6 +146,28 @@ def _opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     except OSError as error:
         cause = error.strerror or "it is not a regular file"
         raise InputError(f"{path}: cannot be read: {cause}") from None
+
+
+@contextmanager
+def parquet_table(path: Path) -> Iterator[pl.LazyFrame]:
+    """Yields the table of a Parquet file. A failure to read it becomes an InputError."""
+    try:
+        yield pl.scan_parquet(io.BytesIO(read_bytes(path)))
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path}: not a readable Parquet table: {cause}") from None
+
+
+def _parquet_as_text(path: Path) -> str:
+    """The headings are line 1 of the text, so row n of the table becomes line n + 1."""
+    with parquet_table(path) as table:
+        kinds = table.collect_schema()
+        cells = table.select(
+            as_text(pl.nth(index), kind).str.replace_all(r"[\r\n\t]", " ").alias(name)
+            for index, (name, kind) in enumerate(kinds.items())
+            if not isinstance(kind, pl.Struct | pl.Binary)
+        )
+        return cells.collect().write_csv(separator="\t")
 
 
 @lru_cache(maxsize=1)  # A file is opened to recognize it, and again to read it.

@@ -1,15 +1,21 @@
-"""Reads a topology from a GraphML or GML file, such as those of the Internet Topology Zoo."""
+"""Reads a topology from a GraphML or GML file, such as those of the Internet Topology Zoo.
+
+A networkx graph is first written as GraphML, so that it is read and checked as a file is.
+"""
 
 import io
 import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import networkx as nx
+import numpy as np
 
 from peergrid.policies.model import units
 from peergrid.policies.model.timebase import MILLISECOND, from_seconds
@@ -26,6 +32,8 @@ _UNREADABLE = (
     AttributeError,
     RecursionError,
 )
+# These are the attributes of nodes and edges that mean anything here.
+_ATTRIBUTES = ("label", "name", "latitude", "longitude", "latency", "bandwidth", "linkspeedraw")
 _EARTH_RADIUS_KM = 6371
 _FIBRE_KM_PER_SECOND = 200_000
 
@@ -55,6 +63,29 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
         if latency is not None:
             link["latency"] = max(MILLISECOND, from_seconds(latency))
     return graph
+
+
+def as_graphml(graph: "nx.Graph[Any]") -> bytes:
+    """Writes a graph as a file. Numbered nodes are put in order, so that node 0 is the first."""
+    copy = nx.MultiDiGraph() if graph.is_directed() else nx.MultiGraph()
+    nodes = sorted(graph) if all(isinstance(node, Integral) for node in graph) else list(graph)
+    copy.add_nodes_from((str(node), _as_texts(graph.nodes[node])) for node in nodes)
+    if len(copy) < len(graph):
+        raise ValueError("two of its nodes have the same name as text: rename one")
+    copy.add_edges_from((str(a), str(b), _as_texts(edge)) for a, b, edge in graph.edges(data=True))
+    return "\n".join(nx.generate_graphml(copy)).encode()
+
+
+def _as_texts(attributes: Mapping[Any, Any]) -> dict[str, str]:
+    texts = {}
+    for key, value in attributes.items():
+        if isinstance(value, np.timedelta64):
+            value = value / np.timedelta64(1, "s")
+        text = str(value.total_seconds() if isinstance(value, timedelta) else value)
+        # A graph that was made from a frame has the frame's marks for empty cells.
+        if str(key).lower() in _ATTRIBUTES and text not in ("", "None", "nan", "NaT", "<NA>"):
+            texts[key] = text
+    return texts
 
 
 def _parse(path: Path) -> "nx.Graph[Any]":

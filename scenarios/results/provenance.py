@@ -22,10 +22,12 @@ from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.hardware.slurm_conf import Includer
 from peergrid.scenarios.setup.own_code import named_code
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.in_memory import MemoryFile
 from peergrid.scenarios.spec.own import GROUPS, file_and_name
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .folder import SCENARIO_FILE
+from .inputs import kept_name
 from .stored import StoredRun
 
 REPEAT_FOLDER = "repeated"
@@ -43,7 +45,7 @@ class DigestedFile(TypedDict):
 def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
     """Return every file that the scenario reads, with the digest that sha256sum would give."""
     return [
-        {"kind": kind, "file": str(file), "sha256": _sha256(file)}
+        {"kind": kind, "file": kept_name(file) or str(file), "sha256": _sha256(file)}
         for file, kind in input_files(scenario).items()
     ]
 
@@ -65,7 +67,8 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
     for one in inputs:
         # A file that was saved during the run may differ from what the run read, so it gets no
         # digest.
-        if one["sha256"] and began < Path(one["file"]).stat().st_mtime <= time.time():
+        is_on_disk = one["sha256"] and Path(one["file"]).is_absolute()
+        if is_on_disk and began < Path(one["file"]).stat().st_mtime <= time.time():
             one["sha256"] = None
     words = ["peergrid", "run", SCENARIO_FILE, "--engine", engine]
     if engine == "realtime":
@@ -115,6 +118,8 @@ def changed_inputs(run: Mapping[str, Any], scenario: Scenario) -> list[str]:
 
 
 def _sha256(path: Path) -> str | None:
+    if isinstance(path, MemoryFile):
+        return hashlib.sha256(path.data).hexdigest()
     with suppress(OSError):
         if path.is_file():  # Reading a pipe might never end.
             with path.open("rb") as file:

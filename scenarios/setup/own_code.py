@@ -1,8 +1,9 @@
 """Loads, checks and packs the user's own code: a protocol, a queue order or a selector.
 
-A scenario names such code by a file and a name in it, or by an installed entry point. It is loaded
-once, here, and pickled with the modules beside it, so that actors need none of the user's files.
-Whatever goes wrong in loading it becomes an InputError.
+A scenario names such code by a file and a name in it, or by an installed entry point, or it holds
+the code in memory. The code is loaded once, here, and pickled with the user's modules that it uses,
+so that actors need none of the user's files. Whatever goes wrong in loading it becomes an
+InputError.
 """
 
 import hashlib
@@ -11,7 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from difflib import get_close_matches
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -29,6 +30,7 @@ from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import read_bytes
 from peergrid.scenarios.spec.fields import NOT_A_FLAG, Duration, Table
+from peergrid.scenarios.spec.in_memory import bare_name
 from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
@@ -53,15 +55,15 @@ _OUR_TYPES: list[tuple[Any, Any]] = [
 ]
 
 
-def own_code(scenario: Scenario, protocol: type | None = None) -> CodeByKey:
-    """Load all the code that the scenario names. Loading a file runs it.
+def own_code(scenario: Scenario) -> CodeByKey:
+    """Load all the code that the scenario names. Loading a file runs it."""
+    return {(key, name): _load(scenario, key, name) for key, name in named_code(scenario)}
 
-    If `protocol` is given, it is the class in memory that `grid.policy` stands for.
-    """
-    return {
-        (key, name): _load(scenario, key, name, protocol if key == "policy" else None)
-        for key, name in named_code(scenario)
-    }
+
+def code_in_memory(scenario: Scenario) -> CodeByKey:
+    """Load only the classes and functions that the scenario holds, which runs no file."""
+    named = ((key, name) for key, name in named_code(scenario) if name in scenario._code)
+    return {(key, name): _load(scenario, key, name) for key, name in named}
 
 
 def unloaded_code(scenario: Scenario, metrics: Mapping[str, str]) -> CodeByKey:
@@ -91,40 +93,62 @@ def named_code(scenario: Scenario) -> list[tuple[str, str]]:
     return [(key, name) for key, name in named if name not in _BUILT_IN[key]]
 
 
-def _load(scenario: Scenario, key: str, reference: str, target: Any) -> Code:
-    """Find, check and pickle one protocol, queue order or selector.
-
-    `target` is the protocol's class if that class is already in memory, and otherwise None.
-    """
+def _load(scenario: Scenario, key: str, reference: str) -> Code:
+    """Find, check and pickle one protocol, queue order or selector."""
+    from .fingerprint import Fingerprint
     from .packing import packed
 
     with ExitStack() as stack:
         try:
             if key == "policy" and reference in SHIPPED:
                 target, modules = SHIPPED[reference], []
-            elif target:
-                is_ours = target.__module__.partition(".")[0] in _NOT_THE_USERS
-                modules = [] if is_ours else list(filter(None, [inspect.getmodule(target)]))
             elif found := file_and_name(reference):
                 target, modules = _from_file(*found, stack)
+            elif bare_name(reference):
+                target, modules = _from_memory(scenario, key, reference), []
             else:
                 entry = entry_points(group=GROUPS[key])[reference]
                 target, modules = entry.load(), [sys.modules[entry.module.partition(".")[0]]]
-            name, digest = label(reference), _digest(modules) if modules else ""
-            if key != "policy":
+            code = Code(label(reference), b"", _digest(modules) if modules else "")
+            if key == "policy":
+                kind = _checked_protocol(target)
+                params = _params_of(kind.Params, scenario)
+                code = replace(
+                    code,
+                    services=list(kind.services),
+                    metrics=_declared_metrics(kind),
+                    notices=_misnamed_hooks(kind) + _misplaced_checks(kind),
+                    checks=[check for check in CHECKS if has_hook(kind, check)],
+                )
+            else:
                 _check_function(key, target)
-                return Code(name, packed((target, None), modules), digest)
-            kind = _checked_protocol(target)
-            pickled = packed((kind, _params_of(kind.Params, scenario)), modules)
-            notices = _misnamed_hooks(kind) + _misplaced_checks(kind)
-            declared = list(kind.services), _declared_metrics(kind), notices
-            checks = [check for check in CHECKS if has_hook(kind, check)]
-            return Code(name, pickled, digest, *declared, checks)
+                params = None
+            if reference in scenario._code:
+                seen = Fingerprint(target)
+                code, modules = replace(code, digest=seen.digest), seen.modules
+            return replace(code, pickled=packed((target, params), modules))
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
         except (Exception, SystemExit) as error:
             problem = f"cannot be loaded: {describe(error, *_LIBRARIES)}"
             raise InputError(f"{key} {label(reference)}: {problem}") from error
+
+
+def _from_memory(scenario: Scenario, key: str, reference: str) -> Any:
+    if (held := scenario._code.get(reference)) and held.target:
+        return held.target
+    raise InputError(
+        f"it was given from Python, and is not saved here. {_how_to_supply(key, reference)}"
+    )
+
+
+def _how_to_supply(key: str, reference: str) -> str:
+    where = "scheduler.order" if key == "order" else f"grid.{key}"
+    name = label(reference).partition(" ")[0].replace("lambda", "NAME")
+    return (
+        f"To repeat the run, put it in a file and add --set {where}=FILE.py:{name}, "
+        f'or load the scenario with set={{"{where}": {name}}}'
+    )
 
 
 def _from_file(path: Path, name: str, stack: ExitStack) -> tuple[Any, list[ModuleType]]:

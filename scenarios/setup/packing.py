@@ -44,7 +44,8 @@ def packed(value: object, modules: Sequence[ModuleType]) -> bytes:
     Any other module that the value uses must be installed wherever the value is unpickled.
     """
     with ExitStack() as stack:
-        for module in modules:
+        registered = cloudpickle.list_registry_pickle_by_value()
+        for module in (module for module in modules if module.__name__ not in registered):
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         _Copier(file := BytesIO()).dump(value)

@@ -109,16 +109,14 @@ class Setup:
 def set_up(
     scenario: Scenario,
     read: Reader | None = None,
-    protocol: type | None = None,
     code: CodeByKey | None = None,
 ) -> Setup:
     """Read and check everything that the scenario names, and build the plan of its run.
 
-    Pass a caching `read` to share logs among scenarios. A `protocol` replaces `grid.policy`. The
-    user's code that the scenario names is loaded, and so run, unless `code` is given in its place.
+    Pass a caching `read` to share logs among scenarios. The user's code that the scenario names is
+    loaded, and so run, unless `code` is given in its place.
     """
     warn_if_not_compiled()
-    scenario = with_protocol(scenario, protocol)
     for file in scenario.watch or ():
         if not os.path.isfile(file):  # noqa: PTH113  (pathlib's fails on a name that is too long)
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
@@ -131,7 +129,7 @@ def set_up(
     if jobs.is_empty():
         raise InputError(f"{scenario.source}: {_why_no_jobs(diagnostics)}")
 
-    code = own_code(scenario, protocol) if code is None else code
+    code = own_code(scenario) if code is None else code
     grid = build_grid(scenario, sites, notices, jobs.columns, has_data(jobs), code)
     grid = with_default_replicas(grid, scenario.grid)
     check_limits(scenario, grid, jobs)
@@ -198,16 +196,6 @@ def _plan(
     )
 
 
-def with_protocol(scenario: Scenario, protocol: type | None) -> Scenario:
-    """Return the scenario with `grid.policy` naming this class in memory, if one is given."""
-    if not protocol:
-        return scenario
-    if not isinstance(protocol, type):
-        raise InputError(f"a protocol is a class or a name, not a {type(protocol).__name__} object")
-    named = scenario.grid.model_copy(update={"policy": f"class {protocol.__name__}"})
-    return scenario.model_copy(update={"grid": named})
-
-
 def _why_no_jobs(diagnostics: Diagnostics) -> str:
     if not diagnostics.skipped:
         return "there are no jobs to run: every workload is empty, or no site has one"
@@ -238,7 +226,7 @@ def build_grid(
         raise InputError(
             f"{scenario.source}: the protocol has a service named as site {clashes[0]}"
         )
-    notices += own.notices if own else ()
+    notices += [notice for one in code.values() for notice in one.notices]
     if scenario.grid.params and not own:
         notices.append(f"grid.params is ignored: policy {settings.policy} has no parameters")
     grid = Grid(

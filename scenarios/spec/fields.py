@@ -20,12 +20,16 @@ from pydantic import (
     Field,
     GetCoreSchemaHandler,
     PlainSerializer,
+    SerializationInfo,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 
 from peergrid.policies.model import matching, units
 from peergrid.scenarios.errors import unknown
+from .in_memory import MemoryFile
 
 MAX_SECONDS = 1e10  # This is over 300 years, and it keeps microseconds within 64 bits.
 MAX_BYTES = 1e18
@@ -147,6 +151,16 @@ def expanded(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111  (pathlib's fails on `~draft.csv`)
 
 
+def _file(value: object, as_path: ValidatorFunctionWrapHandler) -> Path:
+    return value if isinstance(value, MemoryFile) else expanded(as_path(value)).absolute()
+
+
+def _file_as_written(file: Path, info: SerializationInfo) -> Any:
+    if not info.mode_is_json():
+        return file
+    return file.saved_as if isinstance(file, MemoryFile) else str(file)
+
+
 def number_or_text(kind: str, *examples: str, is_signed: bool = False) -> WithJsonSchema:
     """Returns the JSON Schema of a value that is a plain number, or a text with a unit."""
     schema = {"title": kind, "type": ["number", "string"], "examples": list(examples)}
@@ -200,7 +214,7 @@ Size = Annotated[
 ]
 Rate = Annotated[float, BeforeValidator(units.rate), Field(ge=1), number_or_text("rate", "40Mb/s")]
 Name = Annotated[str, AfterValidator(_name)]
-File = Annotated[Path, AfterValidator(lambda path: expanded(path).absolute())]
+File = Annotated[Path, WrapValidator(_file), PlainSerializer(_file_as_written)]
 Labels = dict[
     str, Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 ]

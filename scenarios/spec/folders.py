@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from .fields import expanded
+from .in_memory import MemoryFile
 
 Document = dict[str, Any]
 
 
 def is_folder(name: object) -> bool:
+    if isinstance(name, MemoryFile):
+        return False
     # pathlib's test fails on a name that is too long.
     return isinstance(name, str | Path) and os.path.isdir(expanded(name))  # noqa: PTH112
 

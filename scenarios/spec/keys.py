@@ -7,6 +7,7 @@ keys as they were.
 
 from copy import deepcopy
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from peergrid.policies.model.accounting import ROOT
@@ -44,7 +45,7 @@ def apply(document: Document, key: str, value: object) -> None:
         _set_under_site(document, rest, value, key)
     elif section == "scheduler" and rest:
         _set_in_scheduler(document, None, rest, value, key)
-    elif section in Scenario.model_fields:
+    elif section in Scenario.model_fields and not (key == "workload" and isinstance(value, Path)):
         if section == "topology" and rest in _TOPOLOGY_SOURCES:
             for source in _TOPOLOGY_SOURCES:  # The new source replaces the one in the file.
                 _subtable(document, section, key).pop(source, None)
@@ -109,7 +110,7 @@ def _set_in_site(document: Document, site: Document, path: str, value: object, k
     elif first == "node_types" and rest and "node_types" not in site:
         raise InputError(f"{key}: the site states no node_types. To add nodes: add_nodes.TYPE=8")
     else:
-        if first == "workload" and rest and isinstance(site.get(first), str):
+        if first == "workload" and rest and isinstance(site.get(first), str | Path):
             site[first] = {"file": site[first]}
         _set(site, path, value, key)
 

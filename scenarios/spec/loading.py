@@ -1,16 +1,16 @@
-"""Loads a scenario from a file, from the name of a built-in, or from a list of logs.
+"""Loads a scenario from a file, from the name of a built-in, from a dict, or from a list of logs.
 
 The input first becomes a document, which is plain dicts and lists. Changes from `--set` are applied
 to the document, and then the document is checked against the schema. A scenario keeps its document,
 so that `revise` can start from what the user wrote, and work out the defaults afresh. A path in a
-scenario file is relative to that file.
+scenario file is relative to that file, and one in a dict is relative to the current folder.
 """
 
 import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -21,10 +21,13 @@ from peergrid.scenarios import builtin
 from peergrid.scenarios.errors import InputError, some, unknown
 from peergrid.scenarios.readers.collected import COLLECTED_JSON
 from peergrid.scenarios.readers.files import read_text
+from peergrid.scenarios.readers.frames import is_frame
 from . import own
 from .energy import SERIES_KEYS, is_file_name
 from .fields import expanded
 from .folders import cluster_in, is_folder, with_folders_opened
+from .from_python import Converter
+from .in_memory import MemoryFile, with_code_named
 from .keys import apply
 from .schema import Scenario
 from .validation import validated
@@ -32,7 +35,10 @@ from .validation import validated
 _SITE_FILES = ("agreement", "hardware")
 
 Document = dict[str, Any]
+# Whatever takes a scenario takes these too, and loads them.
+Loadable = Scenario | Mapping[str, Any] | str | os.PathLike[str]
 
+FROM_A_DICT = "scenario"  # This is the source of such a scenario, which messages begin with.
 MAX_DEPTH = 20
 MAX_DIGITS = 100
 _NO_TEXT = re.compile(r"[\0\ud800-\udfff]")  # A surrogate stands for a byte that is not UTF-8.
@@ -42,16 +48,56 @@ _TOO_DEEP = f"lists and tables are nested over {MAX_DEPTH} deep, which no key ne
 _TOO_LONG = f"a number has over {MAX_DIGITS} digits, which no key takes"
 
 
-def load(*inputs: str | os.PathLike[str], set: Mapping[str, object] | None = None) -> Scenario:
-    """Load a scenario file, a built-in by name, or logs or folders that each become a site.
+def load(*inputs: Any, set: Mapping[str, object] | None = None) -> Scenario:
+    """Load a scenario from a file, a built-in's name or a dict, or make a site of each log.
 
-    `set` overrides keys as `--set` does: `{"grid.policy": "local"}`.
+        scenario = peergrid.load({
+            "site": [{"name": "a", "nodes": 64, "workload": frame}, {"name": "b", "nodes": 64}],
+            "topology": graph,
+            "grid": {"policy": MyProtocol},
+        })
+
+    A log is a file, a collected folder, or a frame of polars or pandas. A dict has the keys of a
+    scenario file. In it, an object may take the place of a file's name:
+
+    - a frame, for a site's `workload`, `carbon` or `price`, or for a fault's `trace`;
+    - a networkx graph, for `topology`;
+    - a `Protocol` or `Policy` class for `grid.policy`, and a function for `order` or `selector`.
+
+    Beside other keys, a frame goes under `file`: `{"file": frame, "split": "cluster"}`. Dicts,
+    frames and graphs are copied, so later changes to them do not reach the scenario. A class or a
+    function is read each time that a run starts, with the helpers and globals that it then has.
+
+    `set` overrides keys as `--set` does, and takes the same objects: `{"grid.policy": "local"}`.
+
+    Raises `InputError` for bad input. See docs/simulate/scenario.md.
     """
     if not inputs:
         raise InputError("name a scenario file, a built-in scenario, or workload files")
-    names = [os.fspath(name) for name in inputs]
+    if not isinstance(set, Mapping | None):
+        raise InputError('set: should be a dict, such as {"grid.policy": "local"}')
+    if len(inputs) == 1 and isinstance(inputs[0], Scenario):
+        return revise(inputs[0], set or {})
+    if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+        document = _anchored_document(plain(inputs[0], FROM_A_DICT), Path.cwd())
+        return check(document, FROM_A_DICT, set or {})
+    names, frames = _names_and_frames(inputs)
     check_bounds({"file": names}, ", ".join(names))
-    return check(_document(names), ", ".join(names), set or {})
+    return check(_document(names, frames), ", ".join(names), set or {})
+
+
+def as_scenario(given: Loadable, seed: int | None = None) -> Scenario:
+    """Loads whatever is not a scenario yet. A `seed` replaces the scenario's own."""
+    if isinstance(given, Scenario) and seed is None:
+        return given
+    return load(given, set={} if seed is None else {"seed": seed})
+
+
+def plain(keys: Mapping[str, object], source: str) -> Document:
+    """Returns a copy of a document or of changes to one, with only values that a document holds."""
+    check_bounds(dict(keys), source)  # A list that holds itself cannot be converted.
+    converted: Document = Converter(source).plain(keys)
+    return converted
 
 
 def revise(scenario: Scenario, changes: Mapping[str, object]) -> Scenario:
@@ -74,26 +120,44 @@ def as_toml(scenario: Scenario) -> str:
 
 def check(document: Document, source: str, changes: Mapping[str, object]) -> Scenario:
     """Applies the changes to the document, in place, and returns the checked scenario."""
-    check_bounds(dict(changes), source)
-    for key, value in changes.items():
+    for key, value in plain(changes, source).items():
         apply(document, key, value)
     check_bounds(document, source)
-    scenario = validated(Scenario, with_folders_opened(document), source)
-    scenario._source, scenario._as_given = source, document
+    named, code = with_code_named(document)
+    scenario = validated(Scenario, with_folders_opened(named), source)
+    scenario._source, scenario._as_given, scenario._code = source, document, code
     return scenario
 
 
-def _document(names: list[str]) -> Document:
+def _names_and_frames(inputs: Sequence[Any]) -> tuple[list[str], dict[str, MemoryFile]]:
+    """Returns a name for each input, and the frames among them by their names."""
+    names, frames = [], {}
+    for number, given in enumerate(inputs, 1):
+        if is_frame(given):
+            name = f"frame-{number}" if len(inputs) > 1 else "frame"
+            frames[name] = Converter("").file(given, name)
+        elif isinstance(given, str | os.PathLike):
+            name = os.fsdecode(given)
+        else:
+            raise InputError(
+                f"cannot load a {type(given).__name__} here: give one scenario, as a file, a name "
+                "or a dict, or else logs and frames, each as an argument of its own"
+            )
+        names.append(name)
+    return names, frames
+
+
+def _document(names: list[str], frames: Mapping[str, MemoryFile]) -> Document:
     first = Path(names[0])
     if len(names) == 1 and names[0] in builtin.names() and not _is_own_input(first):
         return _read_scenario(builtin.path(names[0]))
-    if len(names) == 1 and not first.suffix and not os.access(first, os.F_OK):
+    if len(names) == 1 and not (frames or first.suffix or os.access(first, os.F_OK)):
         raise InputError(unknown("file or built-in scenario", names[0], builtin.names()))
     if any(Path(name).suffix.lower() == ".toml" for name in names):
         if len(names) > 1:
             raise InputError(f"{', '.join(names)}: give one scenario file, or only workload files")
         return _read_scenario(first)
-    files = zip(_site_names(names), names, strict=True)
+    files = zip(_site_names(names), (frames.get(name, name) for name in names), strict=True)
     return {"site": [{"name": site, "workload": {"file": file}} for site, file in files]}
 
 
@@ -127,25 +191,30 @@ def _read_scenario(path: Path) -> Document:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     check_bounds(document, str(path))
+    return _anchored_document(document, path.parent)
+
+
+def _anchored_document(document: Document, folder: Path) -> Document:
+    """Puts `folder` before each relative path in the document, in place."""
     if "watch" in document:
-        document["watch"] = _anchored(document["watch"], path.parent)
+        document["watch"] = _anchored(document["watch"], folder)
     faults = document.get("fault")
     for fault in faults if isinstance(faults, list) else ():
         if isinstance(fault, dict) and "trace" in fault:
-            fault["trace"] = _anchored(fault["trace"], path.parent)
+            fault["trace"] = _anchored(fault["trace"], folder)
     sites = document.get("site")
     tables = [document.get(name) for name in ("topology", "grid", "scheduler")]
     for site in sites if isinstance(sites, list) else ():
         if isinstance(site, dict):
-            if isinstance(site.get("workload"), str):
+            if isinstance(site.get("workload"), str | Path):
                 site["workload"] = {"file": site["workload"]}
             site |= {key: {"file": site[key]} for key in SERIES_KEYS if is_file_name(site.get(key))}
             tables += [site.get(key) for key in ("workload", "scheduler", *SERIES_KEYS)]
-            site |= {key: _anchored(site[key], path.parent) for key in _SITE_FILES if key in site}
+            site |= {key: _anchored(site[key], folder) for key in _SITE_FILES if key in site}
     for table in (table for table in tables if isinstance(table, dict)):
         if "file" in table:
-            table["file"] = _anchored(table["file"], path.parent)
-        table |= {key: own.anchored(table[key], path.parent) for key in own.GROUPS if key in table}
+            table["file"] = _anchored(table["file"], folder)
+        table |= {key: own.anchored(table[key], folder) for key in own.GROUPS if key in table}
     return document
 
 

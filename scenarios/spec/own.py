@@ -1,6 +1,7 @@
 """How a scenario names a user's own code: as `FILE.py:NAME`, or by the name of an entry point.
 
-Only the name is checked here. The code is loaded later, in set-up.
+A class or a function in memory has a name such as `class Mine`. Only the name is checked here.
+The code is loaded later, in set-up.
 """
 
 import re
@@ -11,6 +12,7 @@ from typing import Any
 
 from peergrid.scenarios.errors import unknown
 from .fields import Choice
+from .in_memory import bare_name
 
 GROUPS = {
     "policy": "peergrid.policies",
@@ -35,7 +37,7 @@ def anchored(reference: object, folder: Path) -> Any:
 def label(reference: str) -> str:
     """Returns the reference without its file's folder, for use in tables and titles."""
     found = file_and_name(reference)
-    return f"{found[0].name}:{found[1]}" if found else reference
+    return f"{found[0].name}:{found[1]}" if found else bare_name(reference) or reference
 
 
 def built_in_or_own(key: str, built_ins: Collection[str]) -> Choice:
@@ -45,7 +47,7 @@ def built_in_or_own(key: str, built_ins: Collection[str]) -> Choice:
     """
 
     def check(name: str) -> str:
-        if name in built_ins or file_and_name(name):
+        if name in built_ins or file_and_name(name) or bare_name(name):
             return str(anchored(name, Path.cwd()))
         installed = sorted(entry_points(group=GROUPS[key]).names)
         if name in installed:

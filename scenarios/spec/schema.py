@@ -54,6 +54,7 @@ from .fields import (
 )
 from .hardware import AddedNodesTable, NodeTypeTable, PartitionTable, as_added_nodes
 from .holds import HoldTable
+from .in_memory import MemoryCode
 from .moments import Moment
 from .own import built_in_or_own
 from .scheduler import SchedulerOverrides, SchedulerTable
@@ -424,6 +425,8 @@ class Scenario(Table):
     _source: str = PrivateAttr("scenario")
     # This is the document as the user gave it, without defaults or the keys of a preset.
     _as_given: dict[str, Any] = PrivateAttr(default_factory=dict)
+    # These are the classes and functions in memory, by the names that the keys have for them.
+    _code: dict[str, MemoryCode] = PrivateAttr(default_factory=dict)
 
     @property
     def source(self) -> str:

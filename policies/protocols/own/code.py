@@ -48,12 +48,15 @@ class Code:
     label: str
     # The code and its parameters are pickled by value, so that no node needs a copy of its file.
     pickled: bytes
-    digest: str  # This is a hash of the source files, or empty if the code is part of peergrid.
+    digest: str  # This is a hash of the code, or empty if the code is part of peergrid.
     services: Sequence[str] = ()
     # This maps each metric's name to its unit.
     metrics: Mapping[str, str] = field(default_factory=dict)
     notices: Sequence[str] = ()
     checks: Sequence[str] = ()  # A protocol has these of `always` and `at_end`.
+    # For code that was given in memory, this is the text of a file that does the same, if any does.
+    source: str = ""
+    source_name: str = ""  # This is the code's name in that text.
 
 
 @dataclass(frozen=True)

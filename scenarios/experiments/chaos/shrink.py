@@ -30,9 +30,11 @@ from pydantic_core import to_jsonable_python
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import SCHEMA, Log, Reader, Reading
+from peergrid.scenarios.results.inputs import keep
 from peergrid.scenarios.setup.expanded import Diagnostics, ExpandedSite
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec import own
+from peergrid.scenarios.spec.in_memory import MemoryFile, files_in, mapped, with_code_named
 from peergrid.scenarios.spec.loading import Document, load
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import Source
@@ -66,7 +68,10 @@ class Case:
 
     @classmethod
     def of(cls, scenario: Scenario) -> "Case":
-        return cls(_without_nulls(to_jsonable_python(scenario._as_given)))
+        def stored(value: object) -> object:
+            return value if isinstance(value, MemoryFile) else to_jsonable_python(value)
+
+        return cls(_without_nulls(mapped(with_code_named(scenario._as_given)[0], stored)))
 
     def with_jobs_listed(self, scenario: Scenario, read: Reader) -> "Case":
         """The same case with every job listed, so that jobs can be cut one by one.
@@ -99,11 +104,14 @@ class Case:
                 if found := own.file_and_name(table.get(key)):
                     path = os.path.relpath(found[0].resolve(), folder.resolve())
                     table[key] = f"{path}:{found[1]}"
+        document = mapped(document, lambda v: v.saved_as if isinstance(v, MemoryFile) else v)
         return {SCENARIO: tomli_w.dumps(document), **files}
 
     def save(self, folder: Path) -> Path:
         """Write the case's files, and return the path of the scenario."""
         folder.mkdir(parents=True, exist_ok=True)
+        for file in files_in(self.document):
+            keep(folder, file.saved_as, file.data)
         for name, text in self.files(folder).items():
             (folder / name).write_text(text, "utf-8")
         return folder / SCENARIO
@@ -151,12 +159,11 @@ class Shrunk:
 def shrink(
     failed: Verdict,
     seconds: float,
-    protocol: type | None = None,
     progress: Callable[[Shrunk], None] = lambda best: None,
 ) -> Shrunk:
     """Shrink a failed run's scenario for at most `seconds`. `progress` is told of each try."""
     with TemporaryDirectory() as folder:
-        shrinker = _Shrinker(failed, Path(folder), time.monotonic() + seconds, protocol, progress)
+        shrinker = _Shrinker(failed, Path(folder), time.monotonic() + seconds, progress)
         try:
             shrinker.run()
         except OutOfTimeError:
@@ -172,12 +179,11 @@ class _Shrinker:
         failed: Verdict,
         folder: Path,
         give_up: float,
-        protocol: type | None,
         progress: Callable[[Shrunk], None],
     ) -> None:
         self.best = Shrunk(Case.of(failed.scenario), failed)
         self._kind, self._folder, self._give_up = failed.kinds[0], folder, give_up
-        self._protocol, self._progress = protocol, progress
+        self._code, self._progress = failed.scenario._code, progress
         self._is_strict = failed.is_strict
         self._refused: set[int] = set()
         self._logs = lru_cache(100)(lambda path, reading, text: read_log(path, reading))
@@ -216,7 +222,8 @@ class _Shrinker:
         self.best = replace(self.best, tries=self.best.tries + 1)
         with suppress(InputError):
             scenario = load(case.save(self._folder))
-            verdict = judge(scenario, self._protocol, self._read, self._give_up, self._is_strict)
+            scenario._code = self._code
+            verdict = judge(scenario, self._read, self._give_up, self._is_strict)
             if self._kind in verdict.kinds:
                 self.best = replace(self.best, case=case, verdict=verdict)
         self._progress(self.best)

@@ -38,7 +38,7 @@ from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.running import policy_failure
 from peergrid.scenarios.setup.own_code import own_code
-from peergrid.scenarios.setup.setup import Setup, build_services, set_up, settings_of, with_protocol
+from peergrid.scenarios.setup.setup import Setup, build_services, set_up, settings_of
 from peergrid.scenarios.spec.loading import check, revise
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.topology.routes import Edge, Topology, edge_between
@@ -94,13 +94,11 @@ def chaos_scenario(
     seed: int,
     base: Scenario | None = None,
     changes: Mapping[str, object] | None = None,
-    protocol: type | None = None,
 ) -> Scenario:
     """The scenario of a seed, with its faults.
 
     With a `base`, the seed draws only the faults and the jobs of model workloads. `changes` are
-    applied before the faults are drawn. `protocol` is a user's class that takes the place of the
-    policy.
+    applied before the faults are drawn.
     """
     random, changes = Random(seed), changes or {}
     for key in changes:
@@ -116,14 +114,14 @@ def chaos_scenario(
         sites, span = [site.name for site in scenario.site], (0.0, 1.2 * SPAN)
     else:
         scenario = revise(base, {**changes, "seed": seed, "fault": []})
-    grid = with_protocol(scenario, protocol).grid
+    grid = scenario.grid
     if grid.protocol.pools_machines:
         raise InputError(f"{scenario.source}: policy {grid.policy} has no faults: choose another")
-    own = own_code(with_protocol(scenario, protocol), protocol).get(("policy", grid.policy))
+    own = own_code(scenario).get(("policy", grid.policy))
     if not own and any(key.startswith("grid.params") for key in changes):
         raise InputError(f"grid.params: policy {grid.policy} has none: name a protocol that has")
     if base is not None:
-        setup = set_up(scenario, protocol=protocol)
+        setup = set_up(scenario)
         sites = [site.name for site in setup.grid.sites]
         last = setup.jobs.select((pl.col("submit") + pl.col("runtime")).max()).item()
         span = (setup.plan.origin / SECOND, last / SECOND)
@@ -141,7 +139,7 @@ def chaos_scenario(
     if scenario.grid.failover is not None:
         faults = with_outages(Random(f"outages {seed}"), faults, sites, span, lease)
     elif may_set_roles(own):  # Failover cannot follow a fault that strikes a role.
-        roles = roles_taken(set_up(scenario, protocol=protocol).plan, span)
+        roles = roles_taken(set_up(scenario).plan, span)
         faults += draw_role_faults(Random(f"roles {seed}"), roles, span, lease)
     links = scenario.topology
     is_complete = links.kind in (None, "complete") and not links.file and links.edges is None
@@ -154,7 +152,6 @@ def chaos_scenario(
 
 def judge(
     scenario: Scenario,
-    protocol: type | None = None,
     read: Reader | None = None,
     give_up: float = math.inf,
     is_strict: bool = False,
@@ -165,7 +162,7 @@ def judge(
     also fails if a user's protocol leaves a job without a site for more seconds than the protocol's
     `patience` attribute allows.
     """
-    setup = set_up(scenario, read, protocol)
+    setup = set_up(scenario, read)
     verdict = Verdict(scenario, len(setup.grid.sites), len(setup.jobs), is_strict, {})
     try:
         setup, history = _run(setup, give_up)

@@ -5,7 +5,6 @@ waits that are already over, so they reveal nothing of the future. docs/extend/s
 every feature.
 """
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -20,7 +19,7 @@ from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.setup.setup import Setup, set_up
-from peergrid.scenarios.spec.loading import load, revise
+from peergrid.scenarios.spec.loading import Loadable, as_scenario, revise
 from peergrid.scenarios.spec.schema import Scenario
 from .simulation import Simulation
 
@@ -57,11 +56,9 @@ class SiteChoiceEnv(gymnasium.Env[Observation, Any]):
     simulation: Simulation
     """This is the current episode's run, which `reset` makes. Its `finish()` gives the result."""
 
-    def __init__(
-        self, scenario: Scenario | str | os.PathLike[str] = "demo", render_mode: None = None
-    ) -> None:
+    def __init__(self, scenario: Loadable = "demo", render_mode: None = None) -> None:
         self.spec = replace(gymnasium.spec(ID), kwargs={"scenario": scenario})
-        base = scenario if isinstance(scenario, Scenario) else load(scenario)
+        base = as_scenario(scenario)
         self._setup_for = lru_cache(SETUPS_KEPT)(partial(_seeded, base, cache(read_log)))
         grid = self._setup_for(base.seed).plan.grid
         if len(grid.sites) < 2 or not grid.protocol.shares_jobs or grid.protocol.uses_selector:

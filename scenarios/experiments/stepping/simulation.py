@@ -32,8 +32,7 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.running import Options, finish_run, policy_failure, prepare, result_of_run
 from peergrid.scenarios.setup.eligibility import has_holds
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.spec.loading import revise
-from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.loading import Loadable, as_scenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +78,10 @@ class Simulation:
     are seconds, as in jobs.csv, or text such as "2h".
     """
 
-    def __init__(self, scenario: Scenario | Setup, *, seed: int | None = None) -> None:
+    def __init__(self, scenario: Loadable | Setup, *, seed: int | None = None) -> None:
         self._began = time.perf_counter(), time.process_time()
-        if isinstance(scenario, Scenario):
-            seeded = scenario if seed is None else revise(scenario, {"seed": seed})
-            scenario = prepare(seeded, Options("inline"))
+        if not isinstance(scenario, Setup):
+            scenario = prepare(as_scenario(scenario, seed), Options("inline"))
         self._setup, self._grid = scenario, scenario.plan.grid
         self._views = Presenter(self._grid.peer_names)
         self._recorder = Recorder(scenario)

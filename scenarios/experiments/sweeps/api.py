@@ -13,8 +13,7 @@ from peergrid.scenarios.result import make_report
 from peergrid.scenarios.results.rivals import SweepRow
 from peergrid.scenarios.results.trust import GOOD
 from peergrid.scenarios.running import Options
-from peergrid.scenarios.spec.loading import revise
-from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.loading import Loadable, as_scenario
 from .comparison import runs_table
 from .summary import SweepSummary
 from .sweep import MOST_WINDOWS, Sweep, seeds_from
@@ -97,7 +96,7 @@ class SweepResult:
 
 
 def sweep(
-    scenario: Scenario,
+    scenario: Loadable,
     vary: Mapping[str, Iterable[object]] | None = None,
     *,
     seeds: int | None = None,
@@ -115,15 +114,18 @@ def sweep(
         found = peergrid.sweep(peergrid.load("demo"), {"grid.policy": ["local", "sender"]})
         print(found.answer, found.means("mean_wait"))
 
+    - `scenario` is what `peergrid.load` returns, or a dict or a file for it to load.
     - `vary` maps each scenario key to the values to try. A key may also be "engine" or "actors".
+      A value may be anything that `load` takes for that key, such as a class, a frame or a graph.
+      To choose the labels of such values, give a dict: `{"topology": {"ring": one, "star": two}}`.
     - `seeds` is how many seeds to run each variant under, which is 3 by default. They count up from
       `seed`, or from the scenario's seed.
     - `windows` cuts the logs into that many spans, which take the place of the seeds.
     - `engine`, `actors` and `time_scale` apply to each run, as in `peergrid.run`.
     - `address` names the Ray cluster to join. Each run is a Ray task, whatever its engine.
     - `out` is a folder for the results, and without it no files are written. A sweep reuses the
-      runs that it finds there, so an interrupted one can be resumed. `report=False` leaves out
-      report.html.
+      runs that it finds there, so an interrupted one can be resumed. A run is reused only if its
+      frames, graphs and code are the same. `report=False` leaves out report.html.
 
     The result has the conclusion as `answer`, the lists `warnings` and `notices`, and the tables
     `runs`, `pairs` and `means()`. If a run fails, `RunError` is raised once the others are done.
@@ -132,7 +134,7 @@ def sweep(
         raise InputError(f"seeds: should be how many, from 1 on, not {seeds!r}")
     if not (windows is None or windows in range(2, MOST_WINDOWS + 1)):
         raise InputError(f"windows: should be how many, from 2 to {MOST_WINDOWS}, not {windows!r}")
-    base = scenario if seed is None else revise(scenario, {"seed": seed})
+    base = as_scenario(scenario, seed)
     axes = axes_of(vary or {})
     variants = variants_along(base, Options(engine, actors, time_scale, address), axes)
     folder = None if out is None else Path(out)

@@ -20,6 +20,7 @@ from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios.results.changes import EXCHANGES, WORSE_OFF
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
 from peergrid.scenarios.results.folder import SWEEP_FILES, SWEEP_FORMAT, replacing
+from peergrid.scenarios.results.inputs import saved_document
 from peergrid.scenarios.results.rivals import (
     LOSSES,
     LOST,
@@ -36,7 +37,7 @@ from peergrid.scenarios.results.rivals import (
 )
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.tables import escape_formulas
-from peergrid.scenarios.spec.loading import as_document
+from peergrid.scenarios.setup.own_code import code_in_memory
 from .sweep import SweepRun
 from .trial import Trial
 
@@ -234,15 +235,19 @@ def write_sweep(
 ) -> None:
     """Write sweep.csv, and sweep.json with each run's scenario and the keys of `more`."""
     table = runs_table(rows)
-    described = [
-        {**run.variant.label, "scenario": as_document(run.scenario), "file": run.path.name}
-        for run in runs
-        if run.path
-    ]
     summaries = (run.trial.summary for run in runs if run.trial)
     if units := {name: unit for s in summaries for name, unit in s.get("metric_units", {}).items()}:
         more = more | {"metric_units": units}
     with replacing(out, SWEEP_FILES) as draft:
+        described = [
+            {
+                **run.variant.label,
+                "scenario": saved_document(run.scenario, code_in_memory(run.scenario), out),
+                "file": run.path.name,
+            }
+            for run in runs
+            if run.path
+        ]
         text = [name for name, kind in table.schema.items() if kind == pl.String]
         table.with_columns(map(escape_formulas, text)).write_csv(draft / "sweep.csv")
         about = json.dumps({"format": SWEEP_FORMAT, **more, "runs": described}, indent=1)

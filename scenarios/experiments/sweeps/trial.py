@@ -77,7 +77,7 @@ class Trial:
             with path.open("rb") as file:
                 about = json.loads(pl.read_parquet_metadata(file)["peergrid"])
             return cls(about["summary"], about["workload"], pl.read_parquet(path, glob=False))
-        except (OSError, pl.exceptions.PolarsError):
+        except (OSError, ValueError, KeyError, TypeError, pl.exceptions.PolarsError):
             return None
 
 

@@ -1,25 +1,27 @@
 """The variants of a sweep: one scenario for each combination of the varied values.
 
 A varied key and its values form an axis. Each value has a label, which is its text in sweep.csv.
-Values from Python are labelled as they would be typed on the command line. The size of a sweep is
-checked before any variant is built.
+Values from Python are labelled as they would be typed on the command line. A class or a function
+is labelled by its name, and a frame or a graph by its size. The size of a sweep is checked
+before any variant is built.
 """
 
 import json
 import math
-import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from decimal import Decimal
 from itertools import islice, pairwise, product
 from typing import Any
 
-import numpy as np
-
 from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.readers.frames import is_frame
 from peergrid.scenarios.running import Options
-from peergrid.scenarios.spec.loading import parse_value, revise, split_setting
+from peergrid.scenarios.spec.from_python import is_graph
+from peergrid.scenarios.spec.in_memory import MemoryCode, MemoryFile, described
+from peergrid.scenarios.spec.loading import parse_value, plain, revise, split_setting
 from peergrid.scenarios.spec.schema import Scenario
 
 Axes = dict[str, dict[str, object]]  # For each varied key, its values by their labels.
@@ -86,13 +88,39 @@ def axes_of(varied: Mapping[str, Iterable[object]]) -> Axes:
         raise InputError(f"vary: should be a dict: {example}")
     axes: Axes = {}
     for key, values in varied.items():
+        if isinstance(values, Mapping) and any(map(_is_object, values.values())):
+            axes[key] = {str(name): plain({key: v}, "vary")[key] for name, v in values.items()}
+            continue
         is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        plain = [_plain(value) for value in islice(values, MAX_RUNS + 1)] if is_list else []
-        if not plain:
+        listed = list(islice(values, MAX_RUNS + 1)) if is_list and not _is_object(values) else []
+        if not listed:
             raise InputError(f"vary {key}: should be a list of one value or more: {example}")
-        check_runs(len(plain), f"vary {key}")
-        axes[key] = {v if isinstance(v, str) else json.dumps(v, default=str): v for v in plain}
+        check_runs(len(listed), f"vary {key}")
+        axes[key] = _labelled([plain({key: value}, "vary")[key] for value in listed])
     return axes
+
+
+def _is_object(value: object) -> bool:
+    """Whether the value is of a kind that has no short text of its own."""
+    return is_frame(value) or is_graph(value) or callable(value) or isinstance(value, Mapping)
+
+
+def _labelled(values: Sequence[object]) -> dict[str, object]:
+    """The distinct values by their labels. Values that would have the same label are numbered."""
+    alike: dict[str, list[object]] = {}
+    labelled = []
+    for value in values:
+        shown = value["file"] if isinstance(value, dict) and _is_only_a_graph(value) else value
+        is_worded = isinstance(shown, str | MemoryFile | MemoryCode | date)
+        label = described(shown) if is_worded else json.dumps(shown, default=described)
+        if value not in (others := alike.setdefault(label, [])):
+            others.append(value)
+            labelled.append((label, len(others), value))
+    return {f"{label} ({n})" if len(alike[label]) > 1 else label: v for label, n, v in labelled}
+
+
+def _is_only_a_graph(table: Mapping[str, object]) -> bool:
+    return len(table) == 1 and isinstance(table.get("file"), MemoryFile)
 
 
 def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant]:
@@ -114,13 +142,6 @@ def check_runs(count: int, what: str) -> None:
     """Refuse a sweep of too many runs. `what` names the cause for the message."""
     if count > MAX_RUNS:
         raise InputError(f"{what}: that is over the limit of {MAX_RUNS:,} runs in one sweep")
-
-
-def _plain(value: object) -> object:
-    """Turn a path or a numpy number into the plain value that a scenario can hold."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _split_values(text: str) -> list[str]:

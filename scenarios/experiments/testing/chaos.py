@@ -14,7 +14,7 @@ from peergrid.scenarios.experiments.chaos.trial import (
     overdue_notice,
 )
 from peergrid.scenarios.setup.limits import check_chaos_runs
-from peergrid.scenarios.spec.schema import Scenario
+from peergrid.scenarios.spec.loading import Loadable, as_scenario
 from .grid import changes_for
 
 
@@ -25,7 +25,7 @@ def chaos(
     seed: int = 1,
     params: Mapping[str, object] | None = None,
     set: Mapping[str, object] | None = None,
-    base: Scenario | None = None,
+    base: Loadable | None = None,
     strict: bool = False,
     shrink: float = 20,
     out: str | os.PathLike[str] | None = None,
@@ -50,9 +50,10 @@ def chaos(
     check_chaos_runs(runs, "runs")
     # This makes pytest show the failure without this function's frame.
     __tracebackhide__ = True
-    own, changes = changes_for(protocol, params, set)
+    changes = changes_for(protocol, params, set)
+    base = None if base is None else as_scenario(base)
     for one in range(seed, seed + runs):
-        verdict = judge(chaos_scenario(one, base, changes, own), own, is_strict=strict)
+        verdict = judge(chaos_scenario(one, base, changes), is_strict=strict)
         if verdict.seen[OVERDUE] and not strict:
             notice = overdue_notice(verdict.seen[OVERDUE], "strict=True")
             warnings.warn(f"chaos seed {one}: {notice}", stacklevel=2)
@@ -60,10 +61,7 @@ def chaos(
             continue
         lines = ["\n  ".join([f"chaos seed {one} failed:", *verdict.problems])]
         if shrink or out:
-            small = shrink_failure(verdict, shrink, own)
-            # The user's class ran in place of the policy that the seed drew.
-            if own:
-                small.case.document.get("grid", {}).pop("policy", None)
+            small = shrink_failure(verdict, shrink)
             lines.append("\n  ".join([f"With {small.size}:", *small.verdict.problems]))
             if small.is_out_of_time:
                 lines.append("Shrinking ran out of time: raise `shrink`.")

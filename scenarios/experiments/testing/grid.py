@@ -21,7 +21,7 @@ from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.setup.expanded import Diagnostics, SiteNames
 from peergrid.scenarios.setup.faults import build_faults
 from peergrid.scenarios.setup.own_code import own_code
-from peergrid.scenarios.setup.setup import build_grid, with_protocol
+from peergrid.scenarios.setup.setup import build_grid
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec.fault import FaultSpec
 from peergrid.scenarios.spec.fields import (
@@ -33,7 +33,7 @@ from peergrid.scenarios.spec.fields import (
     Size,
     Table,
 )
-from peergrid.scenarios.spec.loading import check
+from peergrid.scenarios.spec.loading import check, plain
 from peergrid.scenarios.spec.validation import validated
 from .run import MessageFault, ScriptedRun, SentMessage
 from .transcript import Event, Transcriber
@@ -71,22 +71,23 @@ class ScriptedGrid:
         params: Mapping[str, object] | None = None,
         set: Mapping[str, object] | None = None,
     ) -> None:
-        own, changes = changes_for(protocol, params, set)
+        changes = changes_for(protocol, params, set)
         tables = [
             {"name": name, **(keys if isinstance(keys, Mapping) else {"nodes": keys})}
             for name, keys in sites.items()
         ]
-        self._scenario = scenario = with_protocol(check({"site": tables}, _SOURCE, changes), own)
+        self._scenario = scenario = check(plain({"site": tables}, _SOURCE), _SOURCE, changes)
         if scenario.fault or any(site.workload for site in scenario.site):
             raise InputError(f"{_SOURCE}: jobs and faults come from submit() and fault()")
         if scenario.grid.protocol.pools_machines:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no peers to test")
         expanded = expand_sites(scenario, Diagnostics(), read_log)
-        code = own_code(scenario, own)
+        code = own_code(scenario)
         self._grid = build_grid(scenario, expanded, [], [], moves_data=True, code=code)
         if scenario.grid.params and ("policy", scenario.grid.policy) not in self._grid.code:
             raise InputError(f"{_SOURCE}: policy {scenario.grid.policy} has no parameters")
-        self._transcriber = Transcriber(self._grid, own)
+        own = scenario._code.get(scenario.grid.policy)
+        self._transcriber = Transcriber(self._grid, own.target if own else None)
         self._names = SiteNames(expanded, _SOURCE)
         self._users: dict[tuple[int, str], int] = {}  # Each user's number, by home and name.
         self._run = ScriptedRun(scenario, self._grid)
@@ -309,15 +310,10 @@ def changes_for(
     protocol: type | str | None,
     params: Mapping[str, object] | None,
     changes: Mapping[str, object] | None,
-) -> tuple[type | None, dict[str, object]]:
-    """Return the user's protocol class, if any, and the changes to make to a scenario.
-
-    A protocol that is given by name becomes a change to `grid.policy`.
-    """
+) -> dict[str, object]:
+    """Return the changes that give a scenario this protocol, these parameters and other keys."""
     keys = {**(changes or {}), **{f"grid.params.{k}": v for k, v in (params or {}).items()}}
-    if isinstance(protocol, str):
-        return None, keys | {"grid.policy": protocol}
-    return protocol, keys
+    return plain(keys if protocol is None else keys | {"grid.policy": protocol}, "")
 
 
 class ScriptedJob(Table):

@@ -24,7 +24,8 @@ from peergrid.scenarios.running import (
     run_alone,
     simulate,
 )
-from peergrid.scenarios.spec.loading import revise
+from peergrid.scenarios.spec.in_memory import described
+from peergrid.scenarios.spec.loading import Loadable, as_scenario, plain
 from peergrid.scenarios.spec.schema import Scenario
 from .comparison import Comparison
 from .finding import Finder
@@ -50,7 +51,7 @@ class WhatIf:
 
 
 def whatif(
-    scenario: Scenario,
+    scenario: Loadable,
     change: Mapping[str, object] | None = None,
     *,
     find: str | None = None,
@@ -72,17 +73,17 @@ def whatif(
       `{"p90_wait": "4h"}`. The changed run then has the least value of that key which meets the
       target, and `summary["found"]` is that value, or None if no value meets it.
     - `engine` is `"ray"` or `"inline"`. Both give the same answer.
-    - `address`, `seed`, `out` and `report` are as in `peergrid.run`.
+    - `scenario`, `address`, `seed`, `out` and `report` are as in `peergrid.run`.
 
     Raises `InputError` for bad input, before anything runs, and `RunError` if a run fails.
     See docs/simulate/whatif.md.
     """
-    if seed is not None:
-        scenario = revise(scenario, {"seed": seed})
+    scenario = as_scenario(scenario, seed)
+    change = plain(change or {}, scenario.source)
     folder = None if out is None else Path(out)
     if folder:
         files.check_writable(folder, files.WHATIF_FILES)
-    answer = answer_of(scenario, change or {}, find, target or {}, engine, address)
+    answer = answer_of(scenario, change, find, target or {}, engine, address)
     if folder:
         save(answer, folder, report)
     return answer
@@ -127,7 +128,7 @@ def answer_of(
     summary = {
         "format": FORMAT,
         "source": before.summary["source"],
-        "change": json.loads(json.dumps(dict(change), default=str)),
+        "change": json.loads(json.dumps(dict(change), default=described)),
         "is_kept_apart": question.is_kept_apart,
         "trust": before.summary["trust"],
         **gain_between(before, after),

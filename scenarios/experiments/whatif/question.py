@@ -8,7 +8,6 @@ and a site whose hardware was read or inferred keeps its kind of node when `node
 from collections.abc import Mapping
 from copy import deepcopy
 from functools import cache
-from pathlib import Path
 
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.scenarios import builtin
@@ -18,7 +17,7 @@ from peergrid.scenarios.running import Options, prepare
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.hardware import as_added_nodes
 from peergrid.scenarios.spec.keys import Document, apply
-from peergrid.scenarios.spec.loading import check, check_bounds, revise
+from peergrid.scenarios.spec.loading import FROM_A_DICT, check, check_bounds, revise
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
 from peergrid.scenarios.spec.workload import Lublin
 
@@ -120,7 +119,7 @@ def _is_about_separate_clusters(scenario: Scenario, changed: Document) -> bool:
     of policy asks what sharing would gain, so that starts from separate clusters too.
     """
     source, given = scenario.source, scenario._as_given
-    is_scenario = Path(source).suffix.lower() == ".toml" or source in builtin.names()
+    is_scenario = source.lower().endswith(".toml") or source in (FROM_A_DICT, *builtin.names())
     is_one_site = len(scenario.site) == 1 and not scenario.workload.split
     if is_scenario or is_one_site or "policy" in scenario.grid.model_fields_set:
         return False

@@ -14,6 +14,7 @@ import polars as pl
 
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.files import (
+    PARQUET,
     check_lines,
     check_size,
     numbered_lines,
@@ -54,7 +55,7 @@ def _reader(path: Path, reading: Reading) -> Reader:
     if suffix == ".swf":
         check_lines(path)
         return read_swf
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         from .job_table import read_parquet
 
         return read_parquet

@@ -1,4 +1,4 @@
-"""Reads a table of jobs from delimited text, a workbook or Parquet.
+"""Reads a table of jobs from delimited text, a workbook, or Parquet, which a frame becomes.
 
 The file first becomes a `Sheet`, and `table_columns` parses its columns under our names. This
 module then works out what follows from them: run times from starts and ends, totals from amounts
@@ -9,13 +9,13 @@ import re
 from collections import Counter
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
-from io import BytesIO
 from pathlib import Path
 
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some, unknown
-from peergrid.scenarios.readers.files import read_bytes, read_text
+from peergrid.scenarios.readers.files import parquet_table, read_text
+from peergrid.scenarios.readers.frames import as_text
 from peergrid.scenarios.readers.tables import (
     HEADER_WITHIN,
     Body,
@@ -109,31 +109,17 @@ def _check_shifted_rows(body: Body, delimiter: str) -> None:
 
 def read_parquet(path: Path, reading: Reading) -> Log:
     """Reads a Parquet table. Its cells pass through text, so they mean the same as in a CSV."""
-    table = pl.scan_parquet(BytesIO(read_bytes(path)))
-    try:
+    with parquet_table(path) as table:
         schema = table.collect_schema()
         if (rows := table.select(pl.len()).collect().item()) > MAX_JOBS:
             raise InputError(f"{path}: has {rows:,} rows, over the limit of {MAX_JOBS:,} jobs")
 
         def column(index: int) -> pl.Series:
-            text = _as_text(pl.nth(index), schema.dtypes()[index]).str.strip_chars()
+            text = as_text(pl.nth(index), schema.dtypes()[index]).str.strip_chars()
             return table.select(text.replace("", None)).collect().to_series()
 
         sheet = Sheet(path, schema.names(), column, range(1, rows + 1), "row", is_typed=True)
         return _log_of_sheet(sheet, reading)
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path}: not a readable Parquet table: {cause}") from None
-
-
-def _as_text(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    if isinstance(dtype, pl.List):
-        return column.cast(pl.List(pl.String)).list.join(" ")
-    if isinstance(dtype, pl.Duration):
-        column = column.dt.total_seconds(fractional=True)
-    text = column.cast(pl.String)
-    # pandas stores a column of whole numbers, even of ids, as floats if some cells are empty.
-    return text.str.strip_suffix(".0") if dtype.is_float() else text
 
 
 def _log_of_sheet(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:

@@ -125,7 +125,7 @@ def test_a_protocol_that_keeps_its_jobs_is_overruled_while_it_has_no_nodes(scena
             self.site.keep(job)
 
     grid = scenario(SITES, KEYS | {"fault": [fault("a", 100)]})
-    result = simulate(set_up(grid, protocol=Hoarder), Options("inline"))
+    result = simulate(set_up(peergrid.load(grid, set={"grid.policy": Hoarder})), Options("inline"))
     assert result.jobs.select("state", "site").rows() == [("completed", "b")] * 2
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import pytest
 
 import peergrid
-from peergrid.scenarios.setup.setup import set_up
 from peergrid.testing import ScriptedGrid, chaos
 from tests.helpers import job
 
@@ -25,7 +24,7 @@ class Listening(peergrid.Protocol):
 
 
 def heard(scenario):
-    simulation = peergrid.Simulation(set_up(scenario, protocol=Listening))
+    simulation = peergrid.Simulation(peergrid.load(scenario, set={"grid.policy": Listening}))
     simulation.finish()
     return {name: simulation[name].site.saved for name in simulation.sites}
 

@@ -44,7 +44,9 @@ class Ticking(peergrid.Protocol):
 def test_timers_may_tick_for_ever_and_faults_hit_its_services():
     chaos(Ticking, runs=2)
     faults = [
-        fault for seed in range(1, 4) for fault in chaos_scenario(seed, protocol=Ticking).fault
+        fault
+        for seed in range(1, 4)
+        for fault in chaos_scenario(seed, changes={"grid.policy": Ticking}).fault
     ]
     assert any("service.hub" in fault.targets for fault in faults)
 

@@ -168,7 +168,8 @@ def test_chaos_finds_and_shrinks_an_election_that_needs_no_majority(cli, write):
 def test_chaos_strikes_the_roles_that_a_protocol_takes_and_draws_the_rest_as_before():
     faults = chaos_scenario(1, changes={"grid.policy": f"{EXAMPLES}/leader.py:Leader"}).fault
     assert {fault.role for fault in faults} == {None, "leader"}
-    assert [f for f in faults if not f.role] == list(chaos_scenario(1, protocol=Credits).fault)
+    without_roles = chaos_scenario(1, changes={"grid.policy": Credits}).fault
+    assert [f for f in faults if not f.role] == list(without_roles)
 
 
 def test_a_plain_run_checks_or_says_that_it_did_not(scenario, write, tmp_path):
