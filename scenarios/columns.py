@@ -19,3 +19,15 @@ IS_MEASURED = column_or("is_measured", True)
 # A job reaches its site at this time. `counted_hold` is how long the job is held first, in
 # microseconds. That time counts as waiting, because the wait is still measured from `submit`.
 ARRIVAL = (pl.col("submit") + column_or("counted_hold", 0)).alias("submit")
+
+
+def workflow_arrival(jobs: pl.DataFrame, submit: pl.Expr | None = None) -> pl.Expr:
+    """Selects the first submit time in each job's workflow, or else the job's own.
+
+    Whatever chooses jobs by their times goes by this, so that it keeps workflows whole.
+    """
+    submit = pl.col("submit") if submit is None else submit
+    if "workflow" not in jobs.columns:
+        return submit
+    first = submit.min().over(name for name in ("home", "workflow") if name in jobs.columns)
+    return pl.when(pl.col("workflow").is_not_null()).then(first).otherwise(submit)

@@ -31,6 +31,7 @@ from peergrid.scenarios.results.tables import (
     workload_table,
 )
 from peergrid.scenarios.results.waiting import waiting_table
+from peergrid.scenarios.results.workflows import workflows_table
 from peergrid.scenarios.setup.setup import Setup
 from .columns import IS_MEASURED
 from .errors import later_step
@@ -46,9 +47,9 @@ class Result:
         print(result.jobs.group_by("site").len())
         result.save("results/demo", report=True)
 
-    `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `faults`, `shares`
-    and `metrics` are polars tables with the columns of the CSV files of those names. Times are
-    seconds on the scenario's clock.
+    `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `faults`, `shares`,
+    `metrics` and `workflows` are polars tables with the columns of the CSV files of those names.
+    Times are seconds on the scenario's clock.
     """
 
     def __init__(
@@ -99,6 +100,12 @@ class Result:
         return None if self._metrics is None else in_seconds(self._metrics)
 
     @cached_property
+    def workflows(self) -> pl.DataFrame | None:
+        """Each workflow's makespan and critical path, as in `workflows.csv`, or None with none."""
+        table = workflows_table(self._setup, self._tables)
+        return None if table is None else in_seconds(table)
+
+    @cached_property
     def messages(self) -> pl.DataFrame | None:
         """A row for each message and receiver, as in `messages.parquet`, or None with no trace."""
         return None if self._messages is None else self._messages.table()
@@ -121,6 +128,8 @@ class Result:
                 _write_csv(lambda: [shares], draft / "shares.csv")
             if (metrics := self._metrics) is not None:
                 _write_csv(lambda: [metrics], draft / "metrics.csv")
+            if (workflows := workflows_table(setup, tables)) is not None:
+                _write_csv(lambda: [workflows], draft / "workflows.csv")
             if len(faults := self._faults):
                 _write_csv(lambda: [faults], draft / "faults.csv")
             workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")

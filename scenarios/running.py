@@ -60,6 +60,7 @@ from peergrid.scenarios.results.stranding import with_stranded
 from peergrid.scenarios.results.summary import is_shared, summarize
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.results.trust import add_trust
+from peergrid.scenarios.results.workflow_words import WORKFLOW_FIGURES
 from peergrid.scenarios.setup.actor_memory import check_memory
 from peergrid.scenarios.setup.delays import Delays, delays_in_logs, may_escape_caps, with_delays
 from peergrid.scenarios.setup.engines import (
@@ -369,7 +370,8 @@ def add_baseline(
     alone = run_alone(result._setup.scenario, progress, read)
     waits = {name: {"mean_wait": s["mean_wait"]} for name, s in alone.summary["sites"].items()}
     means = {key: alone.summary[key] for key in ("ran_share", "mean_wait", "mean_response")}
-    means |= {key: alone.summary[key] for key in ENERGY_FIGURES if key in alone.summary}
+    further = (*ENERGY_FIGURES, *WORKFLOW_FIGURES)
+    means |= {key: alone.summary[key] for key in further if key in alone.summary}
     result.summary["baseline"] = means | {"sites": waits}
     result._baseline = alone._times()
     both = pl.DataFrame({"wait": result._times()["wait"], "alone": result._baseline["wait"]})

@@ -30,6 +30,7 @@ RUN_FILES = (
     "changes.csv",
     WAITING_FILE,
     "faults.csv",
+    "workflows.csv",
     "history.parquet",
     MESSAGES_FILE,
     WORKLOAD_FILE,

@@ -11,6 +11,7 @@ from peergrid.scenarios.display import Line, Part, Table
 from .gain_words import of_sharing
 from .idle_sites import sites_without_jobs
 from .waiting_words import why_jobs_waited
+from .workflow_words import about_workflows
 
 SITES_SHOWN = 16
 Summary = dict[str, Any]
@@ -33,6 +34,8 @@ def run_overview(summary: Summary) -> Iterator[Part]:
     for what in ("skipped", "repaired"):
         if summary[what]:
             yield Line(f"Rows {what}: {_counts(summary[what])}")
+    if workflows := about_workflows(summary):
+        yield Line(workflows, is_bold=True)
     if summary["mean_wait"] is None:
         what = "ran to its end" if summary["wasted_cpu_seconds"] else "ran"
         yield Line(f"No job {what}. The reason column of jobs.csv says why.", is_bold=True)

@@ -124,6 +124,12 @@ class StoredRun:
         numbers = dict.fromkeys(["jobs", "recorded_wait", *CAUSES], pl.Float64)
         return self._csv_if_any(WAITING_FILE, ["by", "home", "name"], numbers)
 
+    @cached_property
+    def workflows(self) -> pl.DataFrame:
+        numbers = dict.fromkeys(["arrival", "makespan", "critical_path", "ratio"], pl.Float64)
+        measured = {"is_measured": pl.Boolean} if "unmeasured_jobs" in self.summary else {}
+        return self._csv_if_any("workflows.csv", ["home", "name", "state"], numbers | measured)
+
     def _csv_if_any(self, name: str, texts: list[str], numbers: Mapping[str, Any]) -> pl.DataFrame:
         if (self.folder / name).exists():
             return self._csv(name, texts, numbers)

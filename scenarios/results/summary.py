@@ -22,6 +22,7 @@ from .faults import recovery_figures
 from .history import History
 from .parts import IS_WHOLE, with_parts_joined
 from .tables import RAN, Tables
+from .workflows import workflow_figures, workflows_table
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -97,6 +98,7 @@ def summarize(
             "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
             **recovery_figures(faults),
             **_cost_and_deadlines(jobs),
+            **workflow_figures(workflows_table(setup, tables)),
             **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
             **({"own_message_bytes": own_bytes} if own_bytes else {}),

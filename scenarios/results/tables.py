@@ -42,6 +42,7 @@ ROWS_AT_ONCE = 300_000
 RAN = pl.col("state").is_in(list(RESULTS.values()))
 _TIMES = (
     "submit", "start", "finish", "returned", "end", "eligible", "recorded_wait", "time", "recovery",
+    "arrival", "makespan", "critical_path",
 )  # fmt: skip
 _USERS_TEXT = (
     "job",
@@ -54,6 +55,8 @@ _USERS_TEXT = (
     "partition",
     "node_list",
     "metric",
+    "workflow",
+    "name",
 )
 # This also matches text that looks like an escaped formula, so that escaping can be undone.
 _LIKE_A_FORMULA = r"(?s)'*(?:[=+@\t\r]|-.*[^\d.])"
@@ -294,6 +297,7 @@ def jobs_tables(setup: Setup, tables: Tables) -> Iterator[pl.DataFrame]:
     further = {
         "gpus": ("gpus", pl.col("gpus").fill_null(0)),
         "partition": ("partition", pl.col("partition")),
+        "workflow": ("workflow", pl.col("workflow")),
         "held": ("eligible", pl.when(column_or("was_eligible", True)).then("submit")),
         "wait": ("recorded_wait", (pl.col("wait") * SECOND).round().cast(pl.Int64)),
         "is_measured": ("is_measured", pl.col("is_measured")),

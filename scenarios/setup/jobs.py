@@ -90,6 +90,8 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         *_NODE_REQUESTS,
         *recorded,
         "bag",
+        "workflow",
+        "critical_path",
         "group",
         "is_measured",
     ):

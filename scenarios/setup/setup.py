@@ -136,6 +136,7 @@ def set_up(
     check_meters(scenario, grid, jobs, notices)
     notices += agreement_notices(jobs, scenario, [site.machine for site in grid.sites])
     notices += idle_key_notices(sites, scenario)
+    notices += _workflow_notices(jobs, grid, scenario)
 
     jobs = with_uneven_jobs_loosened(jobs, grid, diagnostics.repaired)
     jobs = with_drawn_holds(jobs, sites, scenario.seed)
@@ -317,6 +318,19 @@ def _frequent_reviews(grid: Grid) -> Iterator[str]:
             f"holds up to {HOUR // period:,} auctions for each hour that a job waits. Each "
             f"million takes half a minute or more: lengthen grid.{key} for a quicker run"
         )
+
+
+def _workflow_notices(jobs: pl.DataFrame, grid: Grid, scenario: Scenario) -> Iterator[str]:
+    if "workflow" not in jobs.columns:
+        return
+    if grid.network is not None:
+        yield (
+            "workflows' files travel through home: a task that runs elsewhere fetches all its "
+            "inputs from there, and sends all its outputs back before its children start"
+        )
+    if scenario.workload.scale != 1 or scenario.workload.growth:
+        count = jobs.select("home", "workflow").drop_nulls().n_unique()
+        yield f"scale and growth copy or leave out only whole workflows, and that makes {count:,}"
 
 
 def _unused_selector(grid: Grid) -> Iterator[str]:

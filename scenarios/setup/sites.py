@@ -29,6 +29,7 @@ from .hardware import size_sites
 from .recorded import add_records, begin_with_collection
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import mark_measured, within_span
+from .streams import as_stream, copies_expected
 
 MAX_USERS = 100_000_000
 MAX_TYPED_NODES = 10_000_000
@@ -102,11 +103,18 @@ def _list_sites(
 ) -> list[ExpandedSite]:
     """Make a site for each copy of each table, and for each part of a split log."""
     sites: list[ExpandedSite] = []
+    jobs = sum(
+        (table.count or 1) * copies_expected(table.workload) * len(logs[table.name].jobs)
+        for table in scenario.site
+        if isinstance(table.workload, LogFile) and table.workload.is_stream
+    )
+    _check_size(scenario, round(jobs), "jobs", MAX_JOBS)
     for table in scenario.site:
         for name in _copies(table):
             if isinstance(table.workload, LogFile):
                 overruns = table.workload.overruns or scenario.workload.overruns
                 log = _with_overruns(logs[table.name], overruns)
+                log = as_stream(log, table.workload, scenario.seed, name)
                 sites += _from_log(name, table, log, diagnostics)
             else:
                 sites.append(ExpandedSite(name, table, source=table.workload))

@@ -3,6 +3,8 @@
 The jobs of a warm-up run so that the measured jobs meet a busy machine, but they count in no
 figure. *Stragglers* are the few jobs in a log that were submitted long before the rest. They do
 count in the figures, but utilization is measured only from the time when the other jobs begin.
+
+The tasks of a workflow all go by its arrival, so a workflow runs and is measured only as a whole.
 """
 
 import math
@@ -14,6 +16,7 @@ import polars as pl
 
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.policies.model.units import show_time
+from peergrid.scenarios.columns import workflow_arrival
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.readers.workloads.adjusting import resample
 from peergrid.scenarios.readers.workloads.log import RECORDED_END
@@ -48,12 +51,14 @@ def within_span(
     warm_up = warm_up_of(site, workload)
     first = (workload.from_ or 0) - (warm_up or 0)
     end = (workload.until or math.inf) + (warm_up or 0)
-    is_within = pl.col("submit").is_between(first, end, closed="left")
+    arrival = workflow_arrival(jobs)
+    is_within = arrival.is_between(first, end, closed="left")
     if warm_up and site.log and site.begins:
         # Stragglers were submitted before any warm-up begins. A straggler is kept if the log shows
         # it still running when the warm-up begins, because it takes up part of the machine.
-        lasting = jobs.filter(pl.col("submit") < min(site.begins, end), first < RECORDED_END)
-        is_within |= pl.col("id").is_in(lasting["id"].implode())
+        lasting = jobs.filter(arrival < min(site.begins, end), first < RECORDED_END)
+        for name in {"id", "workflow"} & set(jobs.columns):
+            is_within |= pl.col(name).is_in(lasting[name].drop_nulls().implode()).fill_null(False)
     within = jobs.filter(is_within) if is_bounded else jobs
     if not site.log:
         return within
@@ -84,9 +89,10 @@ def mark_measured(
     for site, jobs in busy:
         margin = warm_up_of(site, workload) or 0
         since = start + margin if workload.from_ is None else workload.from_
-        is_measured = pl.col("submit") < until
+        arrival = workflow_arrival(jobs)
+        is_measured = arrival < until
         if margin:
-            site.measured_from, is_measured = since, is_measured & (pl.col("submit") >= since)
+            site.measured_from, is_measured = since, is_measured & (arrival >= since)
         site.jobs = jobs.with_columns(is_measured=is_measured)
         total, measured = total + len(jobs), measured + int(site.jobs["is_measured"].sum())
     if not measured:

@@ -156,6 +156,34 @@ class LogFile(Source, ReadingKeys):
     vos: dict[Name, _GroupNames] | None = None
     """For each virtual organization (VO), the log's groups that belong to it:
     `{ atlas = [1, 4], cms = 7 }`."""
+    copies: Annotated[Jobs, Field(ge=1)] | None = None
+    """How many copies of the file's workflow arrive. Without `every` or `mean_gap`, they all arrive
+    at once. See docs/simulate/workflows.md."""
+    duration: Period | None = None
+    """For how long copies of the file's workflow arrive, in place of a number of `copies`."""
+    every: Period | None = None
+    """The fixed time between two copies."""
+    mean_gap: Period | None = None
+    """The mean time between two copies, which then arrive at random."""
+
+    @property
+    def is_stream(self) -> bool:
+        return bool(self.copies or self.duration)
+
+    @model_validator(mode="after")
+    def _stream_is_determined(self) -> Self:
+        if self.copies and self.duration:
+            raise ValueError("give copies or duration, and not both")
+        if self.every and self.mean_gap:
+            raise ValueError("give every for fixed gaps or mean_gap for random ones, and not both")
+        gap = "every" if self.every else "mean_gap" if self.mean_gap else None
+        if gap and not self.is_stream:
+            raise ValueError(f"{gap} needs a number of copies, or a duration")
+        if self.duration and not gap:
+            raise ValueError("duration needs the time between copies: every, or mean_gap")
+        if (self.copies or 0) * (self.every or self.mean_gap or 0) > fields.MAX_SECONDS:
+            raise ValueError(f"the copies would arrive over more than {fields.MAX_SECONDS:g} s")
+        return self
 
 
 class Model(Source):

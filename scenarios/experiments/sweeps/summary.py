@@ -44,6 +44,7 @@ _SHOWN = {
     WAIT: ("wait (s)", ""),
     "p95_wait": ("p95 wait (s)", ""),
     RESPONSE: ("response (s)", ""),
+    "mean_workflow_makespan": ("workflow makespan (s)", ""),
     "nawt": ("NAWT", ""),
     "nart": ("NART", ""),
     "migrated_job_share": ("moved", "%"),

@@ -15,7 +15,7 @@ import polars as pl
 
 from peergrid.policies.model.timebase import SECOND
 from peergrid.policies.model.units import show_duration
-from peergrid.scenarios.columns import IS_MEASURED, column_or
+from peergrid.scenarios.columns import IS_MEASURED, column_or, workflow_arrival
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.readers.workloads.log import Reader
 from peergrid.scenarios.setup.setup import Setup, set_up
@@ -42,7 +42,7 @@ class WindowCut:
 def submit_times(setup: Setup) -> pl.Series:
     """When each measured job was submitted, in the seconds that `from` and `until` go by."""
     submit = (pl.col("submit") - column_or("held", 0)) / SECOND
-    return setup.jobs.filter(IS_MEASURED).select(submit).to_series()
+    return setup.jobs.filter(IS_MEASURED).select(workflow_arrival(setup.jobs, submit)).to_series()
 
 
 def cut_windows(scenarios: Sequence[Scenario], count: int, read: Reader) -> WindowCut:
@@ -99,7 +99,7 @@ def _survey(scenario: Scenario, count: int, read: Reader) -> tuple[list[int], fl
     end = math.floor(submit.max()) + 1
     if end - first < count:
         raise InputError(f"--windows {count}: the jobs are all submitted together: use --seeds")
-    stay = pl.col("runtime") / SECOND + column_or("wait", 0)
+    stay = pl.coalesce("^critical_path$", pl.col("runtime") / SECOND) + column_or("wait", 0)
     edges = [first + (end - first) * number // count for number in range(count + 1)]
     jobs = setup.jobs.filter(submit >= first)
     return edges, jobs.select(stay.quantile(ENDED_SHARE, "higher")).item()

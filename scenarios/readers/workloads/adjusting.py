@@ -1,10 +1,11 @@
 """Scales the number of a workload's jobs, and assigns them to virtual organizations (VOs).
 
-A VO is a community of users, much like an account in Slurm.
+A VO is a community of users, much like an account in Slurm. A workflow is copied or left out only
+as a whole.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,8 @@ def resample(
     moved by whole days if the log is long enough. Jobs that were submitted before `begins` are not
     copied, and no copy is moved to before that time.
     """
+    if "workflow" in jobs.columns:
+        return _by_whole_workflows(jobs, lambda units: resample(units, scale, rng, begins))
     if scale <= 1:
         return jobs[np.sort(rng.permutation(len(jobs))[: round(len(jobs) * scale)])]
     within = jobs if begins is None else jobs.filter(pl.col("submit") >= begins)
@@ -51,6 +54,8 @@ def grown(
     seasons stays. In a log of under four weeks it is moved by a day, and in one of under four days
     it is not moved. Jobs that were submitted before `begins` are neither copied nor left out.
     """
+    if "workflow" in jobs.columns:
+        return _by_whole_workflows(jobs, lambda units: grown(units, growth, rng, begins))
     if "id" not in jobs.columns:
         jobs = jobs.with_columns(id=pl.col("number").cast(pl.String))
     rows = (jobs["submit"] >= (begins or -np.inf)).arg_true().to_numpy()
@@ -70,6 +75,38 @@ def grown(
     moved = (pl.col(moment) + shift for moment in MOMENTS if moment in jobs.columns)
     copies = copies.with_columns(*moved, id=pl.format("{}+g{}", "id", number))
     return pl.concat([jobs, copies], how="vertical_relaxed")
+
+
+def _by_whole_workflows(
+    jobs: pl.DataFrame, choose: Callable[[pl.DataFrame], pl.DataFrame]
+) -> pl.DataFrame:
+    """Lets `choose` copy and leave out *units*, which are whole workflows and the other jobs.
+
+    `choose` sees each unit as one job with all of its work. The id of that job is empty, so the id
+    of a copy is just the ending that its names get.
+    """
+    row = pl.col("unit")
+    unit = pl.when(pl.col("workflow").is_null()).then(row).otherwise(row.min().over("workflow"))
+    jobs = jobs.with_row_index("unit").with_columns(unit=unit)
+    work = pl.min_horizontal("runtime", "estimate").dot("cpus") / pl.max("cpus")
+    units = (
+        jobs.group_by("unit", maintain_order=True)
+        .agg(pl.max("^(partition|gpus|cpus)$"), arrival=pl.min("submit"), runtime=work)
+        .with_columns(id=pl.lit(""), submit="arrival", estimate="runtime")
+    )
+    chosen = choose(units).select("unit", suffix="id", shift=pl.col("submit") - pl.col("arrival"))
+    return as_copies(chosen.join(jobs, "unit", maintain_order="left_right").drop("unit"))
+
+
+def as_copies(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Moves each job by its column `shift`, and adds its `suffix` to its names and its parents'."""
+    if "after" in jobs.columns:
+        cells = jobs.select("after", "suffix").iter_rows()
+        texts = [cell and cell.replace("\n", f"{suffix}\n") + suffix for cell, suffix in cells]
+        jobs = jobs.with_columns(after=pl.Series(texts, dtype=pl.String))
+    names = pl.col("^(id|workflow|bag)$") + pl.col("suffix")
+    moved = (pl.col(moment) + pl.col("shift") for moment in MOMENTS if moment in jobs.columns)
+    return jobs.with_columns(*moved, names).drop("shift", "suffix")
 
 
 def _share_of_work(jobs: pl.DataFrame, share: float, rng: np.random.Generator) -> list[int]:

@@ -26,6 +26,7 @@ from peergrid.scenarios.readers.local_time import zone
 from peergrid.scenarios.readers.tables import HEADER_WITHIN
 from .log import Log, Reader, Reading, clean
 from .swf import read_swf
+from .wfformat import is_wfformat, read_wfformat
 
 _OPENING = 2**16  # A JSON file shows its format within this many characters.
 _SWF_LINE = re.compile(r"\s*;\s*(Version|Computer|MaxProcs)\s*:|\s*(-?[\d.]+\s+){17}-?[\d.]+\s*$")
@@ -70,6 +71,8 @@ def _reader_of_json(path: Path) -> Reader:
     opening = next(text_blocks(path), "")[:_OPENING]
     if grid_engine.RECORD.match(opening):
         return grid_engine.read_grid_engine
+    if is_wfformat(opening):
+        return read_wfformat
     return sacct.read_sacct_json if sacct.is_sacct_json(opening) else read_batsim
 
 
@@ -88,6 +91,8 @@ def _reader_of_lines(path: Path, suffix: str, reading: Reading) -> Reader:
     ):
         if any(map(record.match, head)):
             return read
+    if is_wfformat("\n".join(head)):
+        return read_wfformat
     if sacct.is_sacct_json("\n".join(head)):
         return sacct.read_sacct_json
     if (layout := sacct.layout_of(head)) and not layout.is_mapped_by(reading):

@@ -23,7 +23,7 @@ WIDTHS = ("cpus", "gpus", "nodes")
 SHARED_GPUS = ("gpu_share", "gpu_shards", "mps")
 TASKS = ("tasks", "cpus_per_task")
 COUNTS = (*WIDTHS, *SHARED_GPUS, *TASKS, "min_cpus", "max_cpus", "cpus_per_node", "gpus_per_node")
-TEXTS = ("id", "user", "vo", "group", "queue", "qos", "bag")
+TEXTS = ("id", "user", "vo", "group", "queue", "qos", "bag", "workflow")
 # Other tools use these names too, for other things. So in a classic table, such a column is left
 # out with a notice if it cannot be read.
 COMMON_WORDS = (

@@ -8,12 +8,11 @@ for each node, and jobs that recur or wait for others.
 import re
 from collections import Counter
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import polars as pl
 
-from peergrid.scenarios.errors import InputError, some, unknown
+from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import parquet_table, read_text
 from peergrid.scenarios.readers.frames import as_text
 from peergrid.scenarios.readers.tables import (
@@ -45,6 +44,7 @@ from .log import (
 )
 from .runs import UNDER_A_SECOND
 from .table_columns import Columns
+from .workflows import parents_first
 
 _DELIMITERS = ",;\t|"
 _TOTALS = "(grand |sub)?totals?:?"
@@ -257,10 +257,12 @@ def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
 def _with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
     """Checks the column `after`, and rewrites each cell with one id on each line."""
     ids, repeated = set(jobs["id"]), set(jobs["id"].filter(jobs["id"].is_duplicated()))
-    order = TopologicalSorter[str]()
+    graph: dict[str, list[str]] = {}
     cells: list[str | None] = []
     for job, cell in jobs.select("id", "after").rows():
-        parents = [cell] if cell in ids else re.findall(r"[^\s,;|]+", cell or "")
+        parents = cell.split("\n") if cell else []
+        if not ids.issuperset(parents):  # An id on a line of its own may have any characters.
+            parents = re.findall(r"[^\s,;|]+", cell)
         # If a column of ids has empty cells, an id such as 7 is often saved as 7.0.
         parents = [parent if parent in ids else parent.removesuffix(".0") for parent in parents]
         for parent in parents:
@@ -268,13 +270,9 @@ def _with_parents(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
                 raise InputError(f"{path}: job {job}, after: {unknown('job', parent, sorted(ids))}")
             if parent in repeated:
                 raise InputError(f"{path}: job {job}, after: two jobs have the id {parent!r}")
-        order.add(job, *parents)
+        graph.setdefault(job, []).extend(parents)
         cells.append("\n".join(dict.fromkeys(parents)) or None)
-    try:
-        order.prepare()
-    except CycleError as error:
-        cycle = some(error.args[1][:-1])
-        raise InputError(f"{path}: after: these jobs wait for each other: {cycle}") from None
+    parents_first(graph, f"{path}: after")
     return jobs.with_columns(after=pl.Series(cells, dtype=pl.String))
 
 
@@ -301,7 +299,7 @@ def _with_recurrences(path: Path, jobs: pl.DataFrame) -> pl.DataFrame:
         *(pl.col(c) + shift for c in MOMENTS if c in jobs.columns),
         *(
             pl.when(pl.col("time") > 1).then(pl.format("{}@{}", c, "time")).otherwise(c).alias(c)
-            for c in ("id", "bag")
+            for c in ("id", "bag", "workflow")
             if c in jobs.columns
         ),
     )

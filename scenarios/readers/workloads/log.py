@@ -19,6 +19,7 @@ from peergrid.scenarios.columns import column_or
 from peergrid.scenarios.errors import InputError
 from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SECONDS
 from .recorded_use import use_of_cpus
+from .workflows import peak_without_waits, with_critical_paths, with_instant_tasks_kept
 
 # Times are seconds and sizes are bytes. Null is a value that the file does not give.
 SCHEMA = pl.Schema(
@@ -26,7 +27,7 @@ SCHEMA = pl.Schema(
         "id": pl.String(),
         **dict.fromkeys(["submit", "runtime", "estimate", "cpus"], pl.Float64()),
         **dict.fromkeys(["memory", "disk", "input", "output"], pl.Float64()),
-        **dict.fromkeys(["user", "vo", "group", "bag", "requires"], pl.String()),
+        **dict.fromkeys(["user", "vo", "group", "bag", "workflow", "requires"], pl.String()),
         **dict.fromkeys(["priority", "not_before", "min_cpus", "max_cpus"], pl.Float64()),
         **dict.fromkeys(["queue", "qos", "after", "requirements", "rank"], pl.String()),
         **dict.fromkeys(["deadline", "budget"], pl.Float64()),
@@ -99,6 +100,7 @@ class Log:
     - `omits_memory` is true if the job asked for no memory.
     - `tasks` is the number of tasks that share the job's CPUs.
     - `component_of` is the id of the heterogeneous job that this one belongs to.
+    - `critical_path` is the longest chain of run times that ends with this task of a workflow.
     - `part` is the job's site, if the log is split into several.
     - `state` is RUNNING or REQUEUED if the record is not the job's last. `clean` removes it.
     """
@@ -133,6 +135,9 @@ def clean(log: Log) -> Log:
         marks = {"only_gpus": only_gpus} if jobs.select(only_gpus.any()).item() else {}
         one_each = pl.col("nodes").fill_null(1).clip(1) if "nodes" in jobs.columns else pl.lit(1.0)
         jobs = jobs.with_columns(cpus=pl.when(only_gpus).then(one_each).otherwise("cpus"), **marks)
+    if "workflow" in jobs.columns:
+        repaired["instant_task"] += jobs.filter(runtime=0)["workflow"].count()
+        jobs = with_instant_tasks_kept(jobs)
     for reason, is_usable in (
         ("never_ran", pl.col("runtime") > 0),
         ("no_processors", pl.col("cpus") > 0),
@@ -157,6 +162,9 @@ def clean(log: Log) -> Log:
             for name in ("id", "component_of")
             if name in jobs.columns
         )
+    if "workflow" in jobs.columns:
+        has_tasks = jobs["workflow"].count()
+        jobs = with_critical_paths(log.path, jobs) if has_tasks else jobs.drop("workflow")
     return replace(log, jobs=jobs, begins=span_begins(jobs), skipped=+skipped, repaired=+repaired)
 
 
@@ -194,6 +202,8 @@ def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
     use = use_of_cpus(jobs)
     if "wait" in jobs.columns and jobs["wait"].count():
         return use.capacity(), "its peak use"
+    if "workflow" in jobs.columns:
+        return peak_without_waits(jobs), "its peak use if tasks wait only for their parents"
     if jobs["submit"].n_unique() == 1:
         return use.widest, "its widest job, as all its jobs are queued together"
     return use.peak, "its peak use if no job waits"

@@ -79,7 +79,7 @@ def _measure(rivals: Rivals, column: str, name: str) -> _Measure:
     factor, title = 1.0, name
     is_own = column.startswith(METRIC)
     is_time = not is_own and (
-        column in (RESPONSE, "makespan", "mean_recovery") or column.endswith("_wait")
+        column in (RESPONSE, "mean_recovery") or column.endswith(("_wait", "makespan"))
     )
     is_share = not is_own and unit == "%"
     if is_time:

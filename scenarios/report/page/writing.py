@@ -15,6 +15,7 @@ from peergrid.scenarios.results.gain_words import is_wide, of_sharing
 from peergrid.scenarios.results.stored import StoredRun
 from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.waiting_words import why_jobs_waited
+from peergrid.scenarios.results.workflow_words import about_workflows
 from peergrid.scenarios.setup.jobs import has_data
 from . import answer, gantt, sharing, sweep, timelines, trust, whatif
 from .energy import energy_tables
@@ -28,6 +29,7 @@ from .stays import read_stays
 from .table import ReportTable
 from .waiting import waiting_figure, waiting_tables
 from .winners import Winners
+from .workflows import makespans_over_time, workflow_tables
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
 
@@ -98,10 +100,11 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
     sites, stays = sites_table(run, waits), read_stays(run)
     winners = None if baseline is None else Winners.by_sharing(run, baseline)
     fits, changes = trust.fit_tables(run), winners.tables() if winners else []
-    further = outages_tables(run) + energy_tables(run) + metric_tables(run)
+    further = workflow_tables(run) + outages_tables(run) + energy_tables(run) + metric_tables(run)
     reasons = waiting_tables(run)
     figures = (
         waiting_figure(run),
+        makespans_over_time(run),
         waits.by_site(),
         trust.fit_by_week(run),
         *([winners.figure()] if winners else []),
@@ -124,6 +127,7 @@ def _run_content(run: StoredRun, find_baseline: FindBaseline | None) -> dict[str
         "notes": notes,
         "has_data": has_data(run.workload),
         "about_faults": about_faults(run),
+        "about_workflows": about_workflows(summary),
         "sites": sites,
         "trust": summary.get("trust", {}),
         "winners": winners,
