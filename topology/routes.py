@@ -117,6 +117,14 @@ class Topology:
         return 0 if self.graph is None else self._islands[site]
 
     @cached_property
+    def island_sites(self) -> Mapping[int, Sequence[int]]:
+        """The sites of each island in order, with those that have left."""
+        found: dict[int, list[int]] = {}
+        for site in range(self.sites):
+            found.setdefault(self.island(site), []).append(site)
+        return found
+
+    @cached_property
     def least_latency(self) -> int:
         edges = self.graph.edges(data="latency", default=self.latency) if self.graph else ()
         return min([self.latency, *(latency for _, _, latency in edges)])

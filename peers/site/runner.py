@@ -125,7 +125,7 @@ class Runner:
         `job` may be one part of a split job.
         """
         attempt, scheduler = self.attempts[job.id], self.scheduler
-        attempt.job = job
+        attempt.job, self._state.queue = job, None
         if self.quota or job.id in self.placeholders.entries or (job.terms and job.is_part):
             self.admit_blocked(attempt)
             if job.is_part and attempt.stage is QUEUED:

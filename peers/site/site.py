@@ -161,6 +161,9 @@ class Site(Peer):
             "attempts"
         )
         queued = [one for one in attempts.values() if one.stage is QUEUED and one.entry]
+        assert list(self.waiting().values()) == [
+            one.job for one in attempts.values() if one.stage is QUEUED
+        ], "the waiting jobs"
         deadlines = (leased.get((one.job.id, one.number), one.deadline) for one in queued)
         assert all(runner.next_lapse <= deadline for deadline in deadlines), "the next lapse"
         waiting = {one.entry for one in queued}
@@ -220,12 +223,12 @@ class Site(Peer):
             attempt.entry for attempt in here if attempt.entry and attempt.stage is not ENDED
         )
 
-    def waiting(self) -> dict[int, Job]:
-        return {
-            job: attempt.job
-            for job, attempt in self.state.attempts.items()
-            if attempt.stage is QUEUED
-        }
+    def waiting(self) -> Mapping[int, Job]:
+        state = self.state
+        if state.queue is None:  # A protocol that polls asks far more often than the queue changes.
+            here = state.attempts.items()
+            state.queue = {job: attempt.job for job, attempt in here if attempt.stage is QUEUED}
+        return state.queue
 
     def running(self) -> list[tuple[Entry, int]]:
         here = self.state.attempts.values()

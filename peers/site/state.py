@@ -162,12 +162,14 @@ class Attempt(Struct, gc=False):
 class SiteState:
     """The jobs that a site owns as their home, and the attempts that it has as a runner."""
 
-    __slots__ = ("attempts", "out", "owned", "parents", "parents_ended")
+    __slots__ = ("attempts", "out", "owned", "parents", "parents_ended", "queue")
 
     def __init__(self, out: Outbox) -> None:
         self.out = out
         self.owned: dict[int, OwnJob] = {}
         self.attempts: dict[int, Attempt] = {}  # The keys are job ids, in order of arrival.
+        # This is what `Site.waiting` last returned, or None if an attempt may have changed since.
+        self.queue: dict[int, Job] | None = None
         # For each job that others depend on, these say whether it completed, and when it ended.
         self.parents: dict[int, bool] = {}
         self.parents_ended: dict[int, int] = {}
@@ -187,7 +189,7 @@ class SiteState:
 
     def apply(self, time: int, record: Any, job: Job | None = None) -> None:
         """Changes the state as a record says, without saving the record."""
-        kind = type(record)
+        kind, self.queue = type(record), None
         if kind in JOB_TRANSITIONS and (kind is not r.Started or record.job in self.owned):
             self._apply_to_job(time, record, job)
         if kind in ATTEMPT_TRANSITIONS:

@@ -194,8 +194,8 @@ class SiteView(PeerView, typing.Protocol):
     def demand(self) -> tuple[Demand, ...]:
         """The slots that each account's jobs hold here, or wait for."""
 
-    def waiting(self) -> dict[int, Job]:
-        """The jobs that are queued here, in order of arrival."""
+    def waiting(self) -> Mapping[int, Job]:
+        """The jobs that are queued here, in order of arrival. Later changes do not show in it."""
 
     def running(self) -> list[tuple[Entry, int]]:
         """The jobs that run here, each with its start."""

@@ -20,7 +20,7 @@ from live import (
     live_pipeline,
     live_replay,
 )
-from measure import PEERGRID, judge, measure, run, sets, shared
+from measure import PEERGRID, ROOT, judge, measure, run, sets, shared
 from mixed_nodes import mixed_nodes
 from scheduler import BLUE, default_flags, scheduler
 
@@ -47,6 +47,14 @@ def growth():
     small = _grid(200, 100)
     judge("ten times the jobs", _grid(200, 1000).cpu / small.cpu, at_most=13)
     judge("ten times the sites", _grid(2000, 100).cpu / small.cpu, at_most=13)
+
+
+def timers():
+    stealing = f"{ROOT}/examples/stealing.py:Stealing"
+    small, large = _grid(100, 100, stealing), _grid(1000, 100, stealing)
+    few, many = (cost.summary["messages"]["steal"] for cost in (small, large))
+    print(f"  {few:,} and {many:,} calls of steal")
+    judge("ten times the sites", large.cpu / small.cpu, at_most=13)
 
 
 def memory():
@@ -90,7 +98,7 @@ def sweep():
     judge("8 runs in turn over a sweep", in_turn / swept.wall, at_least=1.6)
 
 
-BENCHMARKS = [scheduler, default_flags, logs, mixed_nodes, bidding, growth, memory]
+BENCHMARKS = [scheduler, default_flags, logs, mixed_nodes, bidding, growth, timers, memory]
 BENCHMARKS += [actors, parallel, short_latency, sweep, actor_each, hubs, long_run, wide_run]
 BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [gain_ranges]

@@ -22,7 +22,7 @@ from peergrid.policies.protocols.interface import Conclusion, Service, ServiceVi
 from peergrid.policies.protocols.quote import Quote
 from . import api
 from .code import SERVICE_PREFIX, Guarded, UsageError, chosen_bid
-from .handles import PeerHandle, SiteHandle
+from .handles import PeerHandle, SiteHandle, could_run
 from .memory import changes_of_members
 from .messages import UserMessage, handlers_of
 from .placer import Placer, Steal
@@ -192,7 +192,9 @@ class ProtocolAdapter(Placer):
         self.soon(partial(self.instance.receive, sender, packed))
 
     def _on_steal(self, thief: int, steal: Steal) -> None:
-        self.soon(partial(self._spare, thief, steal.idle))
+        # Most thieves find an empty queue, which only a call that is put off could still fill.
+        if self.site.waiting() or self.site.deferred or self._early is not None:
+            self.soon(partial(self._spare, thief, steal.idle))
 
     def _spare(self, thief: int, idle: int) -> None:
         """Answer a `Steal`, by which the site `thief` asks for a job that fits its idle slots.
@@ -204,7 +206,7 @@ class ProtocolAdapter(Placer):
             id_: job
             for id_, job in site.waiting().items()
             if machine.can_run_on(job, idle, ())
-            and self.handle.can_run(code.job(job), code.names[thief])
+            and could_run(site, thief, job)
             and (job.home != site.id or site.runner_of(id_, if_recallable=True) is not None)
         }
         if not jobs:

@@ -2,10 +2,14 @@
 
 Each call is checked before it has any effect, and an impossible one raises `UsageError`. The
 handles also convert between the user's names and seconds and the peer's numbers and microseconds.
+
+A protocol that polls makes the same few calls millions of times, mostly at idle sites. So reading
+the site's load, setting a timer and sending do no work for each site, partner or waiting job, and
+they make few calls of their own.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import count
 from math import isfinite
 from numbers import Real
@@ -19,6 +23,7 @@ from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.timebase import FAR, SECOND, from_seconds
 from peergrid.policies.protocols.interface import PeerView
 from peergrid.policies.scheduler.admitter import Admitter
+from peergrid.topology.routes import Others
 from .code import Guarded, UsageError
 from .memory import Memory
 from .messages import News, UserMessage, encode_message
@@ -28,6 +33,18 @@ from .views import Bid, Job, JobList
 # A peer may ask for at most this many events at one instant. The events that count are timers
 # without a delay, the peer's messages to itself, and calls of `ask` with nobody to ask.
 MOST_AT_AN_INSTANT = 200_000
+_NUMBER = (float, int, Real)  # The usual types come first, since the test for `Real` is slow.
+
+
+def could_run(peer: PeerView, site: int, job: model.Job) -> bool:
+    """Whether a site's public facts say that it could ever run a job.
+
+    This uses the same code as that site's scheduler, so that the two always agree.
+    """
+    if site in peer.topology.left:
+        return False
+    spec = peer.grid.sites[site]
+    return not Admitter(spec.machine, spec.rules).never_fits(job, peer.now)
 
 
 class PeerHandle:
@@ -45,6 +62,9 @@ class PeerHandle:
         self.random = peer.random
         self._peer, self._code, self._receive = peer, code, receive
         self._numbers = count()
+        topology = peer.topology
+        # A service reaches every site, and so does a site in a grid that is all of one piece.
+        self._reaches_all = peer.id >= topology.sites or len(topology.island_sites) == 1
         self._is_counter: dict[str, bool] = {}  # The key is a metric's name.
         self._at_once = (0, 0)  # This is an instant, and the number of events asked for in it.
 
@@ -57,8 +77,12 @@ class PeerHandle:
     def sites(self) -> list[str]:
         """All the sites in the grid that a message from here can reach, including this one."""
         topology, names = self._peer.topology, self._code.names
-        present = (n for n in range(topology.sites) if n not in topology.left)
-        return [names[n] for n in present if self._reaches(n)]
+        if self._reaches_all and not topology.left:
+            return list(names[: topology.sites])
+        near: Sequence[int] = range(topology.sites)
+        if not self._reaches_all:
+            near = topology.island_sites[topology.island(self._peer.id)]
+        return [names[n] for n in near if n not in topology.left]
 
     @property
     def absent(self) -> list[str]:
@@ -82,17 +106,22 @@ class PeerHandle:
         It takes time to arrive, and faults can lose, repeat or delay it.
         """
         peer, packed = self._peer, encode_message(message)
-        receivers = [self._number(name) for name in ([to] if isinstance(to, str) else to)]
+        receivers = [self._number(to)] if isinstance(to, str) else list(map(self._number, to))
         if peer.id in receivers:
-            self._wake(0, self._receive_own, (next(self._numbers), packed))
-        if others := [receiver for receiver in receivers if receiver != peer.id]:
-            peer.send(others, packed)
+            self._count_at_once()
+            peer.wake(peer.now, self._receive_own, (next(self._numbers), packed))
+            receivers = [receiver for receiver in receivers if receiver != peer.id]
+        if receivers:
+            peer.send(receivers, packed)
 
     def after(self, seconds: float, method: Callable[..., object], *arguments: Hashable) -> None:
         """Call a method later. This replaces any timer with the same method and arguments."""
-        if not (isinstance(seconds, Real) and 0 <= seconds * SECOND < FAR):
+        if not (isinstance(seconds, _NUMBER) and 0 <= seconds * SECOND < FAR):
             raise UsageError(f"set a timer for {short_repr(seconds)}: give seconds, from 0 up")
-        self._wake(from_seconds(float(seconds)), self._fire_timer, self._timer(method, arguments))
+        peer, timer = self._peer, self._timer(method, arguments)
+        if not (delay := from_seconds(float(seconds))):
+            self._count_at_once()
+        peer.wake(peer.now + delay, self._fire_timer, timer)
 
     def cancel(self, method: Callable[..., object], *arguments: Hashable) -> None:
         """End the timer with this method and these arguments, if there is one."""
@@ -114,29 +143,16 @@ class PeerHandle:
         self._measure(metric, value, is_counter=False)
 
     def _takes(self, site: int, job: model.Job) -> bool:
-        """Whether a site could ever run a job.
-
-        This uses the same code as that site's scheduler, so that the two always agree.
-        """
-        if site in self._peer.topology.left:
-            return False
-        spec = self._peer.grid.sites[site]
-        admitter = Admitter(spec.machine, spec.rules)
-        return not admitter.never_fits(job, self._peer.now)
+        return could_run(self._peer, site, job)
 
     def _measure(self, metric: str, value: float, is_counter: bool) -> None:
         if metric not in self._code.code.metrics:
             raise UsageError(f"used the metric {metric!r}: declare it in `metrics`, with its unit")
-        if not (isinstance(value, Real) and isfinite(value)):
+        if not (isinstance(value, _NUMBER) and isfinite(value)):
             raise UsageError(f"gave {metric} the value {short_repr(value)}: give a finite number")
         if self._is_counter.setdefault(metric, is_counter) != is_counter:
             raise UsageError(f"used {metric} with both `count` and `record`: declare one for each")
         self._peer.measure(metric, float(value), is_counter)
-
-    def _wake(self, delay: int, action: Callable[[Any], None], argument: Hashable) -> None:
-        if not delay:
-            self._count_at_once()
-        self._peer.wake(self._peer.now + delay, action, argument)
 
     def _count_at_once(self) -> None:
         """Count an event that takes no time. Endless such events would stop the clock."""
@@ -151,13 +167,17 @@ class PeerHandle:
                 f"set a timer on {short_repr(method)}: give a method, without calling it"
             )
         try:
-            hash((method, arguments))
+            hash(timer := (method, arguments))
         except TypeError as error:
             raise UsageError(f"set a timer whose arguments can change ({error})") from None
-        return method, arguments
+        return timer
 
     def _fire_timer(self, timer: tuple[Callable[..., object], tuple[Hashable, ...]]) -> None:
-        self._code.call(None, timer[0], *timer[1])
+        method, arguments = timer
+        if arguments:
+            self._code.call(None, method, *arguments)
+        else:  # Python makes this usual call much faster than one with a star.
+            self._code.call(None, method)
 
     def _receive_own(self, numbered: tuple[int, UserMessage]) -> None:
         self._receive(self._peer.id, numbered[1])
@@ -170,7 +190,7 @@ class PeerHandle:
         number = self._code.numbers.get(name) if isinstance(name, str) else None
         if number is None:
             raise UsageError(f"named {short_repr(name)}, which is no site or service")
-        if not self._reaches(number):
+        if not (self._reaches_all or self._reaches(number)):
             raise UsageError(f"named {name}, to which {self.name} has no path")
         return number
 
@@ -204,6 +224,12 @@ class SiteHandle(PeerHandle):
         self.cpus = placer.site.scheduler.machine.cpus
         self.gpus = placer.site.scheduler.machine.gpus
         self._role: str | None = None
+        self._cpus_per_slot = placer.site.scheduler.machine.cpus_per_slot
+        # These are the partners and the queue as they were last asked for, and what users saw.
+        self._partners: Sequence[int] = ()
+        self._partner_names: list[str] = []
+        self._queue: Mapping[int, model.Job] = {}
+        self._waiting = JobList(self._queue, code.job)
 
     @property
     def role(self) -> str | None:
@@ -221,7 +247,15 @@ class SiteHandle(PeerHandle):
     @property
     def partners(self) -> Sequence[str]:
         """The sites that this one asks for bids. Assign a list to change them until a restart."""
-        return [self._code.names[partner] for partner in self._placer.partners]
+        partners = self._placer.partners
+        if partners is not self._partners:
+            if type(partners) is Others:  # To keep all names at each site would fill the memory.
+                names = list(self._code.names[: self._site.topology.sites])
+                del names[self._site.id]
+                return names
+            self._partners = partners
+            self._partner_names = [self._code.names[partner] for partner in partners]
+        return self._partner_names.copy()  # The user may shuffle it.
 
     @partners.setter
     def partners(self, names: Iterable[str]) -> None:
@@ -239,7 +273,9 @@ class SiteHandle(PeerHandle):
     @property
     def waiting(self) -> Sequence[Job]:
         """The jobs of any home in the queue here, in order of arrival."""
-        return JobList(self._site.waiting(), self._code.job)
+        if (queue := self._site.waiting()) is not self._queue:
+            self._queue, self._waiting = queue, JobList(queue, self._code.job)
+        return self._waiting
 
     @property
     def running(self) -> dict[Job, float]:
@@ -254,7 +290,7 @@ class SiteHandle(PeerHandle):
     @property
     def free_cpus(self) -> int:
         """The CPUs that are idle here now."""
-        return self._site.scheduler.idle * self._site.scheduler.machine.cpus_per_slot
+        return self._site.scheduler.idle * self._cpus_per_slot
 
     @property
     def free_gpus(self) -> int:
@@ -356,15 +392,17 @@ class SiteHandle(PeerHandle):
 
     def steal(self, site: str) -> None:
         """Ask that site to `spare` a waiting job that fits the CPUs that are idle here."""
-        if victims := self._others([site]):
-            self._site.send(victims, Steal(self._site.scheduler.idle))
+        thief, victim = self._site, self._site_number(site)
+        if victim != thief.id and victim not in thief.topology.left:
+            thief.send((victim,), Steal(thief.scheduler.idle))
 
     def tell(self, partner: str, news: object) -> None:
         """Send plain data to the `heard` method of a partner's `Policy`.
 
         Like any message, it takes time, and faults can lose it.
         """
-        if partner not in self.partners:
+        number = self._code.numbers.get(partner) if isinstance(partner, str) else None
+        if number is None or number not in self._placer.partners:
             raise UsageError(f"told {partner!r}, which is not a partner of {self.name}")
         self.send(partner, News(news))
 

@@ -107,6 +107,26 @@ def test_a_thief_gets_nothing_that_is_too_wide_for_it_or_not_spared(run, mine):
     assert column(run(SITES, mine(KEEP, steal, "def spare(s, t, j): pass")), "site") == ["a", "a"]
 
 
+def test_a_list_that_a_protocol_was_given_is_its_own_and_stays_as_it_was(run, mine):
+    deed = """
+        before, (waiting,) = site.waiting, site.waiting
+        site.partners.clear(), site.sites.clear()
+        assert (site.partners, site.sites) == (["b", "c"], ["a", "b", "c"])
+        site.partners = ["c"]
+        site.give(waiting, *site.partners)
+        assert (list(before), list(site.waiting)) == ([waiting], [])
+    """
+    assert column(run(SITES, mine(KEEP, at("a", 10, deed))), "site") == ["a", "c"]
+
+
+def test_a_site_of_a_large_complete_grid_has_every_other_as_a_partner(run, mine):
+    deed = (
+        "assert site.partners == [n for n in site.sites if n != 'b']; site.steal(site.partners[0])"
+    )
+    sites = SITES | {"more": {"nodes": 1, "count": 200}}
+    assert column(run(sites, mine(KEEP, at("b", 10, deed))), "site") == ["a", "b"]
+
+
 def test_a_site_gives_away_another_homes_job(run, mine):
     to_b = "def place(self, job): self.site.award(job, 'b')"
     result = run(SITES, mine(to_b, at("b", 10, "site.give(site.waiting[0], 'c')")))
