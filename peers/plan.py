@@ -6,12 +6,14 @@ An engine is given a plan to run. A *host* simulates a group of the grid's peers
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 from peergrid.policies.model.job import Job, Terms
 from peergrid.policies.model.resources import Request
 from peergrid.policies.protocols.layers.mapper import MapperSettings
+from peergrid.topology.lookahead import Lookahead, lookaheads
 from .faults import MESSAGE_FAULTS, NODE_FAULTS, Fault
 from .grid import Grid
 
@@ -108,6 +110,12 @@ class Plan:
         mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
         return replace(self, submissions=mine)
 
+    @cached_property
+    def lookaheads(self) -> Mapping[int, Lookahead]:
+        """For each host, the least time in which it can affect each other host."""
+        moves = [takeover.peers for takeover in self.takeovers]
+        return lookaheads(self.grid.topology, self.groups, moves)
+
     def peers_hit(self, fault: Fault) -> Sequence[int]:
         """Returns the peers whose runtimes must act on a fault.
 
@@ -175,8 +183,8 @@ class Plan:
         settings = self.grid.settings
         answer = settings.bid_timeout or 0
         answer += settings.timeout(self.grid.topology.latency)
-        jobs = sum(map(len, self.submissions.values()))
-        longest_inbox = (len(self.grid.sites) + jobs) * settings.service_time
+        # This counts the jobs of all hosts, so that the limit is the same in each host's plan.
+        longest_inbox = (len(self.grid.sites) + len(self.runtimes)) * settings.service_time
         return (
             4 * settings.lease
             + 2 * max(settings.hold, settings.reoffer or 0)

@@ -11,6 +11,7 @@ from peergrid.peers import codec
 from peergrid.peers.event_queue import EventQueue
 from peergrid.peers.faults import MESSAGE_FAULTS, Connectivity
 from peergrid.peers.network import RoleStruck
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.plan import Plan
 from .checks import Breach, Checks
 from .counters import Counters, StepReport
@@ -74,6 +75,7 @@ class Host:
         self.role_faults = RoleFaults(plan, self.runtimes, self.transport)
         self._plan = plan
         self._checks: Checks | None = None
+        self._reached = plan.origin  # All events before this time have run.
 
     def begin(self) -> None:
         for runtime in self.runtimes:
@@ -111,6 +113,11 @@ class Host:
         try:
             for batch in batches:
                 for envelope in codec.decode(batch):
+                    if envelope and envelope[0] < self._reached:
+                        raise EngineError(
+                            f"a message for time {envelope[0]} reached a host that had run until "
+                            f"{self._reached}. This is a fault in peergrid: use --engine inline"
+                        )
                     self.accept(envelope)
             if self._checks:
                 self._checks.run(events, self.events_per_step)
@@ -123,6 +130,7 @@ class Host:
                 host, envelopes = outgoing.popitem()
                 sent.append((host, min(envelopes)[0], codec.encode(envelopes)))
             report = counters.report(events.next_time, events.active_until, sent, history)
+            self._reached = max(self._reached, min(report.next_time, events.until))
             if trace := self.transport.trace:
                 report.trace = trace.take()
             return report

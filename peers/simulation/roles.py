@@ -5,6 +5,7 @@ When such a fault is due, each host looks at its own sites. A site that holds th
 
 A partition or a loss concerns every host, and no news reaches another host in less than the grid's
 least latency. So the holders are found that long before the fault begins, and all hosts are told.
+The driver lets no host run into the fault until all have looked for holders.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,6 +32,13 @@ def aimed(fault: Fault, holders: Iterable[int], start: int) -> Fault:
     """The ordinary fault that a fault of a role becomes, once its holders are known."""
     end = NEVER if fault.end == NEVER else fault.end + start - fault.start
     return structs.replace(fault, role="", peers=tuple(sorted(holders)), start=start, end=end)
+
+
+def times_of_news(plan: Plan) -> list[int]:
+    """When hosts may tell each other of holders, in the grid's least latency and by no path."""
+    notice = plan.grid.topology.least_latency
+    faults = (fault for fault in plan.role_faults if fault.kind in MESSAGE_FAULTS)
+    return [max(plan.origin, fault.start - notice) for fault in faults]
 
 
 class RoleFaults:
@@ -98,7 +106,6 @@ class RoleFaults:
             else:
                 envelope = news.start, holder, 0, peer, news
                 self._transport.outgoing.setdefault(host, []).append(envelope)
-                self._events.stop_at(news.start + self._plan.grid.topology.least_latency)
 
     def _gather(self, now: int, holder: int, news: RoleStruck) -> None:
         if news not in self._holders:

@@ -10,7 +10,7 @@ cdef class SimulatedTransport:
     cdef readonly EventQueue events
     cdef readonly object broadcasts, trace
     cdef readonly dict receivers, traced_receivers, outgoing
-    cdef object _seed, _topology, _network, _connectivity
+    cdef object _seed, _topology, _network, _connectivity, _lookaheads
     cdef dict _host_of
 
     cpdef bint schedule(self, arrival, sender, number, receiver, message) except -1

@@ -38,6 +38,7 @@ class SimulatedTransport:
         self._topology = plan.grid.topology
         self._network = plan.grid.network
         self._host_of = {peer: host for host, group in enumerate(plan.groups) for peer in group}
+        self._lookaheads = plan.lookaheads
         self._connectivity = plan.grid.connectivity
 
     def send(
@@ -115,10 +116,16 @@ class SimulatedTransport:
     ) -> None:
         if self.schedule(arrival, sender, number, receiver, message):
             return
-        envelopes = self.outgoing.setdefault(self._host_of[receiver], [])
-        envelopes.append((arrival, sender, number, receiver, message))
-        # This host must not run past the time at which an answer could arrive.
-        self.events.stop_at(arrival + self._topology.least_latency)
+        host = self._host_of[receiver]
+        self.outgoing.setdefault(host, []).append((arrival, sender, number, receiver, message))
+        if arrival >= self.events.until:
+            return
+        if self.counters.open:
+            # This host must not run past the time at which an answer could arrive.
+            self.events.stop_at(arrival + self._lookaheads[self._host_of[sender]].delays[host])
+        else:
+            # The message may close the run's last job, and the run would then end this soon.
+            self.events.stop_at(arrival + self._topology.least_latency)
 
     def _extra_delays(
         self, losses: list[tuple[int, Fault]], sender: int, number: int, receiver: int
