@@ -22,6 +22,7 @@ import peergrid.gym
 import peergrid.testing
 from peergrid.cli.main import app
 from peergrid.peers import records
+from peergrid.scenarios.report.notebook.figure import Figure
 from peergrid.scenarios.results.history import KIND_NAMES
 from peergrid.scenarios.spec.schema import attribute_docstrings, json_schema
 
@@ -279,6 +280,7 @@ def python_page():
         "`self.site` of a protocol": typing.get_type_hints(peergrid.Protocol)["site"],
         "`self.peer` of a service": typing.get_type_hints(peergrid.Service)["peer"],
         "What `sweep` returns": typing.get_type_hints(peergrid.sweep)["return"],
+        "A figure": Figure,
     }
     classes = {thing: heading for heading, thing in things.items() if inspect.isclass(thing)}
     summaries, sections = [], []

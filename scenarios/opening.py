@@ -1,4 +1,4 @@
-"""Opens a result folder and writes its report. A live grid's state folder can be opened too.
+"""Writes the report of a result folder, of a live grid's state folder, or of a result in memory.
 
 A folder is data, and may come from anyone. Nothing here runs or imports code that a folder names.
 """
@@ -6,7 +6,7 @@ A folder is data, and may come from anyone. Nothing here runs or imports code th
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,17 +16,22 @@ import polars as pl
 
 from peergrid.policies.protocols.registry import SHIPPED
 from peergrid.scenarios.errors import InputError, some
+from peergrid.scenarios.experiments.sweeps.api import SweepResult
 from peergrid.scenarios.experiments.sweeps.trial import FOLDER, Trial
+from peergrid.scenarios.experiments.whatif.api import WhatIf
 from peergrid.scenarios.live.history import LiveHistory
 from peergrid.scenarios.live.state import is_state
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.report.paper.placing import check_place
 from peergrid.scenarios.results.folder import (
+    RUN_FILES,
     SCENARIO_FILE,
     SWEEP_FILES,
     SWEEP_FORMAT,
     WHATIF_RUNS,
+    check_writable,
     kind_of_result,
+    new_folder,
 )
 from peergrid.scenarios.results.gain import NO_RANGE
 from peergrid.scenarios.results.history import History
@@ -38,12 +43,13 @@ from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.setup.own_code import named_code, own_orders
 from peergrid.scenarios.spec.loading import load
 from peergrid.scenarios.spec.own import label
-from .result import Result
+from peergrid.scenarios.spec.schema import Scenario
+from .result import INPUTS_CHANGED, Result
 from .running import Options, gain_from_sharing, prepare, run_alone, without_sharing
 
 # A workload file may have changed and still hold the same jobs, so those are compared instead.
 _HARMLESS = {None, "workload", "watch"}
-_CHANGED = "its inputs have changed since the run"
+InMemory = Result | SweepResult | WhatIf
 
 
 def history_in(folder: Path, notify: Callable[[list[str]], None] = lambda notices: None) -> History:
@@ -71,39 +77,97 @@ def as_result(folder: Path) -> Iterator[Path]:
 
 
 def report(
-    folder: str | os.PathLike[str],
+    folder: InMemory | str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     *,
     figures: str | os.PathLike[str] | None = None,
     notify: Callable[[str], object] = lambda notice: None,
 ) -> Path:
-    """Write `report.html` in a result folder, as `peergrid report` does, and return its path.
+    """Write the report of a result, as `peergrid report` does, and return the page's path.
 
         page = peergrid.report("results/demo", figures="paper")
 
-    - `folder` holds the result of a run, a what-if, a sweep or a study, or a live grid's state.
+    - `folder` holds the result of a run, a what-if, a sweep or a study, or a live grid's state. In
+      its place, you can give what `run`, `sweep` or `whatif` returned.
+    - `out` names the page, if it ends in `.html`. Otherwise it is a folder in which to save a
+      result that is in memory, with its page. By default, the page is `report.html` in the folder
+      where the result is saved. A result that is not saved gets a new folder under `results/`.
     - `figures` names a folder that gets each figure as SVG and PDF, and each table as CSV and
       LaTeX.
     - `notify` is called with the text of each notice. By default, notices are not shown.
 
-    If a run was saved without its comparison under `local` or the range of its gain, those are
-    made now. Code that the folder's scenario names is never run, so it is safe to open a result
-    that someone sent you.
+    If a run lacks its comparison under `local` or the range of its gain, those are made now. Code
+    that a folder's scenario names is never run, so it is safe to open a result that someone sent
+    you.
 
     Raises `InputError` if the folder holds no result, or a damaged one.
     """
+    paper, to = _path("figures", figures), _path("out", out)
+    page = to if to and to.suffix.lower() in (".html", ".htm") else None
+    if paper:
+        check_place(paper)
+    if page:
+        check_writable(page.parent, ())
+        if page.is_dir():
+            raise InputError(f"out: {page} is a folder: name a file for the page")
+    if isinstance(folder, str | os.PathLike):
+        if to and not page:
+            raise InputError(f"out: {folder} is saved already, so name a page that ends in .html")
+        return _write(Path(folder), page, paper, notify, _LateBaseline(notify))
+    if not isinstance(folder, InMemory):
+        hint = ": run it first" if isinstance(folder, Scenario) else ""
+        raise InputError(
+            "report takes a result's folder, or what run, sweep or whatif returned, "
+            f"not this {type(folder).__name__}{hint}"
+        )
+    with TemporaryDirectory() if page else nullcontext(to) as place:
+        return _write(_saved(folder, place, notify), page, paper, notify, None)
+
+
+def _path(argument: str, path: object) -> Path | None:
+    if not (path is None or isinstance(path, str | os.PathLike)):
+        raise InputError(f"{argument}: should be a path, not this {type(path).__name__}")
+    return None if path is None else Path(path)
+
+
+def _saved(result: InMemory, out: str | Path | None, notify: Callable[[str], object]) -> Path:
+    """Return a folder that holds the result, with the comparison under `local` if it is a run's."""
+    earlier = None if out else result._saves.latest()
+    source = result._summary.source if isinstance(result, SweepResult) else result.summary["source"]
+    folder = Path(out or earlier or new_folder(source))
+    if isinstance(result, Result):
+        check_writable(folder, RUN_FILES)
+        known, result = len(result.summary["notices"]), result._compared
+        for notice in result.summary["notices"][known:]:
+            notify(notice)
+        if earlier:
+            result._save_comparison(folder)
+    if not earlier:
+        result.save(folder)
+    return folder
+
+
+def _write(
+    folder: Path,
+    page: Path | None,
+    paper: Path | None,
+    notify: Callable[[str], object],
+    baseline: "_LateBaseline | None",
+) -> Path:
+    """Write the page of a saved result, and its figures and tables in the folder `paper`."""
     from peergrid.scenarios.report.page.writing import report_content, write_report
 
-    folder, baseline = Path(folder), _LateBaseline(notify)
-    if figures is not None:
-        check_place(Path(figures))
-    page = LiveHistory(folder).report() if is_state(folder) else write_report(folder, baseline)
-    if figures is not None:
+    if is_live := is_state(folder):
+        written = LiveHistory(folder).report()
+    if page or not is_live:
+        written = write_report(folder, baseline, page)
+    if paper:
         from peergrid.scenarios.report.paper.writing import write_paper
 
         content = report_content(folder, baseline)
-        for notice in write_paper(content, _summaries(folder), Path(figures)):
+        for notice in write_paper(content, _summaries(folder), paper):
             notify(notice)
-    return page
+    return written
 
 
 class _LateBaseline:
@@ -144,7 +208,7 @@ class _LateBaseline:
             kinds = input_files(scenario)
             changed = [file for file in changed if kinds.get(Path(file)) not in _HARMLESS]
             if code or changed:
-                why = _needs_code(code, run) if code else f"{_CHANGED}: {some(changed)}"
+                why = _needs_code(code, run) if code else f"{INPUTS_CHANGED}: {some(changed)}"
                 self._notify(f"there is no range for the gain: {why}")
                 return {"gain_notes": [f"{NO_RANGE}: {why}"]}
             shared = prepare(scenario, Options("inline"), self._read)
@@ -160,7 +224,7 @@ class _LateBaseline:
         changed = changed_inputs(run.summary["run"], scenario)
         kinds = input_files(without_sharing(scenario))
         if others := [file for file in changed if kinds.get(Path(file)) not in _HARMLESS]:
-            raise InputError(f"{_CHANGED}: {some(others)}")
+            raise InputError(f"{INPUTS_CHANGED}: {some(others)}")
         alone = run_alone(scenario, read=self._read)
         if not workload_table(alone._setup).collect().equals(run.workload):
             named = some(file for file in changed if kinds.get(Path(file)) == "workload")

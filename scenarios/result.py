@@ -6,10 +6,11 @@ Its names that begin with `_` are hidden from users, but the rest of `scenarios`
 import json
 import os
 from collections.abc import Callable, Iterable
+from copy import copy, deepcopy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -19,7 +20,10 @@ from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import write_scenario
 from peergrid.scenarios.results.messages import Messages
+from peergrid.scenarios.results.overview import run_overview
 from peergrid.scenarios.results.parts import with_parts_joined
+from peergrid.scenarios.results.provenance import changed_inputs, input_files
+from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.tables import (
     ROWS_AT_ONCE,
     Tables,
@@ -32,11 +36,19 @@ from peergrid.scenarios.results.tables import (
 )
 from peergrid.scenarios.results.waiting import waiting_table
 from peergrid.scenarios.results.workflows import workflows_table
+from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.setup import Setup
 from .columns import IS_MEASURED
-from .errors import later_step
+from .display import as_html
+from .errors import later_step, some
+from .progress import progress_bar
 from .results import folder as files
 from .results import history as history_file
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.report.notebook.figures import Figures
+
+INPUTS_CHANGED = "its inputs have changed since the run"
 
 
 class Result:
@@ -49,7 +61,7 @@ class Result:
 
     `summary` is a dict with the keys of `summary.json`. `jobs`, `allocations`, `faults`, `shares`,
     `metrics` and `workflows` are polars tables with the columns of the CSV files of those names.
-    Times are seconds on the scenario's clock.
+    Times are seconds on the scenario's clock. In a notebook, it shows what `peergrid run` prints.
     """
 
     def __init__(
@@ -73,11 +85,27 @@ class Result:
         self._add_baseline = add_baseline  # It is passed in, since this module cannot run anything.
         self._baseline: pl.DataFrame | None = None
         self._messages: Messages | None = None
+        self._saves = files.Saves(files.RUN_FILES)
 
     @cached_property
     def jobs(self) -> pl.DataFrame:
-        """A row for each job, with its state, its site and its times, as in `jobs.csv`."""
-        return in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
+        """A row for each job, with its state, its site and its times, as in `jobs.csv`.
+
+        It also has each job's `wait` and `response`, whose means are the summary's. They are null
+        for a job that did not run or is not measured. A split job has them in its last part's row.
+        """
+        jobs = in_seconds(pl.concat(jobs_tables(self._setup, self._tables)))
+        return jobs.hstack(self._times().select(pl.all().round(6)))
+
+    @cached_property
+    def figures(self) -> "Figures":
+        """The report's figures by name, such as `"timeline"`. Each is made when it is first used.
+
+        Some compare the run with one under `local`. To use or list those makes that run, once.
+        """
+        from peergrid.scenarios.report.notebook.figures import figures_of
+
+        return figures_of(self._save_compared, self.save if self._lacks_comparison() else None)
 
     @cached_property
     def allocations(self) -> pl.DataFrame:
@@ -115,7 +143,7 @@ class Result:
 
         An earlier result there is replaced only once this one is whole, and other files are left
         alone. With `report=True`, `report.html` is written too. `save` does not run the comparison
-        with `local`. To add that to the report, call `peergrid.report(folder)`.
+        with `local`. To add that to the report, call `peergrid.report(result)`.
 
         Raises `InputError` if the folder cannot be used, as when a file that is not from an earlier
         result would be overwritten, and `RunError` if writing fails.
@@ -138,8 +166,36 @@ class Result:
                 self._messages.write(draft / files.MESSAGES_FILE)
             write_scenario(setup, draft / files.SCENARIO_FILE, Path(folder))
             self._write_comparison(draft)
+        self._saves.add(Path(folder))
         if report:
             make_report(Path(folder))
+
+    def _lacks_comparison(self) -> bool:
+        return self._baseline is None and is_shared(self.summary)
+
+    @cached_property
+    def _compared(self) -> "Result":
+        """A copy of the result that has its comparison with `local`, or a notice of why not.
+
+        It is a copy, so that looking at a figure never changes the summary that the user holds.
+        """
+        if not self._lacks_comparison():
+            return self
+        compared, scenario = copy(self), self._setup.scenario
+        compared.summary = deepcopy(self.summary)
+        # The run under `local` reads the files again. Of the user's code, it runs only orders.
+        harmless = () if own_orders(scenario) else ("code", "watch")
+        kinds, changed = input_files(scenario), changed_inputs(self.summary["run"], scenario)
+        if changed := [file for file in changed if kinds.get(Path(file)) not in harmless]:
+            lack = f"there is no comparison with local: {INPUTS_CHANGED}: {some(changed)}"
+            compared.summary["notices"].append(lack)
+            return compared
+        with progress_bar("runs to compare", len(self._setup.jobs), shown=None) as progress:
+            self._add_baseline(compared, progress)
+        return compared
+
+    def _save_compared(self, folder: Path) -> None:
+        self._compared.save(folder)
 
     def _save_comparison(self, folder: Path) -> None:
         """Add the comparison with `local` to a result that is already saved.
@@ -149,6 +205,7 @@ class Result:
         """
         with files.replacing(folder, files.COMPARISON_FILES) as draft:
             self._write_comparison(draft)
+        self._saves.add(folder)
 
     def _write_comparison(self, draft: Path) -> None:
         if self._baseline is not None:
@@ -177,6 +234,9 @@ class Result:
     def _changes(self, alone: pl.Series) -> pl.DataFrame:
         workload = workload_table(self._setup).collect()
         return changes_table(workload, self._times()["wait"], alone, self.summary["sites"])
+
+    def _repr_html_(self) -> str:
+        return as_html(run_overview(self.summary), self.summary["notices"])
 
     def __repr__(self) -> str:
         return "<Result of {policy}: {states}, mean wait {mean_wait}>".format_map(self.summary)

@@ -32,6 +32,7 @@ FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 PAGES = {path.relative_to(ROOT).as_posix(): path for path in FILES}
 FIRST_TUTORIAL = "docs/start/compare-clusters.md"
 WHATIF_TUTORIAL = "docs/start/plan-a-change.md"
+NOTEBOOK_TUTORIAL = "docs/start/notebook.md"  # Its blocks share their names, as cells do.
 # These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
 NOT_RUN = re.compile(r"study|twelve-servers|--runs \d\d|--address|\.swf\.gz|results/outage")
 
@@ -113,10 +114,10 @@ def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path, monk
     for block in blocks(FIRST_TUTORIAL) + blocks(page):
         if block.title:
             write(block.text, block.title)
-    printed = ""
+    printed, names = "", {}
     for block in blocks(page):
         if block.language == "python" and not block.title:
-            exec(block.text, {})
+            exec(block.text, names if page == NOTEBOOK_TUTORIAL else {})
         elif block.language == "sh" and not block.title:
             printed = run_script(block.text, cli)
         elif block.is_output:

@@ -4,6 +4,7 @@ An old result is replaced only once the new result is whole. No other file in th
 and a file that peergrid did not write is never overwritten.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -46,6 +47,34 @@ WHATIF_RUNS = ("before", "after")  # A what-if keeps its two runs in folders of 
 SWEEP_FORMAT = 1
 # These are in bytes. The limit on a path leaves room for the names of the files within.
 _LONGEST_NAME, _LONGEST_PATH = 255, 3800
+
+
+class Saves:
+    """Remembers the folders in which a result in memory has been saved.
+
+    Another result may replace it there, so a digest of the file that marks each folder is kept too.
+    """
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._marker = files[-1]
+        self._digests: list[tuple[Path, bytes | None]] = []
+
+    def add(self, folder: Path) -> None:
+        # The absolute path still serves after a change of the working folder.
+        digest = self._digest(folder)
+        self._digests += [(folder.absolute(), digest), (folder, digest)]
+
+    def latest(self) -> Path | None:
+        """Return the last of those folders that still holds the result."""
+        held = (at for at, then in reversed(self._digests) if then and self._digest(at) == then)
+        return next(held, None)
+
+    def _digest(self, folder: Path) -> bytes | None:
+        try:
+            with (folder / self._marker).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError:
+            return None
 
 
 def new_folder(source: str) -> Path:

@@ -36,6 +36,7 @@ from peergrid.policies.protocols.receiver import ReceiverSettings
 from peergrid.policies.protocols.registry import PROTOCOLS, protocol_named
 from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.policies.protocols.settings import Settings
+from peergrid.scenarios.display import as_html
 from . import fields, presets
 from .agreement import AgreementTable, SharesTable
 from .batch_system import BatchSystemTable
@@ -56,7 +57,8 @@ from .hardware import AddedNodesTable, NodeTypeTable, PartitionTable, as_added_n
 from .holds import HoldTable
 from .in_memory import MemoryCode
 from .moments import Moment
-from .own import built_in_or_own
+from .overview import scenario_overview
+from .own import built_in_or_own, label
 from .scheduler import SchedulerOverrides, SchedulerTable
 from .workload import LogFile, ReadingKeys, Workload
 
@@ -432,6 +434,19 @@ class Scenario(Table):
     def source(self) -> str:
         """The files or the built-in that the user named to get this scenario, for messages."""
         return self._source
+
+    def _title(self) -> str:
+        sites = sum(site.count or 1 for site in self.site)
+        size = f"{sites:,} site{'s' * (sites > 1)}"
+        return f"Scenario of {size} under {label(self.grid.policy)}, with seed {self.seed}"
+
+    def __repr__(self) -> str:
+        return f"<{self._title()}>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return as_html(scenario_overview(self._title(), self._as_given))
 
     @field_serializer("scheduler")
     def _as_it_applies(self, scheduler: SchedulerTable) -> Any:

@@ -5,11 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import polars as pl
 
+from peergrid.scenarios.display import as_html
 from peergrid.scenarios.errors import InputError, unknown
+from peergrid.scenarios.progress import progress_bar
 from peergrid.scenarios.result import make_report
+from peergrid.scenarios.results.folder import SWEEP_FILES, Saves
 from peergrid.scenarios.results.rivals import SweepRow
 from peergrid.scenarios.results.trust import GOOD
 from peergrid.scenarios.running import Options
@@ -18,6 +22,9 @@ from .comparison import runs_table
 from .summary import SweepSummary
 from .sweep import MOST_WINDOWS, Sweep, seeds_from
 from .variants import Axes, axes_of, variants_along
+
+if TYPE_CHECKING:
+    from peergrid.scenarios.report.notebook.figures import Figures
 
 _PAIR_COLUMNS = pl.Schema(
     {"against": str, "change": float, "low": float, "high": float, "repeats": int, "verdict": str}
@@ -40,6 +47,14 @@ class SweepResult:
         self.warnings = [*summary.doubts, *fit, *summary.losses, *summary.unsettled]
         self.notices = [*notices, *summary.idle]
         self._rivals, self._axes = summary.rivals, axes
+        self._summary, self._saves = summary, Saves(SWEEP_FILES)
+
+    @cached_property
+    def figures(self) -> "Figures":
+        """The report's figures by name, such as `"wait_and_response"`."""
+        from peergrid.scenarios.report.notebook.figures import figures_of
+
+        return figures_of(self.save)
 
     @cached_property
     def runs(self) -> pl.DataFrame:
@@ -79,6 +94,16 @@ class SweepResult:
             rows.append(label | {"mean": estimate.mean, "low": low, "high": high})
         return self._table(rows, pl.Schema({"mean": float, "low": float, "high": float}))
 
+    def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
+        """Write the sweep's files in `folder`. With `report=True`, `report.html` is written too.
+
+        A later sweep reuses these runs only if this one was given an `out`.
+        """
+        self._summary.save(Path(folder))
+        self._saves.add(Path(folder))
+        if report:
+            make_report(Path(folder))
+
     def _table(self, rows: Sequence[SweepRow], columns: pl.Schema) -> pl.DataFrame:
         return self._typed(pl.DataFrame(rows, {**dict.fromkeys(self._axes, pl.String), **columns}))
 
@@ -90,6 +115,10 @@ class SweepResult:
                 typed = pl.Series(values.values(), dtype=pl.Float64 if float in kinds else None)
                 table = table.with_columns(table[key].replace_strict(list(values), typed))
         return table
+
+    def _repr_html_(self) -> str:
+        notices = [notice for notice in self.notices if notice not in self._summary.idle]
+        return as_html(self._summary.overview(), notices)
 
     def __repr__(self) -> str:
         return f"<SweepResult of {len(self._rivals.rows)} runs>"
@@ -108,6 +137,7 @@ def sweep(
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
+    progress: bool | None = None,
 ) -> SweepResult:
     """Run every combination of some values under several seeds or windows, and compare them.
 
@@ -126,9 +156,11 @@ def sweep(
     - `out` is a folder for the results, and without it no files are written. A sweep reuses the
       runs that it finds there, so an interrupted one can be resumed. A run is reused only if its
       frames, graphs and code are the same. `report=False` leaves out report.html.
+    - `progress` says whether a bar is shown, as in `peergrid.run`.
 
     The result has the conclusion as `answer`, the lists `warnings` and `notices`, and the tables
-    `runs`, `pairs` and `means()`. If a run fails, `RunError` is raised once the others are done.
+    `runs`, `pairs` and `means()`. It also has `figures`. If a run fails, `RunError` is raised once
+    the others are done.
     """
     if not (seeds is None or (isinstance(seeds, Integral) and int(seeds) >= 1)):
         raise InputError(f"seeds: should be how many, from 1 on, not {seeds!r}")
@@ -139,11 +171,11 @@ def sweep(
     variants = variants_along(base, Options(engine, actors, time_scale, address), axes)
     folder = None if out is None else Path(out)
     runs = Sweep(variants, seeds_from(base.seed, seeds, windows), folder, int(windows or 0))
-    runs.finish(address, lambda done: None)
+    with progress_bar("runs", len(runs.all_runs), progress) as bar:
+        runs.finish(address, bar)
     summary = SweepSummary(runs)
+    found = SweepResult(summary, axes, runs.notices)
     if folder:
-        summary.save(folder)
-        if report:
-            make_report(folder)
+        found.save(folder, report=report)
     summary.require_no_failure()
-    return SweepResult(summary, axes, runs.notices)
+    return found

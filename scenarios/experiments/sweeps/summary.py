@@ -7,13 +7,14 @@ both show this one summary, and sweep.json stores it for the report.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from peergrid.policies.model.units import show_time
 from peergrid.scenarios.display import Line, Part, Table
 from peergrid.scenarios.errors import RunError
 from peergrid.scenarios.experiments.studies.study import Figures, Study
+from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
 from peergrid.scenarios.results.idle_sites import sites_without_jobs
 from peergrid.scenarios.results.rivals import (
     COVERAGE,
@@ -31,6 +32,7 @@ from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, UNKNOWN
 from peergrid.scenarios.spec.loading import short_source
 from .comparison import TOLERANCE, compare, settledness, write_sweep
 from .sweep import Sweep, SweepRun
+from .trial import FOLDER
 
 FAILURES_NAMED = 10
 PLAIN_MODEL = (
@@ -60,7 +62,10 @@ class SweepSummary:
     """The findings of a finished sweep. A study's own table replaces the table of means."""
 
     def __init__(self, sweep: Sweep, study: Study | None = None) -> None:
-        self._sweep, self._is_study = sweep, bool(study)
+        # The sweep itself is not kept, since it holds the logs and cannot be pickled.
+        self._runs, self._all_runs, self._is_study = sweep.runs, sweep.all_runs, bool(study)
+        self._notices, self._moves_data = sweep.notices, sweep.moves_data
+        self.source = sweep.runs[0].scenario.source
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
         if study:
@@ -90,14 +95,14 @@ class SweepSummary:
 
     def save(self, out: Path, title: str | None = None, repeat: str | None = None) -> None:
         """Write sweep.csv and sweep.json. `repeat` is the command that does the sweep again."""
-        sweep, (headings, cells, labels) = self._sweep, self.table
-        title = title or f"Sweep of {short_source(sweep.runs[0].scenario.source)}"
+        headings, cells, labels = self.table
+        title = title or f"Sweep of {short_source(self.source)}"
         about: dict[str, object] = {
             "title": title,
             "table": [headings, *cells],
             "labels": labels,
-            "notices": sweep.notices,
-            "moves_data": sweep.moves_data,
+            "notices": self._notices,
+            "moves_data": self._moves_data,
             "losses": self.losses,
             "answer": self.answer,
             "verdict": self.verdict,
@@ -111,17 +116,34 @@ class SweepSummary:
             about["curves"] = [asdict(curves) for curves in self._curves]
         if repeat:
             about["repeat"] = repeat
-        write_sweep(out, sweep.runs, self.rows, about)
+        check_writable(out, SWEEP_FILES)
+        runs = [_saved_in(out, run, number) for number, run in enumerate(self._runs, 1)]
+        write_sweep(out, runs, self.rows, about)
 
     def require_no_failure(self) -> None:
         """Raise `RunError` if any run failed, naming the first few."""
-        runs = self._sweep.all_runs
+        runs = self._all_runs
         if failed := [run for run in runs if run.error]:
             lines = (
                 f"{dict(run.variant.label)}, {_which(run)}: {run.error}"
                 for run in failed[:FAILURES_NAMED]
             )
             raise RunError(f"{len(failed)} of {len(runs)} runs failed:\n  " + "\n  ".join(lines))
+
+
+def _saved_in(out: Path, run: SweepRun, number: int) -> SweepRun:
+    """Return the run with its file in `out`, and write that file if the sweep did not.
+
+    A run of a sweep that had no folder is named by its number, so that no later sweep reuses it.
+    Its inputs may have changed since it ran, and a digest of them now would be wrong.
+    """
+    path = out / FOLDER / (run.path.name if run.path else f"run-{number}.parquet")
+    if run.trial and not (run.path and path.exists()):
+        try:
+            run.trial.save(path)
+        except OSError as error:
+            raise RunError(f"cannot write {path}: {error}") from None
+    return replace(run, path=path)
 
 
 def _which(run: SweepRun) -> str:

@@ -3,19 +3,22 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from peergrid.scenarios.display import as_html
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.experiments.workers import ENGINES, workers
+from peergrid.scenarios.progress import status_line
 from peergrid.scenarios.result import Result, make_report, write_groups
 from peergrid.scenarios.results import folder as files
 from peergrid.scenarios.results.summary import FORMAT, is_shared
 from peergrid.scenarios.results.trust import add_trust
-from peergrid.scenarios.results.whatif import headline
+from peergrid.scenarios.results.whatif import headline, overview
 from peergrid.scenarios.running import (
     Options,
     add_verdict,
@@ -31,6 +34,9 @@ from .comparison import Comparison
 from .finding import Finder
 from .question import Change, Question
 
+if TYPE_CHECKING:
+    from peergrid.scenarios.report.notebook.figures import Figures
+
 
 @dataclass(frozen=True, repr=False)
 class WhatIf:
@@ -45,6 +51,33 @@ class WhatIf:
     before: Result
     after: Result
     changes: pl.DataFrame
+    _saves: files.Saves = field(default_factory=lambda: files.Saves(files.WHATIF_FILES), init=False)
+
+    @cached_property
+    def figures(self) -> "Figures":
+        """The report's figures by name, such as `"before_and_after"`."""
+        from peergrid.scenarios.report.notebook.figures import figures_of
+
+        return figures_of(self.save)
+
+    def save(self, folder: str | os.PathLike[str], *, report: bool = False) -> None:
+        """Write the answer's files, with each of its two runs as a result folder of its own.
+
+        With `report=True`, `report.html` is written too.
+        """
+        folder = Path(folder)
+        with files.replacing(folder, files.WHATIF_FILES) as draft:
+            self.before.save(folder / "before")
+            self.after.save(folder / "after")
+            write_groups(self.changes, draft / "changes.csv")
+            text = json.dumps(self.summary, indent=2, allow_nan=False)
+            (draft / "summary.json").write_text(text + "\n", encoding="utf-8")
+        self._saves.add(folder)
+        if report:
+            make_report(folder)
+
+    def _repr_html_(self) -> str:
+        return as_html(overview(self.summary, self.changes), self.summary["notices"])
 
     def __repr__(self) -> str:
         return f"<WhatIf: {headline(self.summary)}>"
@@ -61,6 +94,7 @@ def whatif(
     seed: int | None = None,
     out: str | os.PathLike[str] | None = None,
     report: bool = True,
+    progress: bool | None = None,
 ) -> WhatIf:
     """Run the same jobs with and without a change, as `peergrid whatif` does.
 
@@ -73,7 +107,7 @@ def whatif(
       `{"p90_wait": "4h"}`. The changed run then has the least value of that key which meets the
       target, and `summary["found"]` is that value, or None if no value meets it.
     - `engine` is `"ray"` or `"inline"`. Both give the same answer.
-    - `scenario`, `address`, `seed`, `out` and `report` are as in `peergrid.run`.
+    - `scenario`, `address`, `seed`, `out`, `report` and `progress` are as in `peergrid.run`.
 
     Raises `InputError` for bad input, before anything runs, and `RunError` if a run fails.
     See docs/simulate/whatif.md.
@@ -83,9 +117,10 @@ def whatif(
     folder = None if out is None else Path(out)
     if folder:
         files.check_writable(folder, files.WHATIF_FILES)
-    answer = answer_of(scenario, change, find, target or {}, engine, address)
+    with status_line(progress) as status:
+        answer = answer_of(scenario, change, find, target or {}, engine, address, status)
     if folder:
-        save(answer, folder, report)
+        answer.save(folder, report=report)
     return answer
 
 
@@ -153,15 +188,3 @@ def _judge(before: Result, question: Question) -> None:
         alone = run_alone(setup.scenario, read=question.read)
         add_trust(before.summary, setup, alone._times()["wait"], is_shared=True)
     add_verdict(before)
-
-
-def save(answer: WhatIf, folder: Path, report: bool) -> None:
-    """Write the answer's files, with each of its two runs as a result folder of its own."""
-    with files.replacing(folder, files.WHATIF_FILES) as draft:
-        answer.before.save(folder / "before")
-        answer.after.save(folder / "after")
-        write_groups(answer.changes, draft / "changes.csv")
-        text = json.dumps(answer.summary, indent=2, allow_nan=False)
-        (draft / "summary.json").write_text(text + "\n", encoding="utf-8")
-    if report:
-        make_report(folder)

@@ -5,6 +5,8 @@ A specification may use three parameters, which whoever draws it can set:
 - `pageWidth` is the width of the whole chart in pixels, with its axes and legend.
 - `narrow` is true at the width of a phone.
 - `hover` is false in a file, which needs none of the marks that are only there to be pointed at.
+
+A specification must also work in Vega-Lite 5.6, with which JupyterLab draws it in a notebook.
 """
 
 from collections.abc import Mapping
@@ -118,7 +120,7 @@ def view_of(name: str, chart: Spec, note: str = "", **data: pl.DataFrame) -> Fig
         *chart.get("params", ()),
     ]
     common = {
-        "$schema": f"https://vega.github.io/schema/vega-lite/v{VEGA_LITE}.json",
+        "$schema": schema_of(VEGA_LITE),
         "width": PAPER_WIDTH,
         "height": 260,
         "autosize": {"type": "fit-x", "contains": "padding"},
@@ -127,6 +129,10 @@ def view_of(name: str, chart: Spec, note: str = "", **data: pl.DataFrame) -> Fig
         "data": {"name": next(iter(data))},
     }
     return FigureView(name, common | chart | {"params": params}, data, note)
+
+
+def schema_of(version: str) -> str:
+    return f"https://vega.github.io/schema/vega-lite/v{version}.json"
 
 
 def with_params(spec: Spec, **values: Any) -> Spec:

@@ -32,6 +32,8 @@ from .winners import Winners
 from .workflows import makespans_over_time, workflow_tables
 
 FindBaseline = Callable[[StoredRun], pl.DataFrame]
+# These figures of a run depend on its comparison with `local`.
+COMPARED_FIGURES = ("waits", "fit", "changes", "distribution")
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,24 @@ def report_content(folder: Path, find_baseline: FindBaseline | None = None) -> R
     return ReportContent("run.html", _run_content(run, find_baseline), run)
 
 
-def write_report(folder: Path, find_baseline: FindBaseline | None = None) -> Path:
-    content = report_content(folder, find_baseline)
+def fill_template(name: str, values: dict[str, Any]) -> str:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     pages.filters |= {"time": units.show_time, "share": units.show_share, "count": "{:,.0f}".format}
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = pages.get_template(content.template).render(content.values, library=javascript())
-    path, draft = folder / REPORT_FILE, folder / f".{REPORT_FILE}.draft"
+    return pages.get_template(name).render(values, library=javascript())
+
+
+def write_report(
+    folder: Path, find_baseline: FindBaseline | None = None, path: Path | None = None
+) -> Path:
+    """Write the page as `path`, or else in the result's folder."""
+    content = report_content(folder, find_baseline)
+    page = fill_template(content.template, content.values)
+    path = path or folder / REPORT_FILE
+    draft = path.with_name(f".{path.name}.draft")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_text(page, encoding="utf-8", errors="replace")
         return draft.replace(path)
     except OSError as error:

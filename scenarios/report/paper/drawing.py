@@ -1,4 +1,4 @@
-"""Draws a Vega-Lite specification as SVG and as PDF, with no browser and no network."""
+"""Draws a Vega-Lite specification as SVG, PDF or PNG, with no browser and no network."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from peergrid.scenarios.report.page.encodings import drawable, title_lines
 from peergrid.scenarios.report.page.figure import Spec, with_params
 from peergrid.scenarios.report.page.library import VEGA_LITE
 
+# An SVG that is shown with a wider font than it was measured in needs room at its sides.
+PADDING = {"left": 14, "right": 14, "top": 6, "bottom": 6}
 _POINTS_A_PIXEL = 72 / 96
 _RESOURCES = re.compile(rb"(?m)(?:^ +/[a-z]+\d+ \d+ 0 R\n)+")
 _SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
@@ -28,27 +30,44 @@ class Drawing:
 
 def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
     """Draw a specification, with a title and a note above it if they are given."""
-    spec = with_params(_cleaned(spec), hover=False)
-    # An SVG that is shown with a wider font than it was measured in needs room at its sides.
-    spec["padding"] = {"left": 14, "right": 14, "top": 6, "bottom": 6}
+    spec = cleaned(spec) | {"padding": PADDING}
     if title:
         spec["title"] = {"text": title_lines(title, 78)}
     if title and note:
         spec["title"]["subtitle"] = title_lines(note, 100)
+    svg = as_svg(spec, title)
+    return Drawing({"svg": svg.encode(), "pdf": as_pdf(svg)}, bool(_NOT_IN_FONT.search(svg)))
+
+
+def as_svg(spec: Spec, title: str) -> str:
+    """Draw a specification that has been `cleaned`. `title` names the picture, and is not drawn."""
+    spec = with_params(spec, hover=False)
     svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
-    svg = svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
+    return svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
+
+
+def as_pdf(svg: str) -> bytes:
     # The converter takes a pixel for a point, so the PDF would be a third larger than the SVG.
     pdf = vl_convert.svg_to_pdf(_SIZE.sub(_in_points, svg, count=1))
     # It also lists a page's resources in a random order. Sorting them moves no other byte.
-    pdf = _RESOURCES.sub(lambda found: b"".join(sorted(found[0].splitlines(keepends=True))), pdf)
-    return Drawing({"svg": svg.encode(), "pdf": pdf}, bool(_NOT_IN_FONT.search(svg)))
+    return _RESOURCES.sub(lambda found: b"".join(sorted(found[0].splitlines(keepends=True))), pdf)
 
 
-def _cleaned(part: Any) -> Any:
+def as_png(svg: str) -> bytes:
+    """Return a picture with twice the pixels each way, so that it is sharp on a dense screen."""
+    return vl_convert.svg_to_png(svg, scale=2)
+
+
+def width_of(svg: str) -> int:
+    return round(float(next(_SIZE.finditer(svg))[1]))
+
+
+def cleaned(part: Any) -> Any:
+    """Return a copy of a specification without the characters that XML cannot hold."""
     if isinstance(part, dict):
-        return {key: _cleaned(value) for key, value in part.items()}
+        return {key: cleaned(value) for key, value in part.items()}
     if isinstance(part, list | tuple):
-        return list(map(_cleaned, part))
+        return list(map(cleaned, part))
     return drawable(part) if isinstance(part, str) else part
 
 

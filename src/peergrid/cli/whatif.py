@@ -53,7 +53,7 @@ def whatif(
 
     It can also find the least size that meets a target. See docs/simulate/whatif.md.
     """
-    from peergrid.scenarios.experiments.whatif.api import answer_of, save
+    from peergrid.scenarios.experiments.whatif.api import answer_of
     from peergrid.scenarios.results.folder import (
         REPORT_FILE,
         WHATIF_FILES,
@@ -71,5 +71,5 @@ def whatif(
     notify(answer.summary["notices"])
     show(overview(answer.summary, answer.changes))
     out = out or new_folder(scenario.source)
-    save(answer, out, not no_report)
+    answer.save(out, report=not no_report)
     say(f"Results are in {out}" + ("" if no_report else f". Open {out / REPORT_FILE}"))
