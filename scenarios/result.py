@@ -36,8 +36,9 @@ from peergrid.scenarios.results.tables import (
 )
 from peergrid.scenarios.results.waiting import waiting_table
 from peergrid.scenarios.results.workflows import workflows_table
-from peergrid.scenarios.setup.own_code import own_orders
+from peergrid.scenarios.setup.own_code import code_in_memory, own_orders
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.scenarios.spec.own import label
 from .columns import IS_MEASURED
 from .display import as_html
 from .errors import later_step, some
@@ -181,18 +182,28 @@ class Result:
         """
         if not self._lacks_comparison():
             return self
-        compared, scenario = copy(self), self._setup.scenario
+        compared = copy(self)
         compared.summary = deepcopy(self.summary)
-        # The run under `local` reads the files again. Of the user's code, it runs only orders.
-        harmless = () if own_orders(scenario) else ("code", "watch")
-        kinds, changed = input_files(scenario), changed_inputs(self.summary["run"], scenario)
-        if changed := [file for file in changed if kinds.get(Path(file)) not in harmless]:
+        if changed := self._changed_inputs():
             lack = f"there is no comparison with local: {INPUTS_CHANGED}: {some(changed)}"
             compared.summary["notices"].append(lack)
             return compared
         with progress_bar("runs to compare", len(self._setup.jobs), shown=None) as progress:
             self._add_baseline(compared, progress)
         return compared
+
+    def _changed_inputs(self) -> list[str]:
+        """Name what a run under `local` would read again, and is no longer as it was in this run.
+
+        Of the user's code, that run uses only queue orders.
+        """
+        scenario, then = self._setup.scenario, self._setup.grid.code
+        kinds, changed = input_files(scenario), changed_inputs(self.summary["run"], scenario)
+        if not own_orders(scenario):
+            return [file for file in changed if kinds.get(Path(file)) not in ("code", "watch")]
+        now = code_in_memory(scenario)
+        orders = (key for key in now if key[0] == "order")
+        return changed + [label(key[1]) for key in orders if now[key].digest != then[key].digest]
 
     def _save_compared(self, folder: Path) -> None:
         self._compared.save(folder)

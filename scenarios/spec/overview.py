@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from peergrid.scenarios.display import Line, Part, Table
+from .in_memory import described
 
 ROWS_SHOWN, ITEMS_SHOWN = 16, 6
 _LISTS = {"site": "sites", "fault": "faults"}
@@ -44,7 +45,7 @@ def _show(value: object, depth: int = 0) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, Mapping | list | tuple):
-        return str(value)
+        return described(value)
     if depth > 2:
         return "…"
     if isinstance(value, Mapping):

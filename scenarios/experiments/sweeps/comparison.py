@@ -37,7 +37,7 @@ from peergrid.scenarios.results.rivals import (
 )
 from peergrid.scenarios.results.summary import wait_percentiles
 from peergrid.scenarios.results.tables import escape_formulas
-from peergrid.scenarios.setup.own_code import code_in_memory
+from peergrid.scenarios.setup.own_code import CodeByKey
 from .sweep import SweepRun
 from .trial import Trial
 
@@ -231,9 +231,16 @@ def runs_table(rows: Sequence[SweepRow]) -> pl.DataFrame:
 
 
 def write_sweep(
-    out: Path, runs: Sequence[SweepRun], rows: Sequence[SweepRow], more: SweepRow
+    out: Path,
+    runs: Sequence[SweepRun],
+    code: Sequence[CodeByKey],
+    rows: Sequence[SweepRow],
+    more: SweepRow,
 ) -> None:
-    """Write sweep.csv, and sweep.json with each run's scenario and the keys of `more`."""
+    """Write sweep.csv, and sweep.json with each run's scenario and the keys of `more`.
+
+    `code` has each run's classes and functions from memory, as they were when it ran.
+    """
     table = runs_table(rows)
     summaries = (run.trial.summary for run in runs if run.trial)
     if units := {name: unit for s in summaries for name, unit in s.get("metric_units", {}).items()}:
@@ -242,10 +249,10 @@ def write_sweep(
         described = [
             {
                 **run.variant.label,
-                "scenario": saved_document(run.scenario, code_in_memory(run.scenario), out),
+                "scenario": saved_document(run.scenario, own, out),
                 "file": run.path.name,
             }
-            for run in runs
+            for run, own in zip(runs, code, strict=True)
             if run.path
         ]
         text = [name for name, kind in table.schema.items() if kind == pl.String]

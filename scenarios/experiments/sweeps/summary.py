@@ -29,6 +29,7 @@ from peergrid.scenarios.results.rivals import (
     name_of,
 )
 from peergrid.scenarios.results.trust import GOOD, POOR, ROUGH, UNKNOWN
+from peergrid.scenarios.setup.own_code import code_in_memory
 from peergrid.scenarios.spec.loading import short_source
 from .comparison import TOLERANCE, compare, settledness, write_sweep
 from .sweep import Sweep, SweepRun
@@ -65,6 +66,8 @@ class SweepSummary:
         # The sweep itself is not kept, since it holds the logs and cannot be pickled.
         self._runs, self._all_runs, self._is_study = sweep.runs, sweep.all_runs, bool(study)
         self._notices, self._moves_data = sweep.notices, sweep.moves_data
+        # The user may change a class, or what it refers to, before the sweep is saved.
+        self._code = [code_in_memory(run.scenario) for run in sweep.runs]
         self.source = sweep.runs[0].scenario.source
         self.rows = compare(sweep.runs)
         self.rivals = Rivals(self.rows, list(sweep.runs[0].variant.label))
@@ -118,7 +121,7 @@ class SweepSummary:
             about["repeat"] = repeat
         check_writable(out, SWEEP_FILES)
         runs = [_saved_in(out, run, number) for number, run in enumerate(self._runs, 1)]
-        write_sweep(out, runs, self.rows, about)
+        write_sweep(out, runs, self._code, self.rows, about)
 
     def require_no_failure(self) -> None:
         """Raise `RunError` if any run failed, naming the first few."""

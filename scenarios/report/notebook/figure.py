@@ -19,6 +19,7 @@ import polars as pl
 
 from peergrid.scenarios.display import short
 from peergrid.scenarios.errors import InputError, RunError, cause_of
+from peergrid.scenarios.readers.frames import as_parquet, is_frame
 from peergrid.scenarios.report.page import figure as on_page
 from peergrid.scenarios.report.page.figure import PAPER_WIDTH, Spec, schema_of, with_params
 from peergrid.scenarios.report.page.writing import fill_template
@@ -60,10 +61,7 @@ class Figure:
         """The whole Vega-Lite specification, with its data, as a dict. Changes to it last."""
         for name, table in self.data.items():
             if table is not self._in_spec.get(name):
-                if not isinstance(table, pl.DataFrame):
-                    kind = type(table).__name__
-                    raise InputError(f"data[{name!r}]: should be a polars table, not this {kind}")
-                self._spec.setdefault("datasets", {})[name] = table.to_dicts()
+                self._spec.setdefault("datasets", {})[name] = _rows(name, table)
                 self._in_spec[name] = table
         return self._spec
 
@@ -196,6 +194,14 @@ class Figure:
 
     def __repr__(self) -> str:
         return f"<Figure {self.name}: {self.title}>"
+
+
+def _rows(name: str, table: object) -> list[dict[str, Any]]:
+    if not is_frame(table):
+        raise InputError(f"data[{name!r}]: should be a data frame, not this {type(table).__name__}")
+    if not isinstance(table, pl.DataFrame):
+        table = pl.read_parquet(as_parquet(table, is_series=False)[0])
+    return table.to_dicts()
 
 
 def _checked_size(side: str, pixels: object) -> int:

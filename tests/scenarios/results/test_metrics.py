@@ -58,7 +58,7 @@ def test_they_reach_a_sweep(result, tmp_path):
     scenario, trial = result._setup.scenario, Trial(result.summary, "w", result._times())
     variant = Variant({"grid.policy": "sender"}, scenario, Options())
     runs = [SweepRun(variant, scenario, Options(), tmp_path, trial)]
-    write_sweep(tmp_path / "s", runs, compare(runs), {"notices": []})
+    write_sweep(tmp_path / "s", runs, [{}], compare(runs), {"notices": []})
     assert "metrics.steals" in (tmp_path / "s/sweep.csv").read_text()
     table = report_content(tmp_path / "s").tables[-1]
     assert table.columns[1].heading == "steals (jobs)"
