@@ -139,9 +139,10 @@ def input_files(scenario: Scenario) -> dict[Path, str]:
     """
     sites, source = scenario.site, Path(scenario.source)
     hardware = dict.fromkeys(file for site in sites for file in site.hardware or ())
+    logs = (site.workload for site in sites if isinstance(site.workload, LogFile))
     by_kind = {
         "scenario": [source.absolute()] if source.suffix.lower() == ".toml" else [],
-        "workload": [site.workload.file for site in sites if isinstance(site.workload, LogFile)],
+        "workload": [file for own in logs for file in own.files],
         "hardware": [file for main in hardware for file in _with_includes(main)],
         "topology": [scenario.topology.file] if scenario.topology.file else [],
         "agreement": [site.agreement for site in sites if site.agreement],

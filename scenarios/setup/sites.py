@@ -29,7 +29,7 @@ from .hardware import size_sites
 from .recorded import add_records, begin_with_collection
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import mark_measured, within_span
-from .streams import as_stream, copies_expected
+from .streams import as_stream, jobs_in_stream, read_for_stream
 
 MAX_USERS = 100_000_000
 MAX_TYPED_NODES = 10_000_000
@@ -91,7 +91,10 @@ def _read_logs(scenario: Scenario, read: Reader) -> dict[str, Log]:
     """Return the log of each site table that has one, by the table's name."""
     files = {t.name: t.workload for t in scenario.site if isinstance(t.workload, LogFile)}
     sized = {t.name for t in scenario.site if t.nodes is not None or t.node_types or t.hardware}
-    logs = {n: read(own.file, _reading(own, scenario, n in sized)) for n, own in files.items()}
+    logs = {
+        name: read_for_stream(own, _reading(own, scenario, name in sized), read)
+        for name, own in files.items()
+    }
     fixed = [name for name, own in files.items() if not align_of(own, scenario.workload)]
     for name, log in zip(fixed, on_one_calendar([logs[name] for name in fixed]), strict=True):
         logs[name] = log if log is logs[name] else replace(log, begins=span_begins(log.jobs))
@@ -104,7 +107,7 @@ def _list_sites(
     """Make a site for each copy of each table, and for each part of a split log."""
     sites: list[ExpandedSite] = []
     jobs = sum(
-        (table.count or 1) * copies_expected(table.workload) * len(logs[table.name].jobs)
+        (table.count or 1) * jobs_in_stream(logs[table.name], table.workload)
         for table in scenario.site
         if isinstance(table.workload, LogFile) and table.workload.is_stream
     )

@@ -212,8 +212,7 @@ def _anchored_document(document: Document, folder: Path) -> Document:
             tables += [site.get(key) for key in ("workload", "scheduler", *SERIES_KEYS)]
             site |= {key: _anchored(site[key], folder) for key in _SITE_FILES if key in site}
     for table in (table for table in tables if isinstance(table, dict)):
-        if "file" in table:
-            table["file"] = _anchored(table["file"], folder)
+        table |= {key: _anchored(table[key], folder) for key in ("file", "mix") if key in table}
         table |= {key: own.anchored(table[key], folder) for key in own.GROUPS if key in table}
     return document
 

@@ -165,6 +165,13 @@ class LogFile(Source, ReadingKeys):
     """The fixed time between two copies."""
     mean_gap: Period | None = None
     """The mean time between two copies, which then arrive at random."""
+    mix: Annotated[list[fields.File], Field(min_length=1)] | None = None
+    """More files of workflows. Each copy is then of `file` or of one of these, with equal
+    chances."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.file, *(self.mix or ())]
 
     @property
     def is_stream(self) -> bool:
@@ -177,8 +184,8 @@ class LogFile(Source, ReadingKeys):
         if self.every and self.mean_gap:
             raise ValueError("give every for fixed gaps or mean_gap for random ones, and not both")
         gap = "every" if self.every else "mean_gap" if self.mean_gap else None
-        if gap and not self.is_stream:
-            raise ValueError(f"{gap} needs a number of copies, or a duration")
+        if (gap or self.mix) and not self.is_stream:
+            raise ValueError(f"{gap or 'mix'} needs a number of copies, or a duration")
         if self.duration and not gap:
             raise ValueError("duration needs the time between copies: every, or mean_gap")
         if (self.copies or 0) * (self.every or self.mean_gap or 0) > fields.MAX_SECONDS:

@@ -174,6 +174,7 @@ def test_a_bad_file_gets_one_line(write, text, message):
     ("keys", "message"),
     [
         ({"every": "1m"}, "needs a number of copies"),
+        ({"mix": ["x.json"]}, "mix needs a number of copies"),
         ({"duration": "1h"}, "needs the time between"),
         ({"copies": 2, "duration": "1h"}, "not both"),
         ({"copies": 2, "every": 1, "mean_gap": 1}, "not both"),
@@ -216,6 +217,17 @@ def test_random_arrivals_follow_the_seed_and_the_site(grid, keys):
     assert one.diff().std() == pytest.approx(100, rel=0.35)
 
 
+def test_a_mix_draws_each_copy_from_one_file(write):
+    write(document(), "w.json")
+    write(document({"a": (1, []), "b": (2, ["a"])}, name="pair"), "pair.json")
+    workload = '{ file = "w.json", mix = ["pair.json"], copies = 12, every = 10 }'
+    result = ran(peergrid.load(write(f'[[site]]\nname = "a"\nworkload = {workload}', "s.toml")))
+    kinds = result.workflows.select(pl.col("name").str.extract("(.*)@"), "tasks", "makespan")
+    assert set(kinds.rows()) == {("w", 4, 45), ("pair", 2, 3)}
+    assert result.workflows["arrival"].to_list() == list(range(0, 120, 10))
+    assert result.summary["run"]["inputs"][-1]["file"].endswith("pair.json")
+
+
 # Each workflow's second task is submitted 60 s after its first.
 TABLE = [
     task
@@ -244,6 +256,14 @@ def test_workflows_stay_whole(run, changes, count, measured):
     assert figures.rows() == [(2, 80, 30)] * count
     assert (result.summary["workflows"], result.summary["jobs"]) == (measured, 2 * measured)
     assert not any("not waited for" in notice for notice in result.summary["notices"])
+
+
+def test_a_workflow_of_a_table_is_not_cut_in_silence(write):
+    text = "id,workflow,submit,runtime,cpus,user\na,w,0,5,1,x\nb,w,0,5,1,y\nc,v,0,,1,x\n"
+    (notice,) = read_log(write(text)).notices
+    assert notice.endswith("without their skipped rows: v")
+    with pytest.raises(InputError, match="give workflow 'w' several homes"):
+        ran(peergrid.load(write(text), set={"workload.split": "user"}))
 
 
 def test_a_sweeps_windows_go_by_arrivals_at_each_home(scenario):

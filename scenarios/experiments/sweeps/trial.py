@@ -105,7 +105,8 @@ class TrialPaths:
 
     def of(self, scenario: Scenario, options: Options) -> Path:
         """Return a run's path, named by a digest of its scenario, input files and engine."""
-        files = [s.workload.file for s in scenario.site if isinstance(s.workload, LogFile)]
+        logs = (site.workload for site in scenario.site if isinstance(site.workload, LogFile))
+        files = [file for own in logs for file in own.files]
         files += [site.agreement for site in scenario.site if site.agreement]
         files += [own.file for site in scenario.site for own in site.series_files.values()]
         files += [fault.trace_file for fault in scenario.fault if fault.trace_file]

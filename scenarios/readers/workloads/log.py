@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from peergrid.scenarios.columns import column_or
-from peergrid.scenarios.errors import InputError
+from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.fields import MAX_BYTES, MAX_SECONDS
 from .recorded_use import use_of_cpus
 from .workflows import peak_without_waits, with_critical_paths, with_instant_tasks_kept
@@ -124,6 +124,7 @@ Reader = Callable[[Path, Reading], Log]
 def clean(log: Log) -> Log:
     """Applies the rules that every format shares, and counts each row that they touch."""
     jobs, skipped, repaired = log.jobs, log.skipped.copy(), log.repaired.copy()
+    cut: list[str] = []  # These workflows lose rows.
     _check_limits(log)
     if ids_repeat := jobs["id"].n_unique() < len(jobs):
         jobs = _each_run_once(jobs)
@@ -145,6 +146,8 @@ def clean(log: Log) -> Log:
     ):
         usable = jobs.filter(is_usable)
         skipped[reason] += len(jobs) - len(usable)
+        if "workflow" in jobs.columns and len(usable) < len(jobs):
+            cut.extend(jobs.remove(is_usable)["workflow"].drop_nulls())
         jobs = usable
     if "state" in jobs.columns:
         repaired["still_running"] += len(jobs.filter(state=RUNNING))
@@ -165,6 +168,9 @@ def clean(log: Log) -> Log:
     if "workflow" in jobs.columns:
         has_tasks = jobs["workflow"].count()
         jobs = with_critical_paths(log.path, jobs) if has_tasks else jobs.drop("workflow")
+    if cut:
+        lack = f"these workflows run without their skipped rows: {some(dict.fromkeys(cut))}"
+        log = replace(log, notices=[*log.notices, f"{log.path.name}: {lack}"])
     return replace(log, jobs=jobs, begins=span_begins(jobs), skipped=+skipped, repaired=+repaired)
 
 

@@ -9,7 +9,7 @@ from peergrid.policies.model.units import show_share, show_time
 
 # How a column's values are shown. Times are given in seconds, and shares as fractions. A change is
 # a time with a sign, and a negative change is a gain.
-ShownAs = Literal["text", "count", "number", "share", "time", "change"]
+ShownAs = Literal["text", "count", "number", "ratio", "share", "time", "change"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ def _cells(column: ReportColumn) -> list[str]:
                 return str(value)
             case "count":
                 return f"{value:,.0f}"
+            case "ratio":
+                return f"{value:,.2f}"
             case "share":
                 return show_share(value)
             case "time":

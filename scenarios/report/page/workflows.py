@@ -21,7 +21,7 @@ from .figure import Figure
 from .sites import ROWS_SHOWN
 from .table import ReportColumn, ReportTable, ShownAs
 
-POINTS, VIEWS = 400, 20
+POINTS, VIEWS = 500, 20
 _SERIES = {"makespan": BLUE, "critical path": GREY}
 _HEADINGS: dict[str, ShownAs] = {
     "Home": "text",
@@ -29,7 +29,7 @@ _HEADINGS: dict[str, ShownAs] = {
     "Completed": "count",
     "Makespan": "time",
     "Critical path": "time",
-    "Ratio": "text",
+    "Ratio": "ratio",
 }
 
 
@@ -50,8 +50,7 @@ def workflow_tables(run: StoredRun) -> list[ReportTable]:
         totals["all, without sharing"] = summary["baseline"]
     rows = homes.head(ROWS_SHOWN).rows()
     rows += [(name, *(own[key] for key in WORKFLOW_FIGURES)) for name, own in totals.items()]
-    *cells, ratios = zip(*rows, strict=True)
-    cells.append(tuple(ratio and f"{ratio:,.2f}" for ratio in ratios))
+    cells = zip(*rows, strict=True)
     caption = (
         "Means over the workflows whose tasks all completed. A makespan runs from a workflow's "
         "arrival until its last result is home. A critical path is its longest chain of run "
@@ -65,24 +64,23 @@ def workflow_tables(run: StoredRun) -> list[ReportTable]:
 
 def makespans_over_time(run: StoredRun) -> Figure:
     """The makespans by time of arrival. There is no figure unless workflows come in a stream."""
-    figure = Figure("workflows", "Makespans of workflows", "Of those that completed.")
+    caption = "Each workflow that completed has a point of each colour."
+    figure = Figure("workflows", "Makespans of workflows", caption)
     done = run.workflows.filter(IS_MEASURED).drop_nulls("makespan").sort("arrival")
     if done["arrival"].n_unique() < 2:
         return figure
     if len(done) > POINTS:
-        figure.caption += f" Where a line has over {POINTS}, it shows means over that many spans."
+        figure.caption += f" Of over {POINTS} workflows, an evenly spaced sample is shown."
     homes = busiest(run, VIEWS) if done["home"].n_unique() > 1 else []
     for view, rows in (("all homes", done), *((home, done.filter(home=home)) for home in homes)):
         if len(rows):
-            _add_view(figure, view, rows.select("arrival", "makespan", "critical_path"))
+            _add_view(figure, view, rows)
     return figure
 
 
 def _add_view(figure: Figure, view: str, rows: pl.DataFrame) -> None:
     time = pl.col("arrival")
-    if len(rows) > POINTS:
-        span = ((time - time.min()) / (time.max() - time.min()) * POINTS).fill_nan(0).floor()
-        rows = rows.group_by(span=span, maintain_order=True).mean()
+    rows = rows.gather_every(-(-len(rows) // POINTS))
     time_unit, time_length = unit_for(rows.select(time.max() - time.min()).item())
     unit, length = unit_for(rows.select(pl.max("makespan")).item())
     points = pl.concat(
@@ -100,7 +98,7 @@ def _add_view(figure: Figure, view: str, rows: pl.DataFrame) -> None:
         y_axis("length", f"length ({unit})"),
         colours("series", list(_SERIES), list(_SERIES.values())),
         f"datum.series + ': ' + {number('datum.length', 4)} + ' {unit}'",
-        strokeWidth=1.2,
-        point={"size": 12},
+        strokeWidth=0,
+        point={"size": 24},
     )
     figure.add(view, chart, workflows=points)
