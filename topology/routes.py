@@ -92,6 +92,12 @@ class Topology:
     _paths: dict[tuple[int, int], list[int]] = field(default_factory=dict, repr=False)
     _routes: dict[tuple[int, int], Route] = field(default_factory=dict, repr=False)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leaves out the paths and delays found so far, since a copy is sent to every actor."""
+        unwanted = "delays", "_neighbours", "_islands"
+        state = {name: value for name, value in vars(self).items() if name not in unwanted}
+        return state | {"_paths": {}, "_routes": {}}
+
     def partners(self, site: int) -> Sequence[int]:
         """The sites that this one reaches without passing through another site."""
         if site in self.chosen_partners:
@@ -99,6 +105,8 @@ class Topology:
         if self.graph is None:
             others = Others(self.sites, site)
             return list(others) if self.sites <= _LISTED_UP_TO else others
+        if len(self.graph) == self.sites:
+            return sorted(self.graph.neighbors(site))
         seen, frontier = {site}, [site]
         while frontier:
             for neighbour in self.graph.neighbors(frontier.pop()):
@@ -126,8 +134,15 @@ class Topology:
 
     @cached_property
     def least_latency(self) -> int:
-        edges = self.graph.edges(data="latency", default=self.latency) if self.graph else ()
+        if self.graph is None or self._is_uniform:
+            return self.latency
+        edges = self.graph.edges(data="latency", default=self.latency)
         return min([self.latency, *(latency for _, _, latency in edges)])
+
+    @property
+    def has_even_links(self) -> bool:
+        """Whether every link joins two sites, and has the default latency."""
+        return self.graph is None or (len(self.graph) == self.sites and self._is_uniform)
 
     @cached_property
     def delays(self) -> Mapping[int, Mapping[int, int]]:
@@ -226,7 +241,8 @@ class Topology:
     @cached_property
     def _is_uniform(self) -> bool:
         """Whether every edge has the default latency."""
-        return not self.graph or not any("latency" in e for _, _, e in self.graph.edges(data=True))
+        nodes = self.graph.adjacency() if self.graph else ()
+        return not any("latency" in edge for _, edges in nodes for edge in edges.values())
 
     @cached_property
     def _islands(self) -> dict[int, int]:

@@ -1,10 +1,34 @@
-"""Shares sites out among actors, so that loads are even and few messages cross between them."""
+"""Shares sites out among actors, so that loads are even and few messages cross between them.
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+Actors meet less often the slower the links between them are. So where latencies differ, sites that
+are close together form *clusters*, and an actor takes whole clusters if loads stay nearly even.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from heapq import heapreplace
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+from .lookahead import UNREACHABLE
+from .routes import Topology
 
 if TYPE_CHECKING:
     import networkx as nx
+
+# To keep clusters whole, the busiest actor may get this many times the load that it would have had.
+MOST_IMBALANCE = 1.5
+# Clusters are dealt out of order, which parts neighbours, only if it evens loads by this factor.
+_WORTH_REORDERING = 1.1
+_LEVEL_RATIO = 1.25  # Each level's gap is at least this many times the last, so levels are few.
+# An order is good enough if its edges are this many times shorter than those of a random order.
+_GOOD_ORDER = 5
+
+
+class Level(NamedTuple):
+    """A division of the sites into clusters."""
+
+    gap: int  # No message between two clusters takes less time than this.
+    cluster_of: Mapping[int, int]  # For each site, this names one site of its cluster.
 
 
 def partners_together(graph: "nx.Graph[int]") -> list[int]:
@@ -18,10 +42,100 @@ def partners_together(graph: "nx.Graph[int]") -> list[int]:
 
     def edge_length(order: list[int]) -> int:
         place = {node: number for number, node in enumerate(order)}
-        return sum(abs(place[a] - place[b]) for a, b in graph.edges)
+        return sum(abs(place[a] - place[b]) for a, others in graph.adjacency() for b in others)
 
+    by_number = sorted(graph)
+    # In a random order, the ends of an edge are a third of the nodes apart on average.
+    at_random = sum(len(others) for _, others in graph.adjacency()) * len(graph) / 3
+    if _GOOD_ORDER * edge_length(by_number) <= at_random:
+        return by_number
     by_breadth = list(nx.utils.cuthill_mckee_ordering(graph))
-    return min(sorted(graph), by_breadth, list(nx.dfs_preorder_nodes(graph)), key=edge_length)
+    return min(by_number, by_breadth, list(nx.dfs_preorder_nodes(graph)), key=edge_length)
+
+
+def cluster_levels(topology: Topology) -> list[Level]:
+    """Divides the sites into ever larger clusters, beginning with one for each site.
+
+    There are no levels if every link joins two sites and has the same latency.
+    """
+    if topology.has_even_links:
+        return []
+    import networkx as nx
+
+    def latency(a: int, b: int, edge: Mapping[str, int]) -> int:
+        return edge.get("latency", topology.latency)
+
+    # A router counts as part of its nearest site, and the way to that site is added to its links.
+    graph, sites = topology.graph, range(topology.sites)
+    assert graph is not None
+    away, paths = nx.multi_source_dijkstra(graph, set(sites), weight=latency)
+    links = sorted(
+        (away[a] + latency(a, b, edge) + away[b], paths[a][0], paths[b][0])
+        for a, b, edge in graph.edges(data=True)
+        if a in away
+    )
+    clusters, levels = nx.utils.UnionFind(sites), list[Level]()
+    for delay, a, b in links:
+        if clusters[a] != clusters[b]:
+            if not levels or delay >= _LEVEL_RATIO * levels[-1].gap:
+                levels.append(Level(delay, {site: clusters[site] for site in sites}))
+            clusters.union(a, b)
+    islands = {site: clusters[site] for site in sites}
+    return [*levels, Level(UNREACHABLE, islands)] if len(set(islands.values())) > 1 else levels
+
+
+def split_along_slow_links(
+    weights: Mapping[int, int], groups: int, levels: Sequence[Level], meeting: float
+) -> list[list[int]]:
+    """Divides the peers, which are the keys of `weights` in a good order, into groups.
+
+    A meeting of the actors takes as long as the whole grid's work in `meeting` of simulated time.
+    This takes the level at which the meetings and the busiest actor's work add up to the least.
+    """
+    order = list(weights)
+    for level in levels:
+        order = list(chain.from_iterable(_clusters(order, level)))
+    best = [[order[at] for at in run] for run in split([weights[peer] for peer in order], groups)]
+    if not levels:
+        return best
+
+    def load(peers: Iterable[int]) -> int:
+        return sum(map(weights.__getitem__, peers))
+
+    total, even = load(order), max(map(load, best))
+    least_cost = even / total + meeting / levels[0].gap
+    for level in levels[1:]:
+        clusters = _clusters(order, level)
+        if len(clusters) < len(best):
+            break
+        runs = _share_out([load(cluster) for cluster in clusters], groups)
+        found = [[peer for at in run for peer in clusters[at]] for run in runs]
+        busiest = max(map(load, found))
+        cost = busiest / total + meeting / level.gap
+        if busiest <= MOST_IMBALANCE * even and cost <= least_cost:
+            best, least_cost = found, cost
+    return best
+
+
+def _clusters(peers: Iterable[int], level: Level) -> list[list[int]]:
+    """Gathers the peers in their clusters, in order of each cluster's first. A service is alone."""
+    clusters: dict[int, list[int]] = {}
+    for peer in peers:
+        clusters.setdefault(level.cluster_of.get(peer, peer), []).append(peer)
+    return list(clusters.values())
+
+
+def _share_out(weights: Sequence[int], groups: int) -> list[list[int]]:
+    """Like `split`, but gives out the heaviest first if that makes the groups much more even."""
+    in_order = split(weights, groups)
+    dealt: list[list[int]] = [[] for _ in in_order]
+    lightest = [(0, group) for group in range(len(dealt))]
+    for at in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):
+        carried, group = lightest[0]
+        dealt[group].append(at)
+        heapreplace(lightest, (carried + weights[at], group))
+    heaviest = max(sum(weights[at] for at in run) for run in in_order)
+    return dealt if heaviest > _WORTH_REORDERING * max(lightest)[0] else in_order
 
 
 def split(weights: Sequence[int], groups: int) -> list[list[int]]:

@@ -73,7 +73,7 @@ def _accounting(keys: Keys, number: int, from_file: Keys) -> Accounting:
             _check_known(f"{key}.{one['name']}.default_qos", "QOS", one["default_qos"], names)
     scale = _priority_scale(keys, "qos", qos)
     return Accounting(
-        number,
+        number if qos or accounts or users else 0,  # Sites that list nothing can share their rules.
         tuple(
             Qos(one["name"], _caps(one), scale * (one["priority"] or 0), *map(one.get, _FLAGS))
             for one in qos

@@ -3,7 +3,8 @@
 `group_peers` chooses which peers share a Ray actor. On the `ray` engine, that choice changes how
 long a run takes, but never its result. That engine's actors advance together in *windows* of
 simulated time, and each window costs a message. So `--actors auto` puts several sites in one actor
-when an actor for each site would be slow.
+when an actor for each site would be slow. A window lasts about as long as a message takes between
+two actors, so a grid is cut along its slow links.
 
 `with_time_scale` sets how much faster than the wall clock the `realtime` engine runs.
 """
@@ -12,15 +13,17 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import polars as pl
 from msgspec import structs
 
+from peergrid.peers.plan import Plan
 from peergrid.policies.model.resources import Attributes
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError
-from peergrid.topology.split import partners_together, split
+from peergrid.topology.split import Level, cluster_levels, partners_together, split_along_slow_links
 from .actor_memory import actors_that_fit
 from .setup import Setup
 
@@ -60,13 +63,11 @@ def group_peers(setup: Setup, actors: str | int, in_windows: bool) -> tuple[Grou
     """
     peers = len(setup.plan.grid.names)
     if isinstance(actors, int):
-        return _packed(setup, actors, apart=[]), None
+        return _Packer(setup, in_windows, apart=[]).pack(actors), None
     if actors == "per-site" or peers == 1 or _can_afford_one_each(setup, in_windows):
         return [[peer] for peer in range(peers)], None
     count = min(os.cpu_count() or 1, peers, actors_that_fit(bytes_per_actor(setup)) // 2)
-    if in_windows and not setup.plan.is_isolated:
-        count = min(count, int(_events(setup) / _rounds(setup) / EVENTS_WORTH_A_WINDOW))
-    groups = _packed(setup, max(1, count), apart=_named_kill_targets(setup))
+    groups = _Packer(setup, in_windows, _named_kill_targets(setup)).pack_at_most(count)
     if len(groups) == peers:
         return groups, None
     noun = "actors" if len(groups) > 1 else "actor"
@@ -88,8 +89,9 @@ def _can_afford_one_each(setup: Setup, in_windows: bool) -> bool:
     """
     plan, actors = setup.plan, len(setup.plan.grid.names)
     seconds = actors * SECONDS_PER_ACTOR
-    if in_windows and not plan.is_isolated:
-        windows = min(_events(setup), actors * _rounds(setup))
+    if seconds <= BUDGET_SECONDS and in_windows and not plan.is_isolated:
+        span, one_each = _span(setup), [[peer] for peer in range(actors)]
+        windows = min(_events(setup), sum(max(1, span / gap) for gap in _gaps(plan, one_each)))
         kills = sum(len(fault.peers) for fault in plan.faults if fault.kind == "kill")
         kills += sum(fault.kind == "kill" for fault in plan.role_faults)
         replay = windows / actors / 2 * SECONDS_PER_REPLAYED_WINDOW
@@ -109,13 +111,16 @@ def _events(setup: Setup) -> float:
     return jobs * (2 + SHARE_OF_JOBS_OFFERED * per_offer + 2 * len(grid.services))
 
 
-def _rounds(setup: Setup) -> float:
-    """Return roughly the most windows that the run can need.
-
-    This assumes that each window is as short as the lowest latency in the network.
-    """
+def _span(setup: Setup) -> int:
+    """Return roughly how much simulated time the run takes."""
     span = setup.jobs.select(pl.max("submit") - pl.min("submit") + pl.max("runtime")).item()
-    return max(1, int(span) / setup.plan.grid.topology.least_latency)
+    return max(1, int(span))
+
+
+def _gaps(plan: Plan, groups: Groups) -> list[int]:
+    """Return each group's lookahead to the nearest other, which is the length of its windows."""
+    lookaheads = replace(plan, groups=groups).lookaheads
+    return [lookaheads[host].least for host in range(len(groups))]
 
 
 def _named_kill_targets(setup: Setup) -> list[int]:
@@ -135,28 +140,68 @@ def _named_kill_targets(setup: Setup) -> list[int]:
     return sorted(p for p in killed if {names[p], names[p].rpartition("-")[0]} & named)
 
 
-def _packed(setup: Setup, count: int, apart: Sequence[int]) -> Groups:
-    """Put each peer of `apart` in a group of its own, and the others in about `count` groups.
+class _Packer:
+    """Packs peers into groups. Each peer of `apart` gets a group of its own."""
 
-    Sites that ask for different node labels cannot share an actor, so there may be more groups.
-    """
-    plan, sites = setup.plan, setup.plan.grid.sites
-    by_labels: dict[Attributes, list[int]] = {}
-    graph = plan.grid.topology.graph
-    in_order = partners_together(graph) if graph and count > 1 else range(len(sites))
-    for site in in_order:
+    def __init__(self, setup: Setup, in_windows: bool, apart: Sequence[int]) -> None:
+        self._setup, self._plan, self._apart = setup, setup.plan, set(apart)
+        self._has_windows = in_windows and not setup.plan.is_isolated
+
+    def pack(self, count: int) -> Groups:
+        """Return about `count` groups, besides those of the peers that are kept apart.
+
+        Sites that ask for different node labels cannot share an actor, so there may be more groups.
+        """
+        plan, sites = self._plan, self._plan.grid.sites
+        order, levels = (self._order, self._levels) if count > 1 else (range(len(sites)), [])
+        by_labels: dict[Attributes, dict[int, int]] = {}
+        for peer in (*order, *range(len(sites), len(plan.grid.names))):
+            if peer not in self._apart:
+                labels = sites[peer].node_labels if peer < len(sites) else ()
+                by_labels.setdefault(labels, {})[peer] = len(plan.submissions.get(peer, ())) + 1
+        groups = [[peer] for peer in self._apart]
+        for weights in by_labels.values():
+            share, meeting = max(1, count // len(by_labels)), self._meeting if levels else 0
+            groups += map(sorted, split_along_slow_links(weights, share, levels, meeting))
+        return sorted(groups)
+
+    def pack_at_most(self, count: int) -> Groups:
+        """Return as many groups as have enough work in each window, up to about `count`."""
+        if not self._has_windows or count <= 1:
+            return self.pack(max(1, count))
+        widest = self._levels[-1].gap if self._levels else self._plan.grid.topology.latency
+        count = min(count, int(widest / self._meeting))
+        # Fewer groups may have slower links between them, and so longer windows.
+        while count > 1:
+            groups = self.pack(count)
+            if not self._levels:
+                return groups
+            worth_having = int(min(_gaps(self._plan, groups)) / self._meeting)
+            if worth_having >= count:
+                return groups
+            count = max(worth_having, count * 3 // 4)
+        return self.pack(1)
+
+    @cached_property
+    def _meeting(self) -> float:
+        """The span of simulated time that holds as much work as a window costs an actor."""
+        return EVENTS_WORTH_A_WINDOW * _span(self._setup) / _events(self._setup)
+
+    @cached_property
+    def _order(self) -> Sequence[int]:
+        topology = self._plan.grid.topology
+        if topology.graph is None:
+            return range(topology.sites)
         # The graph's higher numbers are routers, which are not peers.
-        if site < len(sites) and site not in apart:
-            by_labels.setdefault(sites[site].node_labels, []).append(site)
-    for service in range(len(sites), len(plan.grid.names)):
-        if service not in apart:
-            by_labels.setdefault((), []).append(service)
-    groups = [[peer] for peer in apart]
-    for peers in by_labels.values():
-        weights = [len(plan.submissions.get(peer, ())) + 1 for peer in peers]
-        runs = split(weights, max(1, count // len(by_labels)))
-        groups += [sorted(peers[index] for index in run) for run in runs]
-    return sorted(groups)
+        return [node for node in partners_together(topology.graph) if node < topology.sites]
+
+    @cached_property
+    def _levels(self) -> list[Level]:
+        grid = self._plan.grid
+        levels = cluster_levels(grid.topology) if self._has_windows else []
+        if grid.services:  # A service is one latency from every site, however the grid is cut.
+            return [Level(min(gap, grid.topology.latency), of) for gap, of in levels]
+        return levels
 
 
 def with_time_scale(setup: Setup, time_scale: float | None) -> Setup:

@@ -58,8 +58,9 @@ def build_meters(
         series[number, key] = on_clock(source, rows, zero, where)
     notices += dict.fromkeys(file_notices)
     meters: list[Meter | None] = []
+    file = scenario.source
     for number, site in enumerate(sites):
-        watts, carbon = _watts(site, scenario.source), site.table.carbon
+        watts, carbon = _watts(site, file), site.table.carbon
         steady = StepSeries.constant(carbon) if isinstance(carbon, int | float) else None
         steps = series.get((number, "carbon"), steady), series.get((number, "price"))
         meters.append(Meter(watts, *steps) if watts or any(steps) else None)

@@ -4,7 +4,8 @@ Times change from seconds to microseconds here. The helpers raise ValueError wit
 and `site_spec` turns that into an InputError that names the file and the site.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 from msgspec import structs
@@ -48,6 +49,31 @@ _TIMES = (
     "every",
     "max_time",
 )
+
+
+def site_specs(
+    sites: Sequence[ExpandedSite], scenario: Scenario, names: SiteNames, stated: Container[str]
+) -> list[SiteSpec]:
+    """Build all the sites. Plain copies of one table share their machine and their rules.
+
+    That saves time and memory in a large grid, and makes its plan small to send.
+    """
+    specs: list[SiteSpec] = []
+    plain: dict[Hashable, SiteSpec] = {}
+    for number, site in enumerate(sites):
+        has_own_facts = site.log or site.hardware or site.described
+        kind = id(site.table), site.nodes, site.cpus_per_node, site.time_of_week
+        if not has_own_facts and (like := plain.get(kind)):
+            specs.append(replace(like, name=site.name))
+            continue
+        specs.append(spec := site_spec(number, site, scenario, names, stated))
+        # Agreements and accounts hold their site's number, to tell its own jobs from guests.
+        accounting = spec.rules.accounting
+        if not (
+            has_own_facts or spec.machine.agreement or accounting.qos or accounting.associations
+        ):
+            plain[kind] = spec
+    return specs
 
 
 def site_spec(

@@ -49,7 +49,7 @@ from .long_jobs import with_long_jobs_split
 from .meters import build_meters, check_meters
 from .own_code import CodeByKey, own_code
 from .requests import components_without, with_uneven_jobs_loosened
-from .rules import site_spec
+from .rules import site_specs
 from .sites import expand_sites
 from .spans import measured_span, work_begins
 from .terms import has_scheduling_terms, with_terms, with_whole_bags
@@ -234,7 +234,7 @@ def build_grid(
         scenario.seed,
         settings,
         build_topology(scenario, sites, notices),
-        [site_spec(number, site, scenario, names, stated) for number, site in enumerate(sites)],
+        site_specs(sites, scenario, names, stated),
         dict(enumerate(build_services(settings, len(sites), moves_data, own), len(sites))),
         code,
     )
@@ -283,7 +283,9 @@ def _check_timing(scenario: Scenario, grid: Grid, notices: list[str]) -> None:
         return
     round_trip = 2 * topology.latency
     if topology.graph is not None:
-        delays = (topology.delay(site, p) for site in range(sites) for p in topology.partners(site))
+        # Over even links, only a partner that a site has chosen can be over one latency away.
+        askers = topology.chosen_partners if topology.has_even_links else range(sites)
+        delays = (topology.delay(site, p) for site in askers for p in topology.partners(site))
         round_trip = 2 * max(delays, default=topology.latency)
     shown = show_duration(round_trip / SECOND)
     if settings.lease < ROUND_TRIPS_PER_LEASE * round_trip:

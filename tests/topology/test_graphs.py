@@ -1,3 +1,5 @@
+import pickle
+from collections import Counter
 from random import Random
 
 import networkx as nx
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from peergrid.scenarios.spec.schema import KINDS
 from peergrid.topology.kinds import generate
 from peergrid.topology.routes import Topology
-from peergrid.topology.split import partners_together, split
+from peergrid.topology.split import cluster_levels, partners_together, split, split_along_slow_links
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
@@ -76,3 +78,44 @@ def test_a_split_keeps_partners_together_however_sites_are_numbered(kind):
         graph = nx.relabel_nodes(graph, dict(enumerate(Random(1).sample(range(400), 400))))
     half = partners_together(graph)[:200]
     assert nx.cut_size(graph, half) < 0.1 * len(graph.edges)
+
+
+def campuses(*sizes):
+    """Each campus has a router, 1 from its sites and 50 from the others. Sites are shuffled."""
+    campus_of = [campus for campus, size in enumerate(sizes) for _ in range(size)]
+    Random(1).shuffle(campus_of)
+    sites = len(campus_of)
+    graph = nx.complete_graph(range(sites, sites + len(sizes)))
+    graph.add_edges_from(((site, sites + at) for site, at in enumerate(campus_of)), latency=1)
+    return Topology(sites, 50, graph), campus_of
+
+
+@pytest.mark.parametrize(
+    ("sizes", "count", "meeting", "expected"),
+    [
+        ((10, 10), 2, 1, [[10], [10]]),
+        ((13, 7), 2, 1, [[7], [13]]),
+        ((9, 8, 2, 1), 2, 1, [[1, 9], [2, 8]]),
+        ((10, 10), 4, 1, [[5], [5], [5], [5]]),
+        ((18, 2), 2, 1, [[2, 8], [10]]),  # Whole campuses would be too uneven.
+        ((13, 7), 2, 0.01, [[3, 7], [10]]),  # Even the shortest windows are full of work.
+    ],
+)
+def test_a_split_follows_slow_links_where_that_pays(sizes, count, meeting, expected):
+    topology, campus_of = campuses(*sizes)
+    levels = cluster_levels(topology)
+    assert [level.gap for level in levels] == [2, 52]
+    groups = split_along_slow_links(dict.fromkeys(range(20), 1), count, levels, meeting)
+    assert sorted(site for group in groups for site in group) == list(range(20))
+    parts = [sorted(Counter(campus_of[site] for site in group).values()) for group in groups]
+    assert sorted(parts) == expected
+
+
+def test_a_copy_of_a_topology_carries_no_paths_and_finds_the_same():
+    topology, _ = campuses(10, 10)
+    assert topology.delay(18, 19) in (2, 52)
+    size = len(pickle.dumps(topology))
+    paths = [(topology.path(0, site), topology.delay(0, site)) for site in range(1, 20)]
+    assert len(pickle.dumps(topology)) == size
+    copy = pickle.loads(pickle.dumps(topology))
+    assert [(copy.path(0, site), copy.delay(0, site)) for site in range(1, 20)] == paths

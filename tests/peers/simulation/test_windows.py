@@ -98,6 +98,14 @@ def test_campuses_meet_once_in_each_latency_between_them(busy_campuses):
     assert len(rounds) <= 15 and len(mixed_rounds) >= 250
 
 
+def test_auto_judges_by_the_latency_between_actors(scenario, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    site = {"count": 90, "nodes": 4, "jobs": [job(0, 1), job(1, 1)]}
+    setup = set_up(scenario({"s": site}, campuses(tmp_path, 45)))
+    groups, _ = group_peers(setup, "auto", in_windows=True)
+    assert groups == [list(range(0, 90, 2)), list(range(1, 90, 2))]
+
+
 def test_two_busy_hosts_work_in_the_same_rounds(scenario):
     """Neither may stay a window ahead of the other, as they would then take turns."""
     sites = {

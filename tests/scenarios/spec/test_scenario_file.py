@@ -161,3 +161,18 @@ def test_auto_packs_a_long_run_but_never_a_named_kill_target():
     groups, notice = group_peers(set_up(scenario), "auto", True)
     assert groups == [[0, 1, *range(3, 13)], [2]]
     assert "packing 12 sites into 2 actors" in notice
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_shared"),
+    [
+        ({}, True),
+        ({"scheduler": {"users": [{"name": "ann"}]}}, False),
+        ({"lend": {"*": 0.5}}, False),
+    ],
+)
+def test_copies_of_a_site_share_only_what_does_not_name_the_site(scenario, keys, is_shared):
+    site = {"count": 2, "nodes": 4, "workload": {"model": "lublin", "duration": "1h"}, **keys}
+    one, other = set_up(scenario({"s": site})).grid.sites
+    assert (one.name, other.name) == ("s-1", "s-2")
+    assert (one.machine is other.machine and one.rules is other.rules) == is_shared
