@@ -4,14 +4,19 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
+
+from .critical_path import CriticalPath
 
 # An engine calls this with packed rows. The rows of each peer come in order. If the run is traced,
 # it calls a second one with each batch of the trace.
 Keep = Callable[[bytes], None]
 # An engine calls this with the number of jobs that have an outcome so far.
 Progress = Callable[[int], None]
+# This is a function and its arguments, for an engine's actor to call.
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 class Watcher(ABC):
@@ -71,6 +76,7 @@ class Outcome:
     actor_calls: int = 0
     real_kills: int = 0  # processes that were really ended, as a fault ordered
     unplanned_deaths: int = 0  # processes that died though no fault ordered it
+    path: CriticalPath | None = None  # how long the run would take on more cores
     lag: dict[str, float] | None = None  # how late events ran in real time, in seconds
     notices: list[str] = field(default_factory=list)
     checked: Sequence[str] = ()  # These of the protocol's own checks were called.

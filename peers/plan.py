@@ -4,6 +4,7 @@ An engine is given a plan to run. A *host* simulates a group of the grid's peers
 """
 
 from array import array
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -93,6 +94,7 @@ class Plan:
     origin: int = 0  # Peers start at this time, which is that of the first submission or fault.
     last_input: int = 0  # the time of the last submission, or of the last start or end of a fault
     groups: Sequence[Sequence[int]] = ()  # Each group lists the peers of one host.
+    is_mesh: bool = False  # Actors exchange their messages directly, and not through the driver.
     time_scale: float = 1.0  # how many times faster than the wall clock the real-time engine runs
     # This is true if some job has terms that affect its scheduling, such as a dependency.
     has_terms: bool = False
@@ -107,8 +109,19 @@ class Plan:
 
     def for_host(self, host: int) -> "Plan":
         """The same plan with only one host's jobs, which is less to send to its process."""
-        mine = {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
-        return replace(self, submissions=mine)
+        return replace(self, submissions=self.submissions_of(host))
+
+    def submissions_of(self, host: int) -> dict[int, Submissions]:
+        return {p: self.submissions[p] for p in self.groups[host] if p in self.submissions}
+
+    @property
+    def real_kills(self) -> Counter[int]:
+        """How often faults may kill each host's process, as they do if it has only one peer."""
+        kills = (fault for fault in self.faults if fault.kind in ("kill", *NODE_FAULTS))
+        by_peer = Counter(peer for fault in kills for peer in fault.peers)
+        of_roles = sum(fault.kind == "kill" for fault in self.role_faults)
+        alone = ((host, group[0]) for host, group in enumerate(self.groups) if len(group) == 1)
+        return Counter({host: by_peer[peer] + of_roles for host, peer in alone})
 
     @cached_property
     def lookaheads(self) -> Mapping[int, Lookahead]:

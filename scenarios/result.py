@@ -10,13 +10,14 @@ from copy import copy, deepcopy
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from peergrid.peers.outcome import Progress
 from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
+from peergrid.scenarios.results.findings import Findings
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.inputs import write_scenario
 from peergrid.scenarios.results.messages import Messages
@@ -66,23 +67,15 @@ class Result:
     """
 
     def __init__(
-        self,
-        setup: Setup,
-        history: History,
-        tables: Tables,
-        faults: pl.DataFrame,
-        shares: pl.DataFrame | None,
-        summary: dict[str, Any],
-        metrics: pl.DataFrame | None,
-        add_baseline: Callable[["Result", Progress], None],
+        self, setup: Setup, findings: Findings, add_baseline: Callable[["Result", Progress], None]
     ) -> None:
-        self.summary = summary
+        self.summary = findings.summary
+        self._findings = findings
         self._setup = setup
-        self._history = history
-        self._tables = tables
-        self._faults = faults
-        self._shares = shares
-        self._metrics = metrics
+        self._tables = findings.tables
+        self._faults = findings.faults
+        self._shares = findings.shares
+        self._metrics = findings.metrics
         self._add_baseline = add_baseline  # It is passed in, since this module cannot run anything.
         self._baseline: pl.DataFrame | None = None
         self._messages: Messages | None = None
@@ -149,10 +142,14 @@ class Result:
         Raises `InputError` if the folder cannot be used, as when a file that is not from an earlier
         result would be overwritten, and `RunError` if writing fails.
         """
-        setup, tables = self._setup, self._tables
+        setup, tables, made = self._setup, self._tables, self._findings.files
         with files.replacing(Path(folder), files.RUN_FILES) as draft:
-            _write_csv(lambda: jobs_tables(setup, tables), draft / "jobs.csv")
-            _write_csv(lambda: allocations_tables(setup, tables), draft / "allocations.csv")
+            for name, contents in made.items():
+                (draft / name).write_bytes(contents)
+            if files.WORKLOAD_FILE not in made:
+                write_job_tables(setup, tables, draft)
+            if history_file.FILE not in made:
+                self._history.write(draft / history_file.FILE)
             if (shares := self._shares) is not None:
                 _write_csv(lambda: [shares], draft / "shares.csv")
             if (metrics := self._metrics) is not None:
@@ -161,8 +158,6 @@ class Result:
                 _write_csv(lambda: [workflows], draft / "workflows.csv")
             if len(faults := self._faults):
                 _write_csv(lambda: [faults], draft / "faults.csv")
-            workload_table(setup).sink_parquet(draft / files.WORKLOAD_FILE, compression="lz4")
-            self._history.write(draft / history_file.FILE)
             if self._messages is not None:
                 self._messages.write(draft / files.MESSAGES_FILE)
             write_scenario(setup, draft / files.SCENARIO_FILE, Path(folder))
@@ -207,6 +202,10 @@ class Result:
 
     def _save_compared(self, folder: Path) -> None:
         self._compared.save(folder)
+
+    @cached_property
+    def _history(self) -> History:
+        return self._findings.history or History.of_bytes(self._findings.files[history_file.FILE])
 
     def _save_comparison(self, folder: Path) -> None:
         """Add the comparison with `local` to a result that is already saved.
@@ -259,6 +258,13 @@ def make_report(folder: Path) -> None:
         from peergrid.scenarios.report.page.writing import write_report
 
         write_report(folder)
+
+
+def write_job_tables(setup: Setup, tables: Tables, folder: Path) -> None:
+    """Write the files that have a row for each job or stay, which are the large ones."""
+    _write_csv(lambda: jobs_tables(setup, tables), folder / "jobs.csv")
+    _write_csv(lambda: allocations_tables(setup, tables), folder / "allocations.csv")
+    workload_table(setup).sink_parquet(folder / files.WORKLOAD_FILE, compression="lz4")
 
 
 def write_groups(groups: pl.DataFrame, path: Path) -> None:

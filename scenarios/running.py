@@ -13,8 +13,6 @@ Its *gain* is the share by which the mean wait falls from the baseline's, and is
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -22,23 +20,18 @@ from typing import Any
 
 import polars as pl
 
-from peergrid.peers import records as r
 from peergrid.peers.faults import MESSAGE_FAULTS
-from peergrid.peers.outcome import EngineError, Keep, Outcome, Progress, Watcher
-from peergrid.peers.plan import Plan
-from peergrid.peers.ray.launcher import needs_private_ray, ray_session
-from peergrid.peers.simulation.checks import stated_checks
-from peergrid.peers.simulation.windows import MOST_SITES_CHECKED, run_inline
+from peergrid.peers.outcome import Outcome, Progress, Watcher
+from peergrid.peers.ray.launcher import needs_private_ray
+from peergrid.peers.simulation.windows import run_inline
 from peergrid.policies.protocols.own.code import PolicyError
 from peergrid.policies.protocols.registry import BASELINE
 from peergrid.policies.protocols.settings import Settings
-from peergrid.policies.scheduler.rules import DepthLimit
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.readers.workloads.log import Reader
-from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.changes import WORSE_OFF
 from peergrid.scenarios.results.energy import ENERGY_FIGURES
-from peergrid.scenarios.results.faults import faults_table
+from peergrid.scenarios.results.findings import Findings, audited_findings, closed_history
 from peergrid.scenarios.results.folder import RUN_FILES, SCENARIO_FILE, check_writable
 from peergrid.scenarios.results.gain import (
     NO_RANGE,
@@ -49,27 +42,23 @@ from peergrid.scenarios.results.gain import (
     plain_gain,
     sites_that_gain,
 )
-from peergrid.scenarios.results.history import History
 from peergrid.scenarios.results.messages import MessageLog
-from peergrid.scenarios.results.metrics import metrics_summary, metrics_table
 from peergrid.scenarios.results.provenance import changes_since_result, provenance
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.results.roles import with_holders_named
-from peergrid.scenarios.results.shares import delivered_shares, over_the_run
-from peergrid.scenarios.results.stranding import with_stranded
-from peergrid.scenarios.results.summary import is_shared, summarize
-from peergrid.scenarios.results.tables import Tables
+from peergrid.scenarios.results.summary import is_shared
 from peergrid.scenarios.results.trust import add_trust
 from peergrid.scenarios.results.workflow_words import WORKFLOW_FIGURES
 from peergrid.scenarios.setup.actor_memory import check_memory
 from peergrid.scenarios.setup.delays import Delays, delays_in_logs, may_escape_caps, with_delays
+from peergrid.scenarios.setup.drawing import HERE, Workers
 from peergrid.scenarios.setup.engines import (
+    actors_to_draw,
     bytes_per_actor,
     group_peers,
     parse_actors,
+    suits_a_mesh,
     with_time_scale,
 )
-from peergrid.scenarios.setup.meters import coverage_notices
 from peergrid.scenarios.setup.open_partitions import has_closed_partitions, with_open_partitions
 from peergrid.scenarios.setup.own_code import own_orders
 from peergrid.scenarios.setup.sampling import periods_of, sample_of
@@ -77,16 +66,14 @@ from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import Loadable, as_scenario, revise
 from peergrid.scenarios.spec.own import label
 from peergrid.scenarios.spec.schema import Scenario
-from .errors import InputError, RunError, later_step, some, unknown
+from .actors import Actors
+from .errors import InputError, RunError, later_step, unknown
 from .progress import progress_bar
 from .result import Result, make_report
+from .summing_up import findings_by_actors, is_worth_sharing_out
 
 ENGINES = ("ray", "inline", "realtime")
 SAVING = "saving, and runs to compare"  # This labels the progress of `save_and_compare`.
-
-_EFFECTS_OF_LIMITS = {
-    DepthLimit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
-}
 
 
 @dataclass(frozen=True)
@@ -156,9 +143,10 @@ def run(
         check_writable(Path(out), RUN_FILES)
     scenario = as_scenario(scenario, seed)
     read = reader_for(will_compare=report and out is not None)
-    setup = prepare(scenario, options, read)
-    with progress_bar(run_title(scenario, engine), len(setup.jobs), progress) as bar:
-        result = simulate(setup, options, bar)
+    with Actors(address, will_save=out is not None) as own:
+        setup = prepare(scenario, options, read, own)
+        with progress_bar(run_title(scenario, engine), len(setup.jobs), progress) as bar:
+            result = simulate(setup, options, bar, own)
     with progress_bar(SAVING, len(setup.jobs), out is not None and progress) as bar:
         return finish_run(result, out, report, read, bar)
 
@@ -215,9 +203,17 @@ def save_and_compare(
         make_report(folder)
 
 
-def prepare(scenario: Scenario, options: Options, read: Reader | None = None) -> Setup:
-    """Set the scenario up, and fit its plan to the engine."""
-    setup = set_up(scenario, read)
+def prepare(
+    scenario: Scenario, options: Options, read: Reader | None = None, actors: Actors | None = None
+) -> Setup:
+    """Set the scenario up, and fit its plan to the engine.
+
+    If there are `actors`, they draw the jobs of a grid with many sites.
+    """
+    is_private, workers = needs_private_ray(options.address), HERE
+    if actors and options.engine == "ray":
+        workers = Workers(actors_to_draw(options.actors), actors.map)
+    setup = set_up(scenario, read, workers=workers)
     setup.diagnostics.notices.extend(changes_since_result(scenario))
     if options.engine == "inline":
         return setup
@@ -230,12 +226,14 @@ def prepare(scenario: Scenario, options: Options, read: Reader | None = None) ->
             "name a site, or use another engine"
         )
     groups, notice = group_peers(setup, options.actors, in_windows=options.engine == "ray")
-    if needs_private_ray(options.address):
+    if is_private:
         check_memory(len(groups), bytes_per_actor(setup), "use fewer with --actors N")
     if notice:
         setup.diagnostics.notices.append(notice)
     setup = replace(setup, plan=replace(setup.plan, groups=groups))
-    return with_time_scale(setup, options.time_scale) if options.engine == "realtime" else setup
+    if options.engine == "realtime":
+        return with_time_scale(setup, options.time_scale)
+    return replace(setup, plan=replace(setup.plan, is_mesh=suits_a_mesh(setup)))
 
 
 def execute(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
@@ -245,46 +243,53 @@ def execute(setup: Setup, options: Options, progress: Progress = lambda done: No
     return result
 
 
-def simulate(setup: Setup, options: Options, progress: Progress = lambda done: None) -> Result:
-    """Run the plan on the engine, and return its audited result, as yet without a verdict."""
+def simulate(
+    setup: Setup,
+    options: Options,
+    progress: Progress = lambda done: None,
+    actors: Actors | None = None,
+) -> Result:
+    """Run the plan on the engine, and return its audited result, as yet without a verdict.
+
+    Pass the `actors` that `prepare` was given, so that the same processes go on.
+    """
+    if actors is None:
+        with Actors(options.address) as own:
+            return simulate(setup, options, progress, own)
     began = time.perf_counter(), time.process_time()
-    recorder = Recorder(setup)
-    plan, log = (
-        replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher)),
-        MessageLog(setup) if options.trace else None,
-    )
+    plan = replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher))
+    log = MessageLog(setup) if options.trace else None
+    is_for_actors = options.engine == "ray" and is_worth_sharing_out(setup)
+    records = actors.shared_records() if is_for_actors else Recorder(setup)
     try:
-        outcome = _run_engine(plan, options, recorder, progress, log)
+        if options.engine == "inline":
+            outcome = run_inline(plan, records, progress, log)
+        elif options.engine == "realtime":
+            outcome = actors.run_in_real_time(plan, records, progress)
+        else:
+            outcome = actors.run(plan, records, progress, log)
     except PolicyError as error:
         raise policy_failure(setup, error) from error
     messages = log.finish(outcome.end) if log else None
-    result = result_of_run(setup, recorder, outcome, options.engine, began)
+    if isinstance(records, Recorder):
+        setup, history, outcome = closed_history(setup, records, outcome)
+        findings = audited_findings(setup, history, outcome)
+    else:
+        findings = findings_by_actors(setup, records, outcome, actors)
+    result = result_of(setup, findings, actors.with_costs(outcome), options.engine, began)
     result._messages = messages
     return result
 
 
-def result_of_run(
-    setup: Setup, recorder: Recorder, outcome: Outcome, engine: str, began: tuple[float, float]
+def result_of(
+    setup: Setup, findings: Findings, outcome: Outcome, engine: str, began: tuple[float, float]
 ) -> Result:
     """Make the result of an engine that has stopped.
 
     `began` holds the values of `time.perf_counter` and `time.process_time` at the run's start.
     """
-    history = recorder.history(outcome.end)
-    setup, notices = with_holders_named(setup, history)
-    outcome = replace(outcome, notices=outcome.notices + notices + _check_notices(setup, outcome))
-    return build_result(setup, with_stranded(setup.plan, history), outcome, engine, began)
-
-
-def _check_notices(setup: Setup, outcome: Outcome) -> list[str]:
-    """Return a notice if the protocol has checks of its own that the run did not call."""
-    skipped = [name for name in stated_checks(setup.plan.grid) if name not in outcome.checked]
-    if not skipped:
-        return []
-    return [
-        f"this run did not check the protocol's {' and '.join(skipped)}. `peergrid chaos` does, "
-        f"and so does `peergrid run --engine inline` with up to {MOST_SITES_CHECKED} sites"
-    ]
+    findings.summary["run"] = _about_run(setup, findings, engine, outcome, began)
+    return Result(setup, findings, add_baseline)
 
 
 def add_verdict(result: Result) -> None:
@@ -298,50 +303,6 @@ def add_verdict(result: Result) -> None:
     setup, shares = result._setup, is_shared(result.summary)
     is_alone = not (shares or setup.grid.protocol.pools_machines)
     add_trust(result.summary, setup, result._times()["wait"] if is_alone else None, shares)
-
-
-def build_result(
-    setup: Setup, history: History, outcome: Outcome, engine: str, began: tuple[float, float]
-) -> Result:
-    """Audit a history, and derive its tables and its summary."""
-    violations = audit(history)
-    tables = Tables.of(setup, history)
-    faults = faults_table(setup, history, tables)
-    summary = summarize(setup, history, tables, faults, outcome.traffic)
-    if (shares := delivered_shares(setup, history, tables)) is not None:
-        summary["shares"] = over_the_run(shares)
-    notices = setup.diagnostics.notices + outcome.notices + _overdue_notices(history)
-    notices += _limit_notices(history, setup.plan.grid.names)
-    if (metrics := metrics_table(setup, history, notices)) is not None:
-        summary |= metrics_summary(setup, metrics)
-    summary["violations"] = [str(violation) for violation in violations] + outcome.breaches
-    summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
-    summary["run"] = _about_run(setup, engine, outcome, history, began)
-    return Result(setup, history, tables, faults, shares, summary, metrics, add_baseline)
-
-
-def _limit_notices(history: History, names: Sequence[str]) -> Iterator[str]:
-    """Yield a notice for each limit on the depth of a scheduler's search that the run reached."""
-    reached = history.select(r.LimitReached, peer="peer", limit="limit")
-    for limit, effect in _EFFECTS_OF_LIMITS.items():
-        if peers := reached.filter(limit=limit.value)["peer"].unique().sort().to_list():
-            where = some([names[peer] for peer in peers])
-            yield (
-                f"more jobs waited at {where} than scheduler.{limit.name.lower()}, so {effect}. "
-                "A larger value is more exact, and slower"
-            )
-
-
-def _series_notices(setup: Setup, tables: Tables) -> list[str]:
-    """Return a notice for each time series of carbon or price that does not cover the run.
-
-    Set-up has already checked each series against the jobs' own times. The check is repeated here
-    because waiting makes a run longer.
-    """
-    if tables.pieces is None or tables.pieces.is_empty():
-        return []
-    since = setup.jobs.select(pl.min("submit")).item()
-    return coverage_notices(setup.grid, since, tables.pieces.select(pl.max("end")).item())
 
 
 def run_alone(
@@ -446,41 +407,6 @@ def require_clean_audit(result: Result) -> None:
         raise RunError("the run failed its audit:\n  " + "\n  ".join(violations))
 
 
-@contextmanager
-def on_ray(address: str | None) -> Iterator[None]:
-    """Keep a Ray session open, and turn its engine's failures into RunError."""
-    try:
-        with ray_session(address):
-            yield
-    except EngineError as error:
-        raise RunError(str(error)) from error
-
-
-def _run_engine(
-    plan: Plan, options: Options, keep: Keep, progress: Progress, trace: Keep | None
-) -> Outcome:
-    if options.engine == "inline":
-        return run_inline(plan, keep, progress, trace)
-    with on_ray(options.address):
-        if options.engine == "realtime":
-            from peergrid.peers.ray.realtime.driver import run_in_real_time
-
-            return run_in_real_time(plan, keep, progress)
-        from peergrid.peers.ray.driver import run_on_ray
-
-        return run_on_ray(plan, keep, progress, trace)
-
-
-def _overdue_notices(history: History) -> list[str]:
-    """Return a notice of any jobs for which the protocol found no site in time."""
-    if not (jobs := history.select(r.Overdue)["job"].unique().sort().to_list()):
-        return []
-    return [
-        f"{len(jobs):,} jobs had no site within the protocol's patience, and were placed as by "
-        f"sender: {some(history.job_names.gather(jobs))}"
-    ]
-
-
 def policy_failure(setup: Setup, error: PolicyError) -> RunError:
     """Describe an error in the user's code, with the name of the job that it was working on."""
     # Ray wraps an error that an actor raises, and keeps the original as its `cause`.
@@ -492,7 +418,7 @@ def policy_failure(setup: Setup, error: PolicyError) -> RunError:
 
 
 def _about_run(
-    setup: Setup, engine: str, outcome: Outcome, history: History, began: tuple[float, float]
+    setup: Setup, findings: Findings, engine: str, outcome: Outcome, began: tuple[float, float]
 ) -> dict[str, Any]:
     """Return the summary's key `run`, which says how the result was made and what that took."""
     names = setup.plan.grid.names
@@ -500,18 +426,15 @@ def _about_run(
         {"sites": [names[peer] for peer in actor.peers], "node": actor.node, "pids": actor.pids}
         for actor in outcome.actors
     ]
-    kills = len(history.select(r.Killed)) - len(history.select(r.Halted))
-    moves = {
-        "takeovers": len(history.select(r.TakenOver)),
-        "returns": len(history.select(r.Returned)),
-    }
+    moves = {"takeovers": findings.takeovers, "returns": findings.returns}
     return {
         "engine": engine,
         "wall_seconds": round(time.perf_counter() - began[0], 3),
         "cpu_seconds": round(time.process_time() - began[1], 3),
+        **({"estimate": outcome.path.as_json()} if outcome.path else {}),
         "actor_calls": outcome.actor_calls,
         "real_kills": outcome.real_kills,
-        "simulated_kills": max(0, kills - outcome.real_kills),
+        "simulated_kills": max(0, findings.kills - outcome.real_kills),
         **(moves if setup.plan.failover else {}),
         "unplanned_deaths": outcome.unplanned_deaths,
         **({"time_scale": setup.plan.time_scale, "lag": outcome.lag} if outcome.lag else {}),

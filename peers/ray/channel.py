@@ -27,11 +27,37 @@ class Channel:
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
+        self._posting: Thread | None = None
         if connected.family != socket.AF_UNIX:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
     def send_bytes(self, message: bytes) -> None:
         self.socket.sendall(framed(message))
+
+    def post_bytes(self, message: bytes) -> None:
+        """Sends a message without waiting for the other end to read it.
+
+        Two ends that both send before they read would otherwise wait for each other for ever. Call
+        `flush` before closing the channel.
+        """
+        self.flush()
+        unsent = framed(message)
+        self.socket.setblocking(False)
+        try:
+            unsent = unsent[self.socket.send(unsent) :]
+        except BlockingIOError:
+            pass
+        finally:
+            self.socket.setblocking(True)
+        if unsent:
+            self._posting = Thread(target=self._send_rest, args=(unsent,), daemon=True)
+            self._posting.start()
+
+    def flush(self) -> None:
+        """Waits until the message that was last posted has been sent."""
+        if self._posting:
+            self._posting.join()
+            self._posting = None
 
     def recv_bytes(self, most: int | None = None) -> bytes:
         (length,) = LENGTH.unpack(self._read(LENGTH.size))
@@ -68,6 +94,10 @@ class Channel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _send_rest(self, unsent: bytes) -> None:
+        with suppress(OSError):  # The next read or write meets the error too.
+            self.socket.sendall(unsent)
+
     def _read(self, length: int) -> bytes:
         parts = []
         while length:
@@ -102,16 +132,16 @@ def admit(listener: socket.socket, key: bytes, welcome: Callable[[Channel], obje
         Thread(target=check, args=(listener.accept()[0],), daemon=True).start()
 
 
-def accept(listener: socket.socket, key: bytes) -> Channel:
-    """Returns the first caller that knows the key, and closes the listener."""
-    trusted, give_up = list[Channel](), time.monotonic() + CONNECT_SECONDS
+def accept(listener: socket.socket, key: bytes, count: int) -> list[Channel]:
+    """Returns the first `count` callers that know the key, and closes the listener."""
+    trusted, began = list[Channel](), time.monotonic()
     with listener:
         listener.settimeout(_LOOK_EVERY_SECONDS)
-        while not trusted:
-            if time.monotonic() > give_up:
+        while len(trusted) < count:
+            if time.monotonic() > began + CONNECT_SECONDS * (1 + len(trusted)):
                 raise TimeoutError("nobody with the key has called")
             admit(listener, key, trusted.append)
-    return trusted[0]
+    return trusted[:count]
 
 
 def connect(endpoint: Endpoint, key: bytes, seconds: float = CONNECT_SECONDS) -> Channel:

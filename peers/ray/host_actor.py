@@ -1,89 +1,74 @@
-"""The actor of the `ray` engine. It runs one *host*, which simulates some of the grid's peers.
+"""The actor of the `ray` engine.
 
-The driver's requests arrive over a socket, or else as calls through Ray. The actor saves nothing. A
-host is deterministic, so a new process catches up with a dead one by replaying the requests that
-the driver had sent.
+It starts empty, so that it can be started before it is needed. In turn it may draw some sites'
+jobs, run a *host*, which simulates some of the grid's peers, and sum up the run.
 """
 
 import gc
 import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from msgspec import msgpack
-
-from peergrid.peers.plan import Plan
-from peergrid.peers.simulation.host import start_host
+from peergrid.peers.critical_path import Cost
+from peergrid.peers.plan import Plan, Submissions
+from peergrid.peers.simulation.windows import PEERS_WORTH_COLLECTING
 from . import channel
+from .mesh import run_in_mesh
+from .stepped_host import InputLog, SteppedHost, Stopwatch
 
-BLOCK_BYTES = 2**16
-ROWS_PER_REPORT = 500
 OBJECTS_PER_COLLECTION = 500_000
-# This request asks for the host's message counts and its last records. Every other request asks for
-# a step. It holds the time until which to run, and the messages from other hosts.
-FINISH = b""
-_decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
-_encode = msgpack.Encoder().encode
 
 
-class InputLog:
-    """The requests that a host has answered, which the driver keeps for a replay.
-
-    A long run has millions of small requests, so all but the latest are kept compressed.
-    """
+class HostActor:
+    """The methods that the driver calls through Ray."""
 
     def __init__(self) -> None:
-        self._blocks: list[bytes] = []
-        self._latest: list[bytes] = []
-        self._latest_bytes = 0
-
-    def add(self, request: bytes) -> None:
-        self._latest.append(request)
-        self._latest_bytes += len(request)
-        if self._latest_bytes >= BLOCK_BYTES:
-            self._blocks.append(zlib.compress(msgpack.encode(self._latest), level=1))
-            self._latest, self._latest_bytes = [], 0
-
-    def __iter__(self) -> Iterator[bytes]:
-        for block in self._blocks:
-            yield from msgpack.decode(zlib.decompress(block))
-        yield from self._latest
-
-
-class SteppedHost:
-    """Wraps a host, so that the driver's requests and the host's answers are plain bytes."""
-
-    def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
         # Python would otherwise look for cycles after every window, which takes a tenth of a large
         # run's time.
         gc.set_threshold(OBJECTS_PER_COLLECTION)
-        self._host = start_host(plan, index)
-        self._host.counters.rows_per_report = 1 if plan.is_watched else ROWS_PER_REPORT
-        for request in inputs:
-            self.answer(request)
+        self._stopwatch = Stopwatch()
 
-    def pid(self) -> int:
+    def call(self, function: Callable[..., Any], *arguments: object) -> tuple[Any, Cost]:
+        with self._stopwatch:
+            value = function(*arguments)
+        return value, self._stopwatch.read()
+
+    def load(
+        self, plan: Plan, submissions: Mapping[int, Submissions], index: int, inputs: InputLog
+    ) -> int:
+        """Makes a host with these sites' jobs, replays `inputs`, and returns the process's id."""
+        plan = replace(plan, submissions=submissions)
+        self._host = SteppedHost(plan, index, inputs, self._stopwatch)
         return os.getpid()
 
+    def unload(self) -> None:
+        peers = len(self._host.plan.grid.names)
+        del self._host
+        # Peers are full of cycles, so they would stay in memory while the results are built.
+        if peers >= PEERS_WORTH_COLLECTING:
+            gc.collect()
+
     def answer(self, request: bytes) -> bytes:
-        if request == FINISH:
-            counters = self._host.counters
-            return _encode((counters.traffic(), counters.history.take()))
-        return _encode(self._host.step(*_decode_step(request)))
+        return self._host.answer(request)
 
     def listen(self, address: str) -> int:
         """Opens a port for the driver's channel, and returns its number."""
-        self._listener = channel.listen((address, 0))
+        self._address, self._listener = address, channel.listen((address, 0))
         return int(self._listener.getsockname()[1])
 
-    def serve(self, key: bytes) -> None:
-        """Answers the driver's requests until the channel closes.
+    def serve(self, key: bytes, is_mesh: bool) -> None:
+        """Serves the driver's channel until it closes.
 
         An error in the host is raised from this call, so that Ray reports it to the driver.
         """
-        try:
-            driver = channel.accept(self._listener, key)
-        except TimeoutError:
-            return
-        with driver:
-            driver.serve(self.answer)
+        callers = []
+        with suppress(TimeoutError):
+            callers = channel.accept(self._listener, key, count=1)
+        for driver in callers:
+            with driver:
+                if is_mesh:
+                    run_in_mesh(self._host, driver, self._address, key)
+                else:
+                    driver.serve(self.answer)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from peergrid.policies.protocols.own.code import PolicyError
+from peergrid.scenarios.actors import on_ray
 from peergrid.scenarios.errors import InputError, unknown
-from peergrid.scenarios.running import on_ray
 
 ENGINES = ("ray", "inline")
 # Calls a function with each labelled set of arguments, and yields each label with its result.

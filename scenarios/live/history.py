@@ -26,10 +26,11 @@ from peergrid.policies.model.timebase import NEVER, SECOND
 from peergrid.scenarios.errors import InputError, RunError, some
 from peergrid.scenarios.readers.workloads import log
 from peergrid.scenarios.result import Result
+from peergrid.scenarios.results.findings import audited_findings
 from peergrid.scenarios.results.folder import REPORT_FILE
 from peergrid.scenarios.results.history import ATTEMPT, SCHEMA, History
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.running import add_baseline, build_result
+from peergrid.scenarios.running import add_baseline, result_of
 from peergrid.scenarios.setup.own_code import own_orders, unloaded_code
 from peergrid.scenarios.setup.setup import Setup, set_up
 from peergrid.scenarios.spec.loading import Document, check
@@ -98,7 +99,8 @@ class LiveHistory:
         )
         history = recorder.history(end)
         self._drop_cluster_nodes(history)
-        self.result: Result = build_result(setup, history, outcome, "live", began)
+        findings = audited_findings(setup, history, outcome)
+        self.result: Result = result_of(setup, findings, outcome, "live", began)
 
     def report(self) -> Path:
         """Writes the result and its report in the state folder, and returns the report's path.

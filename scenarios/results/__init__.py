@@ -1,6 +1,6 @@
 """Turns the records of a run into its audit, its tables, its summary and its folder.
 
-Begin with `build_result` in scenarios/running.py, and then history.py. Every result is derived from
+Begin with findings.py, and then history.py. Every result is derived from
 the history and the set-up, and none from a peer's state.
 
 - The history: recorder.py collects it, history.py holds and stores it, and stranding.py closes the

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
 from typing import cast
@@ -23,6 +24,7 @@ from typing import cast
 import msgspec
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from peergrid.peers import records as r
 from peergrid.peers.records import FIELDS, NOBODY, Row
@@ -47,6 +49,7 @@ FORMAT = 1
 
 FILE = "history.parquet"
 JOBS_PER_CHUNK = 300_000
+ROWS_PER_GROUP = 2**17  # The file is written in groups of this many rows.
 ATTEMPT = ["job", "attempt"]
 SCHEMA = pl.Schema(dict.fromkeys(FIELDS, pl.Int64))
 CLAIMS = pl.List(pl.Struct({"cap": pl.Int32, "amount": pl.Int64}))
@@ -284,7 +287,7 @@ class History:
         return replace(self, stored=stored)
 
     def write(self, path: Path) -> None:
-        """Write history.parquet.
+        """Write history.parquet, whose bytes do not depend on the engine or on its actors.
 
         A job's name and other facts go in the rows of its `Accepted` and `Concluded` records.
         `kind_name` is for people. `read` goes by `kind`, which older files have too.
@@ -305,8 +308,10 @@ class History:
         further["kind_name"] = pl.col("kind").map_batches(
             names.gather, names.dtype, is_elementwise=True
         )
-        self.records.with_columns(**further).sink_parquet(
+        records = register_io_source(lambda *_: self._in_order_of_peers(), schema=SCHEMA)
+        records.with_columns(**further).sink_parquet(
             path,
+            row_group_size=ROWS_PER_GROUP,
             compression="lz4",
             statistics=False,
             metadata={"peergrid": json.dumps(asdict(self.header))},
@@ -325,16 +330,27 @@ class History:
                 raise InputError(f"{path}: has format {stated['format']}: upgrade peergrid")
             header, table = msgspec.convert(stated, Header), pl.scan_parquet(path, glob=False)
             _check_history(header, table)
-            texts = pl.col("name", "^(account|gpu_type)$").cast(pl.String)
-            eligible = pl.col("^eligible$").cast(pl.Int64)
-            claims = pl.col("^claims$").cast(CLAIMS)
-            of_jobs = table.select("job", texts, eligible, claims)
-            named = of_jobs.drop_nulls("name").unique("job").collect()
+            return cls._of_table(header, table)
         except InputError:
             raise
         except (pl.exceptions.PolarsError, OSError, KeyError, TypeError, ValueError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"{path}: is damaged: {cause}") from None
+
+    @classmethod
+    def of_bytes(cls, written: bytes) -> "History":
+        """Open what `write` has just written in another process, without checking it."""
+        stated = pl.read_parquet_metadata(BytesIO(written))["peergrid"]
+        return cls._of_table(msgspec.json.decode(stated, type=Header), pl.scan_parquet(written))
+
+    @classmethod
+    def _of_table(cls, header: Header, table: pl.LazyFrame) -> "History":
+        """Return the history whose file has this header and this table."""
+        texts = pl.col("name", "^(account|gpu_type)$").cast(pl.String)
+        eligible = pl.col("^eligible$").cast(pl.Int64)
+        claims = pl.col("^claims$").cast(CLAIMS)
+        of_jobs = table.select("job", texts, eligible, claims)
+        named = of_jobs.drop_nulls("name").unique("job").collect()
         ids = pl.DataFrame({"job": pl.int_range(header.jobs, eager=True)})
         named = ids.join(named, on="job", how="left", maintain_order="left")
         names = named.select(pl.coalesce("name", pl.format("#{}", "job")))
@@ -358,6 +374,17 @@ class History:
         return [
             set(chunk.select(pl.col("kind").unique()).collect()["kind"]) for chunk in self.stored
         ]
+
+    def _in_order_of_peers(self) -> Iterator[pl.DataFrame]:
+        """Yield each chunk's records peer by peer, in the order in which each peer wrote them."""
+        # numpy sorts narrow integers many times faster.
+        narrow = np.min_scalar_type(len(self.header.peers))
+        for chunk in self.stored:
+            records = chunk.collect()
+            order = records["peer"].to_numpy().astype(narrow).argsort(kind="stable")
+            records = records.rechunk()
+            for first in range(0, len(order), ROWS_PER_GROUP):
+                yield records[order[first : first + ROWS_PER_GROUP]]
 
     def _chunk(self, number: int) -> Chunk:
         jobs = range(self.header.jobs)[number * JOBS_PER_CHUNK :][:JOBS_PER_CHUNK]

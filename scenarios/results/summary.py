@@ -44,7 +44,7 @@ def summarize(
 ) -> dict[str, Any]:
     """Return the figures of the grid and of each site.
 
-    `running.build_result` adds the summary's other keys.
+    `findings.sum_up` adds the summary's other keys.
     """
     whole = with_parts_joined(tables.jobs)
     jobs, is_pooled = whole.filter(IS_MEASURED & IS_WHOLE), setup.grid.protocol.pools_machines

@@ -18,6 +18,7 @@ from functools import cached_property
 import polars as pl
 from msgspec import structs
 
+from peergrid.peers.faults import NODE_KILL
 from peergrid.peers.plan import Plan
 from peergrid.policies.model.resources import Attributes
 from peergrid.policies.model.timebase import SECOND, from_seconds
@@ -77,6 +78,28 @@ def group_peers(setup: Setup, actors: str | int, in_windows: bool) -> tuple[Grou
     )
 
 
+def suits_a_mesh(setup: Setup) -> bool:
+    """Return whether the actors should exchange their messages directly.
+
+    Every actor of a mesh hears of every window, so most of them should have work in each. Only the
+    driver can replace one process and let the others go on, so no fault may kill a real one.
+    """
+    plan, actors = setup.plan, len(setup.plan.groups)
+    has_faults = bool(plan.faults or plan.role_faults)
+    if actors == 1 or plan.is_isolated or any(fault.kind == NODE_KILL for fault in plan.faults):
+        return False
+    if has_faults and any(len(group) == 1 for group in plan.groups):
+        return False
+    windows = _span(setup) / min(_gaps(plan, plan.groups))
+    return actors == 2 or _events(setup) / windows >= actors
+
+
+def actors_to_draw(actors: str | int) -> int:
+    """Return how many actors may draw the jobs, at a time when the groups are not yet known."""
+    cores = os.cpu_count() or 1
+    return min(actors, actors_that_fit(4 * BYTES_PER_ACTOR)) if isinstance(actors, int) else cores
+
+
 def bytes_per_actor(setup: Setup) -> int:
     sites = len(setup.plan.grid.sites)
     return BYTES_PER_ACTOR + BYTES_PER_JOB * len(setup.jobs) + BYTES_PER_SITE * sites
@@ -117,7 +140,7 @@ def _span(setup: Setup) -> int:
     return max(1, int(span))
 
 
-def _gaps(plan: Plan, groups: Groups) -> list[int]:
+def _gaps(plan: Plan, groups: Sequence[Sequence[int]]) -> list[int]:
     """Return each group's lookahead to the nearest other, which is the length of its windows."""
     lookaheads = replace(plan, groups=groups).lookaheads
     return [lookaheads[host].least for host in range(len(groups))]

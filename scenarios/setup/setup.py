@@ -38,6 +38,7 @@ from .agreements import agreement_notices
 from .budgets import with_allowances
 from .clusters import pooled_cluster
 from .dates import with_dates_placed
+from .drawing import HERE, Workers
 from .expanded import Diagnostics, ExpandedSite, LogDates, SiteNames
 from .failover import with_default_replicas, with_failover
 from .faults import build_faults
@@ -110,6 +111,7 @@ def set_up(
     scenario: Scenario,
     read: Reader | None = None,
     code: CodeByKey | None = None,
+    workers: Workers = HERE,
 ) -> Setup:
     """Read and check everything that the scenario names, and build the plan of its run.
 
@@ -122,7 +124,7 @@ def set_up(
             raise InputError(f"{scenario.source}: watch: {file} is not a file")
 
     diagnostics = Diagnostics()
-    sites = expand_sites(scenario, diagnostics, read or cache(read_log))
+    sites = expand_sites(scenario, diagnostics, read or cache(read_log), workers=workers)
     scenario = with_dates_placed(scenario, sites, [])
     notices = diagnostics.notices
     jobs = job_table(sites, scenario.workload)

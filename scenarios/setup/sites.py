@@ -6,29 +6,26 @@ so that a scenario which is too large is refused quickly.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
-from peergrid.policies.model.chance import digest
-from peergrid.policies.model.units import SECONDS, show_share
+from peergrid.policies.model.units import show_share
 from peergrid.scenarios.errors import InputError
-from peergrid.scenarios.readers.workloads.adjusting import grown, with_drawn_vos, with_mapped_vos
 from peergrid.scenarios.readers.workloads.log import Log, Reader, Reading, span_begins
-from peergrid.scenarios.readers.workloads.models import draw_bag, draw_lublin, expected_jobs
+from peergrid.scenarios.readers.workloads.models import expected_jobs
 from peergrid.scenarios.readers.workloads.swf import on_one_calendar
 from peergrid.scenarios.spec.fields import MAX_JOBS, MAX_SITES
 from peergrid.scenarios.spec.schema import Scenario, SiteTable
-from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
+from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin
 from .clock import align_of, overlap_doubts, put_on_one_clock
 from .dates import with_dates_placed
-from .expanded import Diagnostics, ExpandedSite, with_defaults
+from .drawing import HERE, Workers, give_jobs
+from .expanded import Diagnostics, ExpandedSite
 from .hardware import size_sites
 from .recorded import add_records, begin_with_collection
-from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
-from .spans import mark_measured, within_span
+from .spans import mark_measured
 from .streams import as_stream, jobs_in_stream, read_for_stream
 
 MAX_USERS = 100_000_000
@@ -39,7 +36,11 @@ _NOTABLE_LOSS = 0.01
 
 
 def expand_sites(
-    scenario: Scenario, diagnostics: Diagnostics, read: Reader, is_live: bool = False
+    scenario: Scenario,
+    diagnostics: Diagnostics,
+    read: Reader,
+    is_live: bool = False,
+    workers: Workers = HERE,
 ) -> list[ExpandedSite]:
     """Return the sites in the order of their numbers. The times of their jobs are in seconds."""
     _check_size(scenario, sum(table.count or 1 for table in scenario.site), "sites", MAX_SITES)
@@ -60,12 +61,11 @@ def expand_sites(
     origins = put_on_one_clock(sites, scenario.workload, diagnostics)
     scenario = _place_dates(scenario, sites, diagnostics.notices, is_live)
     diagnostics.doubts += overlap_doubts(origins, scenario.workload)
-    clusters = _distinct_clusters(sites)
     for site in sites:
         if is_live:  # A live grid's time zero is a real midnight, whatever a log says.
             site.time_of_week = None
         add_records(site, scenario, diagnostics.notices)
-        site.jobs = _jobs_of(site, clusters, scenario, diagnostics)
+    give_jobs(sites, scenario, diagnostics, workers)
     mark_measured(sites, scenario, diagnostics)
     diagnostics.notices = list(dict.fromkeys(diagnostics.notices))
     return sites
@@ -191,69 +191,6 @@ def _merge_described_parts(sites: list[ExpandedSite]) -> list[ExpandedSite]:
         for site in sites
         if site is not described.get(site.name)
     ]
-
-
-def _distinct_clusters(sites: Sequence[ExpandedSite]) -> list[ExpandedSite]:
-    """Return the sites that have node types, but only one of those that a table states alike.
-
-    Each site's requests depend on what hardware the grid has, and a grid may have 100,000 sites.
-    """
-    clusters = {}
-    for site in sites:
-        if site.hardware:
-            is_stated = bool(site.table.node_types or site.table.hardware)
-            clusters[is_stated, site.table.name if is_stated else site.name] = site
-    return list(clusters.values())
-
-
-def _jobs_of(
-    site: ExpandedSite,
-    clusters: Sequence[ExpandedSite],
-    scenario: Scenario,
-    diagnostics: Diagnostics,
-) -> pl.DataFrame | None:
-    """Draw or take the site's jobs, complete their requests, and keep the jobs that run."""
-    workload, source, jobs = scenario.workload, site.source, site.jobs
-    key = f"site.{site.table.name}.workload"
-    rng = np.random.default_rng(digest(scenario.seed, site.name, "workload"))
-    if isinstance(source, Bag):
-        jobs = draw_bag(source, workload.scale)
-    elif isinstance(source, Lublin):
-        cycle = workload.daily_cycle if source.daily_cycle is None else source.daily_cycle
-        try:
-            # Added nodes must meet the same jobs.
-            nodes, cpus = site.size_before or (site.nodes, site.cpus_per_node)
-            if not (nodes := source.nodes or nodes):
-                raise ValueError("a site without nodes must give the model some: nodes = 64")
-            begins = site.begins or 0
-            hour = (begins + (site.time_of_week or 0)) % SECONDS["d"]
-            jobs = draw_lublin(source, nodes, cpus, workload.scale, cycle, rng, hour)
-            if begins:
-                jobs = jobs.with_columns(pl.col("submit") + begins)
-        except ValueError as error:
-            raise InputError(f"{scenario.source}: {key}: {error}") from None
-    if jobs is None:
-        return None
-    jobs = with_defaults(site, jobs, ("gpus", "gpu_shards", "memory"))
-    jobs = with_gpu_shares(site, jobs, clusters, diagnostics.notices)
-    jobs = with_tasks(with_memory_rules(site, jobs, clusters, diagnostics.notices), clusters)
-    if "component_of" in jobs.columns:
-        jobs = with_components_merged(jobs, diagnostics.repaired)
-    if isinstance(source, Model) and source.vos and len(jobs):
-        jobs = with_drawn_vos(jobs, source.vos, rng)
-    elif isinstance(source, LogFile) and source.vos:
-        try:
-            jobs = with_mapped_vos(jobs, source.vos)
-        except ValueError as error:
-            raise InputError(f"{scenario.source}: {key}.vos: {error}") from None
-    if "id" not in jobs.columns:
-        jobs = jobs.with_row_index("number", offset=1)
-    jobs = within_span(site, jobs, workload, rng, diagnostics)
-    if not workload.growth or jobs.is_empty():
-        return jobs
-    rng = np.random.default_rng(digest(scenario.seed, site.name, "growth"))
-    # The recorded waits belong to another load, so they cannot be compared with this run's.
-    return grown(jobs.drop("wait", strict=False), workload.growth, rng, site.begins)
 
 
 def _with_overruns(log: Log, overruns: str | None) -> Log:

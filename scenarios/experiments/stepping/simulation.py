@@ -28,8 +28,9 @@ from peergrid.scenarios.columns import IS_MEASURED
 from peergrid.scenarios.errors import InputError, RunError, unknown
 from peergrid.scenarios.experiments.instances import instance_in
 from peergrid.scenarios.result import Result
+from peergrid.scenarios.results.findings import audited_findings, closed_history
 from peergrid.scenarios.results.recorder import Recorder
-from peergrid.scenarios.running import Options, finish_run, policy_failure, prepare, result_of_run
+from peergrid.scenarios.running import Options, finish_run, policy_failure, prepare, result_of
 from peergrid.scenarios.setup.eligibility import has_holds
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.loading import Loadable, as_scenario
@@ -184,7 +185,9 @@ class Simulation:
         if self._result is None:
             assert self._host.outcome
             outcome, began = self._host.outcome, self._began
-            self._result = result_of_run(self._setup, self._recorder, outcome, "inline", began)
+            setup, history, outcome = closed_history(self._setup, self._recorder, outcome)
+            findings = audited_findings(setup, history, outcome)
+            self._result = result_of(setup, findings, outcome, "inline", began)
             if self._is_steered:
                 self._result.summary["run"]["is_steered"] = True
         return finish_run(self._result, out, report)

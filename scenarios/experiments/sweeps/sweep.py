@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from peergrid.scenarios.actors import on_ray
 from peergrid.scenarios.errors import InputError, RunError
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.results.folder import SWEEP_FILES, check_writable
-from peergrid.scenarios.running import Options, on_ray, prepare, without_sharing
+from peergrid.scenarios.running import Options, prepare, without_sharing
 from peergrid.scenarios.setup.jobs import has_data
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.setup.spans import NOT_MEASURED

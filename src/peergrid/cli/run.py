@@ -24,6 +24,7 @@ def run(
     It prints each site's mean wait, with and without sharing, and audits the run.
     """
     from peergrid.scenarios import running
+    from peergrid.scenarios.actors import Actors
     from peergrid.scenarios.results.folder import REPORT_FILE, RUN_FILES, check_writable, new_folder
     from peergrid.scenarios.spec.loading import load, parse_settings
     from .watch import watching
@@ -32,12 +33,13 @@ def run(
     scenario = load(*inputs, set=parse_settings(settings, seed))
     check_writable(out or new_folder(scenario.source), RUN_FILES)
     read = running.reader_for(will_compare=not no_report)
-    setup = running.prepare(scenario, how, read)
-    notify(setup.diagnostics.notices)
-    title = running.run_title(scenario, engine)
-    view = watching(setup, title, how) if watch else progress_bar(title, len(setup.jobs))
-    with view as progress:
-        result = running.simulate(setup, how, progress)
+    with Actors(address, will_save=True) as own:
+        setup = running.prepare(scenario, how, read, own)
+        notify(setup.diagnostics.notices)
+        title = running.run_title(scenario, engine)
+        view = watching(setup, title, how) if watch else progress_bar(title, len(setup.jobs))
+        with view as progress:
+            result = running.simulate(setup, how, progress, own)
     notify(result.summary["notices"][len(setup.diagnostics.notices) :])
     out = out or new_folder(scenario.source)
     with progress_bar(running.SAVING, len(setup.jobs)) as progress:

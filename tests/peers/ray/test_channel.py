@@ -7,9 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from peergrid.peers.ray import channel
-from peergrid.peers.ray.host_actor import InputLog
+from peergrid.peers.ray.stepped_host import InputLog
 
 HERE, KEY = "127.0.0.1", b"the key"
+
+
+def accept_one(listener):
+    return channel.accept(listener, KEY, count=1)[0]
 
 
 @pytest.fixture
@@ -20,7 +24,7 @@ def actor(monkeypatch):
     address, port = listener.getsockname()
     assert address == HERE
     with ThreadPoolExecutor() as pool:
-        yield port, pool.submit(channel.accept, listener, KEY)
+        yield port, pool.submit(accept_one, listener)
 
 
 def assert_the_driver_gets_through(port, accepted):
@@ -33,7 +37,7 @@ def test_it_stops_listening_once_the_driver_is_in():
     listener = channel.listen((HERE, 0))
     with ThreadPoolExecutor() as pool:
         port = listener.getsockname()[1]
-        assert_the_driver_gets_through(port, pool.submit(channel.accept, listener, KEY))
+        assert_the_driver_gets_through(port, pool.submit(accept_one, listener))
     assert listener.fileno() == -1
 
 
@@ -71,7 +75,7 @@ def test_neither_end_waits_for_ever(monkeypatch):
     with channel.listen((HERE, 0)) as mute, pytest.raises(TimeoutError):
         channel.connect(mute.getsockname(), KEY, 0.05)
     with pytest.raises(TimeoutError):
-        channel.accept(channel.listen((HERE, 0)), KEY)
+        accept_one(channel.listen((HERE, 0)))
 
 
 def test_a_cut_ends_the_wait_for_an_end_that_says_nothing(actor):
@@ -80,6 +84,16 @@ def test_a_cut_ends_the_wait_for_an_end_that_says_nothing(actor):
             reading = pool.submit(driver.recv_bytes)
             driver.cut()
         assert isinstance(reading.exception(), EOFError)
+
+
+def test_two_ends_can_both_post_more_than_a_socket_holds_before_they_read(actor):
+    large = bytes(range(256)) * 50_000
+    with channel.connect((HERE, actor[0]), KEY) as one, actor[1].result() as other:
+        one.post_bytes(large)
+        other.post_bytes(large[::-1])
+        assert (one.recv_bytes(), other.recv_bytes()) == (large[::-1], large)
+        one.post_bytes(b"next")
+        assert other.recv_bytes() == b"next"
 
 
 def test_inputs_are_kept_small_and_come_back_in_order():

@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 import peergrid
+from peergrid.peers.outcome import Outcome, Traffic
 from peergrid.peers.ray import channel, placement
+from peergrid.scenarios.actors import Actors
 from peergrid.scenarios.running import Options, execute, prepare
 from tests.helpers import saved_tables
 
@@ -29,7 +31,9 @@ def assert_same_as_inline(result, scenario, tmp_path):
     inline = peergrid.run(scenario, engine="inline", trace=result.messages is not None)
     assert result.messages is None or result.messages.equals(inline.messages)
     assert saved_tables(result, tmp_path / "ray") == saved_tables(inline, tmp_path / "inline")
-    assert result.summary["messages"] == inline.summary["messages"]
+    for name in ("history.parquet", "workload.parquet"):
+        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "inline" / name).read_bytes()
+    assert result.summary | {"run": 0, "notices": 0} == inline.summary | {"run": 0, "notices": 0}
     assert result.summary["migrated_job_share"] > 0
 
 
@@ -38,7 +42,7 @@ def actor_processes():
     return [
         p
         for p in children
-        if p.status() != "zombie" and re.search("SteppedHost|RealTimeActor", " ".join(p.cmdline()))
+        if p.status() != "zombie" and re.search("HostActor|RealTimeActor", " ".join(p.cmdline()))
     ]
 
 
@@ -88,6 +92,38 @@ def test_sites_whose_processes_are_killed_for_good_are_taken_over(scenario, tmp_
     assert result.summary["completed_share"] == 1
 
 
+def test_the_actors_of_a_large_run_draw_its_jobs_and_sum_it_up(tmp_path, monkeypatch):
+    workload = {"model": "lublin", "jobs": 50, "duration": "1d", "vos": {"x": 1, "y": 2}}
+    sites = [{"name": "s", "count": 2000, "nodes": 64, "workload": workload}]
+    grid = peergrid.load({"site": sites, "grid": {"policy": "local"}})
+    inline = peergrid.run(grid, engine="inline", out=tmp_path / "inline", report=False)
+    for name in ("setup.drawing.draw_lublin", "results.findings.Tables", "results.findings.audit"):
+        monkeypatch.setattr(f"peergrid.scenarios.{name}", None)  # Only the actors still have these.
+    result = peergrid.run(grid, actors=2, out=tmp_path / "ray", report=False)
+    for name in ("jobs.csv", "allocations.csv", "history.parquet", "workload.parquet"):
+        assert (tmp_path / "ray" / name).read_bytes() == (tmp_path / "inline" / name).read_bytes()
+    assert result.summary | {"run": 0} == inline.summary | {"run": 0}
+    assert result.jobs.equals(inline.jobs)
+    assert result._history.job_names.equals(inline._history.job_names)
+    seconds = result.summary["run"]["estimate"]["seconds"]
+    assert seconds["1"] > seconds["2"] == seconds["16"] > seconds["1"] / 2
+    assert "estimate" not in inline.summary["run"]
+
+
+def test_a_call_is_made_again_if_its_actor_dies_and_its_errors_are_raised(tmp_path):
+    def die_once(mark):
+        if not mark.exists():
+            mark.touch()
+            os._exit(1)
+        return "alive"
+
+    with Actors(None) as actors:
+        assert actors.map([(die_once, (tmp_path / "mark",)), (abs, (-2,))]) == ["alive", 2]
+        assert actors.with_costs(Outcome(0, Traffic())).unplanned_deaths == 1
+        with pytest.raises(ValueError, match="invalid literal"):
+            actors.map([(int, ("x",))])
+
+
 def test_a_label_that_no_node_has_is_an_error(scenario):
     with pytest.raises(peergrid.RunError, match="no living Ray node has the labels"):
         peergrid.run(scenario({"a": SITES["a"] | {"node_labels": {"zone": "mars"}}}))
@@ -114,6 +150,25 @@ def test_sigkill_from_outside_leaves_the_result_unchanged(scenario, tmp_path):
     result = disturbed(grid, Options(), kill_every_actor)
     assert_same_as_inline(result, grid, tmp_path)
     assert result.summary["run"]["unplanned_deaths"] >= 3
+
+
+def test_a_mesh_starts_again_when_one_of_its_actors_is_killed(scenario, tmp_path):
+    busy = {"nodes": 8, "workload": LOAD | {"jobs": 2000, "duration": "6d"}}
+    grid = scenario({"a": busy, "b": busy})
+    result = disturbed(grid, Options(actors=2), lambda: actor_processes()[-1].kill())
+    assert_same_as_inline(result, grid, tmp_path)
+    assert [result.summary["run"][key] for key in ("unplanned_deaths", "actor_calls")] == [1, 2]
+
+
+def test_the_driver_carries_the_messages_of_actors_that_cannot_reach_each_other(
+    scenario, tmp_path, monkeypatch
+):
+    # The actors listen on 127.0.0.1 alone, so they find nobody at this other loopback address.
+    monkeypatch.setattr("peergrid.peers.ray.mesh_driver.address_of", lambda _: "127.0.0.2")
+    grid = scenario(SITES)
+    result = peergrid.run(grid, actors=2)
+    assert_same_as_inline(result, grid, tmp_path)
+    assert "so the driver carried their messages" in " ".join(result.summary["notices"])
 
 
 def test_ray_tells_of_a_death_that_closes_no_socket(scenario, tmp_path, monkeypatch):

@@ -1,0 +1,54 @@
+"""Estimates how long a run on actors would take on more cores, from the CPU time that they used.
+
+A run is a series of *stages*, such as its windows. The actors of a stage work at the same time, and
+the next stage begins when the last of them is done. So a stage lasts at least as long as its
+slowest actor, and at least as long as all its work spread evenly over the cores. The sum of those
+times over the stages is the run's *critical path*.
+
+The estimate leaves out the time that messages spend between machines, and the start of Ray.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+CORES = (1, 2, 4, 16, 64)
+
+
+class Cost(NamedTuple):
+    """The CPU seconds that one actor used in one stage."""
+
+    seconds: float
+    # This part of `seconds` is what a run in one process would spend too. The rest went into
+    # starting the actor, and into talking to others.
+    work: float
+
+
+class CriticalPath(Struct):
+    """The running totals of a run's stages."""
+
+    work: float = 0.0
+    # This is the path's length on each number of cores in CORES.
+    seconds: list[float] = field(default_factory=lambda: [0.0] * len(CORES))
+
+    def add(self, stage: Sequence[Cost]) -> None:
+        longest = total = 0.0
+        for seconds, work in stage:
+            longest = max(longest, seconds)
+            total += seconds
+            self.work += work
+        for index, cores in enumerate(CORES):
+            self.seconds[index] += max(longest, total / cores)
+
+    def extend(self, later: "CriticalPath") -> None:
+        self.work += later.work
+        self.seconds = [sum(pair) for pair in zip(self.seconds, later.seconds, strict=True)]
+
+    def as_json(self) -> dict[str, object]:
+        by_cores = dict(zip(map(str, CORES), self.seconds, strict=True))
+        return {
+            "work_seconds": round(self.work, 3),
+            "seconds": {cores: round(seconds, 3) for cores, seconds in by_cores.items()},
+            "speedup": {cores: round(self.work / s, 2) for cores, s in by_cores.items()},
+        }

@@ -1,0 +1,102 @@
+"""A *host* inside an actor. It simulates some of the grid's peers, one window at a time.
+
+The actor saves nothing. A host is deterministic, so a new process catches up with a dead one by
+replaying the requests that the driver had sent.
+"""
+
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct, msgpack
+
+from peergrid.peers.critical_path import Cost
+from peergrid.peers.outcome import Traffic
+from peergrid.peers.plan import Plan
+from peergrid.peers.simulation.counters import StepReport
+from peergrid.peers.simulation.host import start_host
+
+BLOCK_BYTES = 2**16
+ROWS_PER_REPORT = 5_000
+# This request asks for the host's message counts and its last records. Every other request asks for
+# a step. It holds the time until which to run, and the messages from other hosts.
+FINISH = b""
+_decode_step = msgpack.Decoder(tuple[int, list[bytes]]).decode
+_encode = msgpack.Encoder().encode
+
+
+class Stepped(Struct, array_like=True, tag=True):
+    """A host's answer to a step."""
+
+    report: StepReport
+    cost: Cost
+
+
+class InputLog:
+    """The requests that a host has answered, which the driver keeps for a replay.
+
+    A long run has millions of small requests, so all but the latest are kept compressed.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: list[bytes] = []
+        self._latest: list[bytes] = []
+        self._latest_bytes = 0
+
+    def add(self, request: bytes) -> None:
+        self._latest.append(request)
+        self._latest_bytes += len(request)
+        if self._latest_bytes >= BLOCK_BYTES:
+            self._blocks.append(zlib.compress(msgpack.encode(self._latest), level=1))
+            self._latest, self._latest_bytes = [], 0
+
+    def __iter__(self) -> Iterator[bytes]:
+        for block in self._blocks:
+            yield from msgpack.decode(zlib.decompress(block))
+        yield from self._latest
+
+
+class Stopwatch:
+    """Measures the CPU time of this process, from its start."""
+
+    def __init__(self) -> None:
+        self._read_at = self._began = self._work = 0.0
+
+    def __enter__(self) -> None:
+        """What runs in a `with` block counts as work."""
+        self._began = time.process_time()
+
+    def __exit__(self, *_: object) -> None:
+        self._work += time.process_time() - self._began
+
+    def read(self) -> Cost:
+        """Returns the cost of all that has happened since the last reading."""
+        now = time.process_time()
+        cost = Cost(now - self._read_at, self._work)
+        self._read_at, self._work = now, 0.0
+        return cost
+
+
+class SteppedHost:
+    """Wraps a host, so that its steps are timed, and requests and answers are plain bytes."""
+
+    def __init__(self, plan: Plan, index: int, inputs: InputLog, stopwatch: Stopwatch) -> None:
+        self.plan, self.index, self._stopwatch = plan, index, stopwatch
+        with stopwatch:
+            self._host = start_host(plan, index)
+        self._host.counters.rows_per_report = 1 if plan.is_watched else ROWS_PER_REPORT
+        for request in inputs:
+            self._host.step(*_decode_step(request))
+
+    def answer(self, request: bytes) -> bytes:
+        return _encode(self.finish() if request == FINISH else self.step(*_decode_step(request)))
+
+    def step(self, until: int, batches: Sequence[bytes]) -> Stepped:
+        with self._stopwatch:
+            report = self._host.step(until, batches)
+        return Stepped(report, self._stopwatch.read())
+
+    def finish(self) -> tuple[Traffic, bytes]:
+        """Returns the host's message counts, and the records that it has not yet reported."""
+        counters = self._host.counters
+        return counters.traffic(), counters.history.take()

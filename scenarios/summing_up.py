@@ -1,0 +1,93 @@
+"""Has the actors of a large run audit it, sum it up and make its large files, side by side.
+
+The calling process would otherwise do all that alone, however many actors had shared the
+simulation. Each actor reads the records from Ray's store and makes the history for itself, so the
+steps do not wait for each other. The steps are those that a run in one process takes, so the bytes
+are the same.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from peergrid.peers.outcome import Outcome
+from peergrid.scenarios.results import history as history_file
+from peergrid.scenarios.results.audit import Violation, audit
+from peergrid.scenarios.results.findings import Findings, closed_history, sum_up
+from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.setup.actor_memory import actors_that_fit
+from peergrid.scenarios.setup.setup import Setup
+from .actors import Actors
+from .result import write_job_tables
+
+# With fewer jobs, the steps take less time than an actor needs to import them.
+FEWEST_JOBS = 100_000
+# The actors, Ray's store and the calling process each hold a copy of the tables. That takes about
+# this much memory for each job, and may fill half of the machine.
+BYTES_PER_JOB = 5_000
+
+Files = dict[str, bytes]
+Step = Callable[[Setup, History, Outcome], Any]
+
+
+def is_worth_sharing_out(setup: Setup) -> bool:
+    # The history says whom the faults of roles struck, and the caller's set-up must learn that.
+    if setup.plan.role_faults:
+        return False
+    jobs = len(setup.jobs)
+    fits = actors_that_fit(jobs * BYTES_PER_JOB) >= 2
+    return len(setup.plan.groups) > 1 and jobs >= FEWEST_JOBS and fits
+
+
+def findings_by_actors(
+    setup: Setup, records: Iterable[bytes], outcome: Outcome, actors: Actors
+) -> Findings:
+    """Return the audited findings of a simulation that has stopped."""
+    # The first step takes about as long as the other two together.
+    steps: list[list[Step]] = [[_tables_and_files if actors.will_save else _tables]]
+    steps += [[_audit], [_history]] if len(setup.plan.groups) > 2 else [[_audit, _history]]
+    shared = actors.share(setup)
+    values = actors.map([(_take_steps, (own, shared, records, outcome)) for own in steps])
+    findings, violations, history = (value for own in values for value in own)
+    assert isinstance(findings, Findings)
+    findings.add_violations(violations)
+    findings.files |= history
+    return findings
+
+
+def _take_steps(
+    steps: Sequence[Step], setup: Setup, records: Iterable[bytes], outcome: Outcome
+) -> list[Any]:
+    recorder = Recorder(setup)
+    for packed in records:
+        recorder(packed)
+    closed = closed_history(setup, recorder, outcome)
+    return [step(*closed) for step in steps]
+
+
+def _tables(setup: Setup, history: History, outcome: Outcome) -> Findings:
+    return replace(sum_up(setup, history, outcome), history=None)
+
+
+def _tables_and_files(setup: Setup, history: History, outcome: Outcome) -> Findings:
+    findings = _tables(setup, history, outcome)
+    findings.files = _written(lambda folder: write_job_tables(setup, findings.tables, folder))
+    return findings
+
+
+def _audit(setup: Setup, history: History, outcome: Outcome) -> list[Violation]:
+    return audit(history)
+
+
+def _history(setup: Setup, history: History, outcome: Outcome) -> Files:
+    return _written(lambda folder: history.write(folder / history_file.FILE))
+
+
+def _written(write: Callable[[Path], None]) -> Files:
+    """Return the files that a function writes, since an actor may not share the caller's disk."""
+    with TemporaryDirectory(prefix="peergrid-") as folder:
+        write(Path(folder))
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}

@@ -1,0 +1,14 @@
+from peergrid.peers.critical_path import Cost, CriticalPath
+
+
+def test_a_stage_lasts_as_long_as_its_slowest_actor_or_its_share_of_the_cores():
+    path, later = CriticalPath(), CriticalPath()
+    path.add([Cost(1, 1)] * 32)
+    path.add([Cost(6, 5), Cost(1, 1), Cost(1, 0)])
+    later.add([Cost(2, 2)])
+    path.extend(later)
+    assert path.as_json() == {
+        "work_seconds": 40,
+        "seconds": {"1": 42, "2": 24, "4": 16, "16": 10, "64": 9},
+        "speedup": {"1": 0.95, "2": 1.67, "4": 2.5, "16": 4, "64": 4.44},
+    }
