@@ -4,7 +4,7 @@ Actors meet less often the slower the links between them are. So where latencies
 are close together form *clusters*, and an actor takes whole clusters if loads stay nearly even.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heapreplace
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +22,7 @@ _WORTH_REORDERING = 1.1
 _LEVEL_RATIO = 1.25  # Each level's gap is at least this many times the last, so levels are few.
 # An order is good enough if its edges are this many times shorter than those of a random order.
 _GOOD_ORDER = 5
+_SAMPLED_SITES = 200
 
 
 class Level(NamedTuple):
@@ -84,37 +85,47 @@ def cluster_levels(topology: Topology) -> list[Level]:
     return [*levels, Level(UNREACHABLE, islands)] if len(set(islands.values())) > 1 else levels
 
 
-def split_along_slow_links(
-    weights: Mapping[int, int], groups: int, levels: Sequence[Level], meeting: float
-) -> list[list[int]]:
-    """Divides the peers, which are the keys of `weights` in a good order, into groups.
+def even_splits(
+    weights: Mapping[int, int], groups: int, levels: Sequence[Level]
+) -> Iterator[tuple[int, list[list[int]]]]:
+    """Yields ways to divide the peers, each with a least delay between its groups.
 
-    A meeting of the actors takes as long as the whole grid's work in `meeting` of simulated time.
-    This takes the level at which the meetings and the busiest actor's work add up to the least.
+    The peers are the keys of `weights`, in an order that keeps partners together.
     """
-    order = list(weights)
-    for level in levels:
-        order = list(chain.from_iterable(_clusters(order, level)))
-    best = [[order[at] for at in run] for run in split([weights[peer] for peer in order], groups)]
-    if not levels:
-        return best
 
     def load(peers: Iterable[int]) -> int:
         return sum(map(weights.__getitem__, peers))
 
-    total, even = load(order), max(map(load, best))
-    least_cost = even / total + meeting / levels[0].gap
+    def in_runs(order: list[int]) -> list[list[int]]:
+        return [[order[at] for at in run] for run in split([weights[p] for p in order], groups)]
+
+    plain = in_runs(order := list(weights))
+    yield levels[0].gap if levels else 0, plain
+    for level in levels:
+        order = list(chain.from_iterable(_clusters(order, level)))
+    if levels:
+        yield levels[0].gap, in_runs(order)
+    most = MOST_IMBALANCE * max(map(load, plain))
     for level in levels[1:]:
         clusters = _clusters(order, level)
-        if len(clusters) < len(best):
-            break
+        if len(clusters) < len(plain):
+            return
         runs = _share_out([load(cluster) for cluster in clusters], groups)
         found = [[peer for at in run for peer in clusters[at]] for run in runs]
-        busiest = max(map(load, found))
-        cost = busiest / total + meeting / level.gap
-        if busiest <= MOST_IMBALANCE * even and cost <= least_cost:
-            best, least_cost = found, cost
-    return best
+        if max(map(load, found)) <= most:
+            yield level.gap, found
+
+
+def crossing_share(topology: Topology, groups: Sequence[Sequence[int]]) -> float:
+    """Estimates what share of a site's partners are outside its group, from a sample of sites."""
+    shares = []
+    step = 1 + sum(map(len, groups)) // _SAMPLED_SITES
+    for group in groups:
+        members = set(group)
+        for site in group[::step]:
+            if site < topology.sites and (partners := topology.partners(site)):
+                shares.append(1 - len(members.intersection(partners)) / len(partners))
+    return sum(shares) / max(1, len(shares))
 
 
 def _clusters(peers: Iterable[int], level: Level) -> list[list[int]]:

@@ -11,9 +11,9 @@ two actors, so a grid is cut along its slow links.
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 from msgspec import structs
@@ -24,7 +24,13 @@ from peergrid.policies.model.resources import Attributes
 from peergrid.policies.model.timebase import SECOND, from_seconds
 from peergrid.policies.model.units import show_duration
 from peergrid.scenarios.errors import InputError
-from peergrid.topology.split import Level, cluster_levels, partners_together, split_along_slow_links
+from peergrid.topology.split import (
+    Level,
+    cluster_levels,
+    crossing_share,
+    even_splits,
+    partners_together,
+)
 from .actor_memory import actors_that_fit
 from .setup import Setup
 
@@ -40,6 +46,10 @@ BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000
 SHARE_OF_JOBS_OFFERED = 0.4
 EVENTS_WORTH_A_WINDOW = 20
 BUDGET_SECONDS = 60
+# A message to another actor adds this much to the cost of its event.
+COST_OF_CROSSING = 0.2
+# Where events are far apart, about this share of them need a new window even if no message crosses.
+SHARE_OF_EVENTS_APART = 0.2
 
 Groups = list[list[int]]
 
@@ -184,8 +194,9 @@ class _Packer:
                 by_labels.setdefault(labels, {})[peer] = len(plan.submissions.get(peer, ())) + 1
         groups = [[peer] for peer in self._apart]
         for weights in by_labels.values():
-            share, meeting = max(1, count // len(by_labels)), self._meeting if levels else 0
-            groups += map(sorted, split_along_slow_links(weights, share, levels, meeting))
+            splits = even_splits(weights, max(1, count // len(by_labels)), levels)
+            _, best = min(splits, key=partial(self._cost, weights)) if levels else next(splits)
+            groups += map(sorted, best)
         return sorted(groups)
 
     def pack_at_most(self, count: int) -> Groups:
@@ -204,6 +215,16 @@ class _Packer:
                 return groups
             count = max(worth_having, count * 3 // 4)
         return self.pack(1)
+
+    def _cost(self, weights: Mapping[int, int], split: tuple[int, Groups]) -> float:
+        """Guess how long a run takes with these groups, as a multiple of its time on one actor."""
+        gap, groups = split
+        loads = [sum(weights[peer] for peer in group) for group in groups]
+        crossing = crossing_share(self._plan.grid.topology, groups)
+        # A quiet run skips the empty windows, and so gains more from few crossings than from a gap.
+        if_quiet = EVENTS_WORTH_A_WINDOW * (SHARE_OF_EVENTS_APART + crossing)
+        work = max(loads) / sum(loads) * (1 + COST_OF_CROSSING * crossing)
+        return work + min(self._meeting / gap, if_quiet)
 
     @cached_property
     def _meeting(self) -> float:

@@ -10,7 +10,13 @@ from hypothesis import strategies as st
 from peergrid.scenarios.spec.schema import KINDS
 from peergrid.topology.kinds import generate
 from peergrid.topology.routes import Topology
-from peergrid.topology.split import cluster_levels, partners_together, split, split_along_slow_links
+from peergrid.topology.split import (
+    cluster_levels,
+    crossing_share,
+    even_splits,
+    partners_together,
+    split,
+)
 
 
 @pytest.mark.parametrize("kind", KINDS[1:])
@@ -91,24 +97,27 @@ def campuses(*sizes):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "count", "meeting", "expected"),
+    ("sizes", "count", "gap", "expected"),
     [
-        ((10, 10), 2, 1, [[10], [10]]),
-        ((13, 7), 2, 1, [[7], [13]]),
-        ((9, 8, 2, 1), 2, 1, [[1, 9], [2, 8]]),
-        ((10, 10), 4, 1, [[5], [5], [5], [5]]),
-        ((18, 2), 2, 1, [[2, 8], [10]]),  # Whole campuses would be too uneven.
-        ((13, 7), 2, 0.01, [[3, 7], [10]]),  # Even the shortest windows are full of work.
+        ((10, 10), 2, 52, [[10], [10]]),
+        ((13, 7), 2, 52, [[7], [13]]),
+        ((9, 8, 2, 1), 2, 52, [[1, 9], [2, 8]]),
+        ((10, 10), 4, 2, [[5], [5], [5], [5]]),
+        ((18, 2), 2, 2, [[2, 8], [10]]),  # Whole campuses would be too uneven.
     ],
 )
-def test_a_split_follows_slow_links_where_that_pays(sizes, count, meeting, expected):
+def test_the_last_split_follows_the_slowest_links_that_it_can(sizes, count, gap, expected):
     topology, campus_of = campuses(*sizes)
     levels = cluster_levels(topology)
     assert [level.gap for level in levels] == [2, 52]
-    groups = split_along_slow_links(dict.fromkeys(range(20), 1), count, levels, meeting)
+    *_, (found, groups) = even_splits(dict.fromkeys(range(20), 1), count, levels)
     assert sorted(site for group in groups for site in group) == list(range(20))
     parts = [sorted(Counter(campus_of[site] for site in group).values()) for group in groups]
-    assert sorted(parts) == expected
+    assert (found, sorted(parts)) == (gap, expected)
+
+
+def test_the_share_of_partners_in_other_groups():
+    assert crossing_share(Topology(8, 1, nx.cycle_graph(8)), [range(4), range(4, 8)]) == 0.25
 
 
 def test_a_copy_of_a_topology_carries_no_paths_and_finds_the_same():

@@ -106,6 +106,18 @@ def test_auto_judges_by_the_latency_between_actors(scenario, tmp_path, monkeypat
     assert groups == [list(range(0, 90, 2)), list(range(1, 90, 2))]
 
 
+@pytest.mark.parametrize(
+    ("step", "groups"), [(0.001, [[0, 1, 2, 3], [4, 5]]), (1000, [[0, 1, 2], [3, 4, 5]])]
+)
+def test_only_a_busy_run_is_cut_at_slow_links_that_many_cross(scenario, tmp_path, step, groups):
+    jobs = [job(number * step, step) for number in range(100)]
+    sites = {name: {"nodes": 1, "jobs": jobs} for name in "abcdef"}
+    links = [(*ends, 0.001) for ends in ("ab", "ac", "bc", "cd", "ef")]
+    links += [(*ends, 0.05) for ends in ("de", "df")]
+    setup = set_up(scenario(sites, graph_file(tmp_path, links)))
+    assert group_peers(setup, 2, in_windows=True)[0] == groups
+
+
 def test_two_busy_hosts_work_in_the_same_rounds(scenario):
     """Neither may stay a window ahead of the other, as they would then take turns."""
     sites = {
@@ -116,12 +128,12 @@ def test_two_busy_hosts_work_in_the_same_rounds(scenario):
     assert all(len(windows) == 2 and windows[0] == windows[1] for windows in rounds[:35])
 
 
-@pytest.mark.parametrize("policy", ["receiver", "symmetric"])
 @pytest.mark.parametrize("links", [[("a", "b", 0.001), ("b", "c", 20)], [("a", "b", 0.001)]])
-def test_a_far_host_without_jobs_stops_at_the_end_of_the_run(scenario, tmp_path, policy, links):
+def test_a_far_host_without_jobs_stops_at_the_end_of_the_run(scenario, tmp_path, links):
     sites = {"a": {"nodes": 1, "jobs": [job(0, 100)]}} | {name: {"nodes": 1} for name in "bcd"}
     changes = graph_file(tmp_path, [*links, ("c", "d", 0.001)])
-    setup = set_up(scenario(sites, changes | {"grid.policy": policy, "grid.interval": 1}))
+    changes["fault"] = [{"site": "d", "at": 101, "duration": 1}]
+    setup = set_up(scenario(sites, changes))
     assert run_on(setup, [[0, 1], [2, 3]])[0] == run_on(setup, [range(4)])[0]
 
 
