@@ -16,13 +16,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import fastexcel
 import polars as pl
 
 from peergrid.scenarios.errors import InputError, some
 from peergrid.scenarios.spec.in_memory import MemoryFile
 from .frames import as_text
+
+if TYPE_CHECKING:
+    import fastexcel
 
 BLOCK_CHARACTERS = 2**21
 MAX_FILE_BYTES = 4 * 10**9
@@ -33,7 +36,7 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # This is less than MAX_LINE_BYTES, so only a line that spans blocks can be too long.
 _SCAN_BYTES = 2**20
 
-_KINDS: tuple[fastexcel.DType, ...] = ("duration", "float")
+_KINDS: "tuple[fastexcel.DType, ...]" = ("duration", "float")
 # A cell that is read as text keeps only nine decimals, so a number smaller than this is read as a
 # float instead.
 _TINY = 1e-3
@@ -173,6 +176,8 @@ def _parquet_as_text(path: Path) -> str:
 @lru_cache(maxsize=1)  # A file is opened to recognize it, and again to read it.
 def _read_workbook(path: Path, data: bytes) -> Workbook:
     """Reads the largest visible sheet. Row n of the sheet becomes line n of the text."""
+    import fastexcel  # Few runs read a workbook, and the others start sooner without it.
+
     try:
         if zipfile.is_zipfile(io.BytesIO(data)):
             parts = zipfile.ZipFile(io.BytesIO(data)).infolist()
@@ -203,7 +208,7 @@ def _read_workbook(path: Path, data: bytes) -> Workbook:
     return Workbook(_as_text(table), (notice,) if tables else ())
 
 
-def _with_exact_values(book: fastexcel.ExcelReader, name: str, texts: pl.DataFrame) -> pl.DataFrame:
+def _with_exact_values(book: "fastexcel.ExcelReader", name: str, texts: pl.DataFrame) -> pl.DataFrame:
     """Corrects durations and very small numbers, which come out wrong when read as text.
 
     As text, a duration looks like a date near the spreadsheet's day zero.

@@ -4,13 +4,17 @@ An existing Ray cluster that the user joins is not checked. This file is separat
 that the commands of a live grid can use it without importing the rest of set-up.
 """
 
-import psutil
-
 from peergrid.scenarios.errors import InputError
 
 
+def _total_bytes() -> int:
+    import psutil  # An inline run never asks, and starts sooner without it.
+
+    return psutil.virtual_memory().total
+
+
 def actors_that_fit(bytes_each: int) -> int:
-    return psutil.virtual_memory().total // bytes_each
+    return _total_bytes() // bytes_each
 
 
 def check_memory(actors: int, bytes_each: int, remedy: str) -> None:
@@ -18,6 +22,6 @@ def check_memory(actors: int, bytes_each: int, remedy: str) -> None:
     if actors > actors_that_fit(bytes_each):
         raise InputError(
             f"{actors:,} actors need about {actors * bytes_each / 1e9:,.1f} GB, and this machine "
-            f"has {psutil.virtual_memory().total / 1e9:.1f} GB: {remedy}, "
+            f"has {_total_bytes() / 1e9:.1f} GB: {remedy}, "
             "or a cluster with --address"
         )
