@@ -208,7 +208,9 @@ def _read_workbook(path: Path, data: bytes) -> Workbook:
     return Workbook(_as_text(table), (notice,) if tables else ())
 
 
-def _with_exact_values(book: "fastexcel.ExcelReader", name: str, texts: pl.DataFrame) -> pl.DataFrame:
+def _with_exact_values(
+    book: "fastexcel.ExcelReader", name: str, texts: pl.DataFrame
+) -> pl.DataFrame:
     """Corrects durations and very small numbers, which come out wrong when read as text.
 
     As text, a duration looks like a date near the spreadsheet's day zero.

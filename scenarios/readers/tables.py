@@ -21,6 +21,7 @@ HEADER_WITHIN = 50  # The header must be among this many rows at the top of a fi
 MAX_CELL_CHARACTERS = 2**17
 RULE = re.compile(r" *-[- ]*")  # A program draws this under the headings of aligned columns.
 _QUOTED = r' *"((?:[^"]|"")*)(?:"|\z)'  # A quote that is never closed takes in the rest.
+Splitter = Callable[[str, str], pl.DataFrame]  # It takes a text and its delimiter.
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,12 @@ class Sheet:
         """
         texts = self.text(name)
         decimals = "([0-9]{1,2}|[0-9]{4,20})" if and_fractions else "0"
-        is_plain = texts.str.contains(rf"^[0-9]{{1,12}}(\.{decimals})?$").fill_null(False)
-        others = self._parsed(texts.set(is_plain, None), parse, pl.Float64)
-        return texts.cast(pl.Float64, strict=False).zip_with(is_plain, others)
+        is_plain = texts.str.contains(rf"^[0-9]{{1,12}}(\.{decimals})?$")
+        plain = texts.cast(pl.Float64, strict=False)
+        if is_plain.all():  # Empty cells do not count.
+            return plain
+        is_plain = is_plain.fill_null(False)
+        return plain.zip_with(is_plain, self._parsed(texts.set(is_plain, None), parse, pl.Float64))
 
     def fields(self, name: str, parse: Callable[[str], object], dtype: pl.Struct) -> pl.DataFrame:
         """Parses an optional column whose cells hold several values, into a column for each."""
@@ -206,10 +210,12 @@ def aligned_cells(line: str, spans: list[tuple[int, int]]) -> list[str] | None:
     return None
 
 
-def top_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def top_rows(
+    text: str, delimiter: str, split: Splitter = split_rows
+) -> list[tuple[int, list[str]]]:
     """Splits only the top of a text, so that a reader can try one delimiter after another."""
     top = re.match(rf"(?:.*\n?){{0,{2 * HEADER_WITHIN}}}", text)
-    return split_rows(top[0] if top else "", delimiter)["line", "cells"].rows()
+    return split(top[0] if top else "", delimiter)["line", "cells"].rows()
 
 
 def read_body(path: Path, rows: pl.DataFrame, header: Sequence[str], dialect: Dialect) -> Body:
@@ -230,7 +236,7 @@ def read_body(path: Path, rows: pl.DataFrame, header: Sequence[str], dialect: Di
 
     @cache
     def column(index: int) -> pl.Series:
-        return data["cells"].list.get(index, null_on_oob=True).replace("", None)
+        return data.select(cells.list.get(index, null_on_oob=True).replace("", None)).to_series()
 
     sheet = Sheet(path, header, column, data["line"].to_list())
     return Body(sheet, data["cells"].list.len(), len(rows) - len(data))

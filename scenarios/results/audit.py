@@ -10,6 +10,9 @@ table whose column `job` has the offenders. The rules for jobs see one chunk of 
 time, and the others see every stay of the run. A *stay* is an unbroken time that a job spends on
 the same slots, which are a site's nodes, or its CPUs if jobs share nodes. A *pool* is a node's GPUs
 of one type, or one GPU that jobs may share.
+
+Each query of polars takes time even on an empty table, and a sweep or a calibration audits
+thousands of small runs. So a rule returns at once if it has nothing to check.
 """
 
 from collections.abc import Callable
@@ -18,9 +21,11 @@ from functools import partial, reduce
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from peergrid.peers import records as r
 from peergrid.peers.records import LOSSES, RESULTS, Ending, State
+from peergrid.policies.model.nodes.cluster import Numbers
 from peergrid.policies.model.resources import GPU_PARTS
 from peergrid.policies.model.shares.agreement import BANDWIDTH, DISK
 from peergrid.policies.model.timebase import NEVER
@@ -66,9 +71,9 @@ def audit(history: History) -> list[Violation]:
     for rule, find_at_sites in (_SITE_RULES | (_NODE_RULES if has_nodes else {})).items():
         offenders[rule] = [find_at_sites(stays, history)["job"]]
     return [
-        Violation(rule, history.job_names.gather(jobs).to_list())
+        Violation(rule, history.job_names.gather(pl.concat(found).unique().sort()).to_list())
         for rule, found in offenders.items()
-        if len(jobs := pl.concat(found).unique().sort())
+        if any(map(len, found))
     ]
 
 
@@ -87,22 +92,30 @@ class _ChunkRecords:
             pl.col("end").fill_null(NEVER)
         )
         self.parts = chunk.select(r.PartAwarded, first="first")
-        self.own_limits = chunk.select(r.Accepted, fatal="fatal_losses").filter(pl.col("fatal") > 0)
+        self.accepted = accepted = chunk.select(r.Accepted, fatal="fatal_losses")
+        self.own_limits = _where(accepted, accepted["fatal"].to_numpy() > 0)
 
-    def counts(self, table: pl.DataFrame) -> pl.Series:
+    def places(self, table: pl.DataFrame) -> Numbers:
+        """Return the place of each row's job among the jobs of the chunk."""
+        return table["job"].to_numpy() - self.chunk.jobs.start
+
+    def counts(self, table: pl.DataFrame) -> Numbers:
         """Return how many rows each job has in the table, in order of id."""
-        jobs = self.chunk.jobs
-        return pl.Series(np.bincount(table["job"].to_numpy() - jobs.start, minlength=len(jobs)))
+        return np.bincount(self.places(table), minlength=len(self.chunk.jobs))
 
-    def count_for(self, rows: pl.DataFrame, table: pl.DataFrame) -> pl.Series:
+    def count_for(self, rows: pl.DataFrame, table: pl.DataFrame) -> Numbers:
         """Return, for each of the `rows`, how many rows its job has in `table`."""
-        return self.counts(table).gather(rows["job"] - self.chunk.jobs.start)
+        return self.counts(table)[self.places(rows)]
 
     def of_repeated_jobs(self, table: pl.DataFrame) -> pl.DataFrame:
-        return table.filter(self.count_for(table, table) > 1)
+        return _where(table, self.count_for(table, table) > 1)
 
-    def jobs_where(self, is_wrong: pl.Series) -> pl.DataFrame:
-        return pl.DataFrame({"job": is_wrong.arg_true().cast(pl.Int64) + self.chunk.jobs.start})
+    def jobs_where(self, is_wrong: NDArray[np.bool_]) -> pl.DataFrame:
+        return pl.DataFrame({"job": np.flatnonzero(is_wrong) + self.chunk.jobs.start})
+
+
+def _where(table: pl.DataFrame, is_kept: NDArray[np.bool_]) -> pl.DataFrame:
+    return table[np.flatnonzero(is_kept)]
 
 
 def _unless(table: pl.DataFrame, is_sound: pl.Expr) -> pl.DataFrame:
@@ -115,8 +128,9 @@ def _without_one_outcome(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _not_accepted_once(records: _ChunkRecords) -> pl.DataFrame:
-    outcomes = records.outcomes.filter(pl.col("state") != State.STRANDED)
-    return outcomes.filter(records.count_for(outcomes, records.chunk.select(r.Accepted)) != 1)
+    outcomes = records.outcomes
+    is_wrong = records.count_for(outcomes, records.accepted) != 1
+    return _where(outcomes, is_wrong & (outcomes["state"].to_numpy() != State.STRANDED))
 
 
 def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
@@ -125,8 +139,10 @@ def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
     A co-allocated job is split into parts that run together at several sites. Those parts count as
     one attempt.
     """
+    if (stays := records.of_repeated_jobs(records.stays)).is_empty():
+        return stays
     repeated = (
-        join_attempts(records.of_repeated_jobs(records.stays), records.parts)
+        join_attempts(stays, records.parts)
         .with_columns(parts=pl.coalesce("first", "attempt"))
         .group_by("job", "parts")
         .agg(pl.min("start"), pl.max("end"))
@@ -136,10 +152,10 @@ def _overlapping(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _repeated_attempt(records: _ChunkRecords) -> pl.DataFrame:
-    return pl.concat(
-        records.of_repeated_jobs(table).filter(pl.struct(ATTEMPT).is_duplicated()).select("job")
-        for table in (records.awards, records.starts, records.ends)
-    )
+    tables = list(map(records.of_repeated_jobs, (records.awards, records.starts, records.ends)))
+    if not any(map(len, tables)):
+        return tables[0]
+    return pl.concat(t.filter(pl.struct(ATTEMPT).is_duplicated()).select("job") for t in tables)
 
 
 def _unclosed(records: _ChunkRecords) -> pl.DataFrame:
@@ -158,6 +174,8 @@ def _without_permission(records: _ChunkRecords) -> pl.DataFrame:
 
 
 def _outlived_replacement(records: _ChunkRecords) -> pl.DataFrame:
+    if records.replaced.is_empty():
+        return records.replaced
     return records.stays.join(records.replaced, on=ATTEMPT).filter(
         pl.col("end") > pl.col("replaced")
     )
@@ -165,41 +183,44 @@ def _outlived_replacement(records: _ChunkRecords) -> pl.DataFrame:
 
 def _unfounded_result(records: _ChunkRecords) -> pl.DataFrame:
     results = records.outcomes.filter(pl.col("state").is_in(list(RESULTS.values())))
-    last = records.of_repeated_jobs(records.awards).group_by("job").agg(last=pl.max("attempt"))
-    checked = join_attempts(join_attempts(results, records.ends), records.replaced).join(
-        last, on="job", how="left"
-    )
+    last = np.zeros(len(records.chunk.jobs), np.int64)
+    np.maximum.at(last, records.places(records.awards), records.awards["attempt"].to_numpy())
+    is_last = last[records.places(results)] == results["attempt"].to_numpy()
+    is_current = is_last | (records.count_for(results, records.awards) <= 1)
+    checked = join_attempts(join_attempts(results, records.ends), records.replaced)
     endings = {state.value: ending.value for ending, state in RESULTS.items()}
     return _unless(
         checked,
         (pl.col("ending") == pl.col("state").replace(endings))
         & (pl.col("ended_at") == pl.col("credited"))
         & (pl.col("end") <= pl.col("settled"))
-        & (pl.col("attempt") == pl.coalesce("last", "attempt"))
+        & pl.Series(is_current)
         & pl.col("replaced").is_null(),
     )
 
 
 def _wrong_failure(records: _ChunkRecords) -> pl.DataFrame:
-    losses = records.replaced.filter(pl.col("why").is_in(LOSSES))
-    fatal = pl.repeat(records.max_replans + 1, len(records.chunk.jobs), eager=True)
-    fatal = fatal.scatter(
-        records.own_limits["job"] - records.chunk.jobs.start, records.own_limits["fatal"]
-    )
-    fatal = fatal.gather(records.outcomes["job"] - records.chunk.jobs.start)
-    is_used_up = records.count_for(records.outcomes, losses) >= fatal
-    return records.outcomes.filter(is_used_up != (records.outcomes["state"] == State.FAILED))
+    outcomes, own_limits = records.outcomes, records.own_limits
+    losses = _where(records.replaced, np.isin(records.replaced["why"].to_numpy(), list(LOSSES)))
+    fatal = np.full(len(records.chunk.jobs), records.max_replans + 1)
+    fatal[records.places(own_limits)] = own_limits["fatal"].to_numpy()
+    is_used_up = records.count_for(outcomes, losses) >= fatal[records.places(outcomes)]
+    return _where(outcomes, is_used_up != (outcomes["state"].to_numpy() == State.FAILED))
 
 
 def _ran_again(records: _ChunkRecords) -> pl.DataFrame:
+    if records.own_limits.is_empty():
+        return records.own_limits
     once = records.own_limits.filter(fatal=1)
     launched = records.stays.filter(pl.col("ending").ne_missing(Ending.RETURNED.value))
-    return once.filter(records.count_for(once, launched) > 1)
+    return _where(once, records.count_for(once, launched) > 1)
 
 
 def _outlived_cancel(records: _ChunkRecords) -> pl.DataFrame:
-    stays = records.stays.join(records.outcomes.filter(state=State.CANCELLED), on="job")
-    return stays.filter(pl.col("end") > pl.col("settled"))
+    cancelled = _where(records.outcomes, records.outcomes["state"].to_numpy() == State.CANCELLED)
+    if cancelled.is_empty():
+        return cancelled
+    return records.stays.join(cancelled, on="job").filter(pl.col("end") > pl.col("settled"))
 
 
 def _parts_not_together(records: _ChunkRecords) -> pl.DataFrame:
@@ -265,9 +286,9 @@ def _over_cap(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
     A job that was already running when the cap was lowered is not at fault.
     """
-    offenders = [stays.select("job").clear()]
     if not history.header.promises:
-        return offenders[0]
+        return stays.clear()
+    offenders = [stays.select("job").clear()]
     nodes = history.with_owners(stays.rename({"slots": "amount"}))
     disk = history.with_owners(history.disk_holdings())
     for promise in history.header.promises:
@@ -313,11 +334,11 @@ def _over_limit(stays: pl.DataFrame, history: History) -> pl.DataFrame:
 
 
 def _running_while_down(stays: pl.DataFrame, history: History) -> pl.DataFrame:
-    kills = history.select(r.Killed, site="peer", time="time", keeps="keeps_jobs").drop(ATTEMPT)
+    kills = history.select(r.Killed, site="peer", time="time", keeps="keeps_jobs")
     if kills.is_empty():
         return stays.clear()
     next_kill = stays.sort("start").join_asof(
-        kills.filter(pl.col("keeps") == 0).sort("time"),
+        kills.drop(ATTEMPT).filter(pl.col("keeps") == 0).sort("time"),
         left_on="start",
         right_on="time",
         by="site",

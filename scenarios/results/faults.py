@@ -77,6 +77,8 @@ def faults_table(setup: Setup, history: History, tables: Tables) -> pl.DataFrame
 
 def recovery_figures(faults: pl.DataFrame) -> dict[str, Any]:
     """Return the summary's figures of recovery. Cancelled jobs are not meant to run again."""
+    if faults.is_empty():
+        return {"mean_recovery": None, "unrecovered_faults": 0}
     harmful = faults.filter(pl.col("jobs_hit") > 0, pl.col("kind") != "cancel")
     return harmful.select(
         mean_recovery=pl.mean("recovery") / SECOND,

@@ -432,13 +432,29 @@ def join_attempts(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
 
     A binary search is faster here than the hash join of polars.
     """
-    wanted, keys = ((t["job"] * 2**31 + t["attempt"]).to_numpy() for t in (left, right))
-    if not len(keys):
-        return left.hstack(right.drop(ATTEMPT).clear(len(left)))
+    if right.is_empty():
+        return left.hstack(rows_or_nulls(right, np.full(len(left), -1), without=ATTEMPT))
+    wanted, keys = (
+        t["job"].to_numpy().astype(np.int64) * 2**31 + t["attempt"].to_numpy()
+        for t in (left, right)
+    )
     order = keys.argsort(kind="stable")
     rows = order[keys[order].searchsorted(wanted).clip(max=len(keys) - 1)]
-    matches = pl.Series(rows, dtype=pl.UInt32).set(pl.Series(keys[rows] != wanted), None)
-    return left.hstack(right.drop(ATTEMPT)[matches])
+    rows[keys[rows] != wanted] = -1
+    return left.hstack(rows_or_nulls(right, rows, without=ATTEMPT))
+
+
+def rows_or_nulls(table: pl.DataFrame, rows: Numbers, without: Sequence[str]) -> pl.DataFrame:
+    """Return these rows of a table, without some of its columns. The row -1 is all nulls.
+
+    This makes no query of polars, since planning queries takes most of a small run's time.
+    """
+    rest, places = table.clone(), pl.Series(rows.clip(0).astype(np.uint32))
+    for column in without:
+        rest.drop_in_place(column)
+    if len(missing := np.flatnonzero(rows < 0)):
+        places.scatter(pl.Series(missing.astype(np.uint32)), None)
+    return rest[places]
 
 
 def row_ranges(table: pl.DataFrame, counting: str | None = None) -> pl.DataFrame:

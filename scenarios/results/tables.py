@@ -17,6 +17,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from peergrid.peers import records as r
 from peergrid.peers.grid import Grid
@@ -34,7 +35,7 @@ from .allocations import (
     with_like_nodes_named,
     with_node_lists,
 )
-from .history import ATTEMPT, Chunk, History, join_attempts
+from .history import ATTEMPT, Chunk, History, join_attempts, rows_or_nulls
 from .holds import as_run
 from .reasons import reason, refusals
 
@@ -129,6 +130,8 @@ class Tables:
 
         Work that a checkpoint kept is not wasted, unless the job never got a result.
         """
+        if self.in_vain.is_empty() and self.checkpoints.is_empty():
+            return self.in_vain.select(*ATTEMPT, wasted=pl.col("served").cast(pl.Float64))
         kept = self.checkpoints.filter(
             self.jobs.select(RAN).to_series().gather(self.checkpoints["job"])
         )
@@ -208,12 +211,14 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
     # The protocol gives an attempt number even to an award that a site refused. The numbers that
     # users see count only the attempts that a site took up.
     replacements = chunk.select(r.Replaced, why="cause").filter(pl.col("why").is_in(TAKEN_UP))
-    earlier = (
-        attempts.join(replacements, on="job", suffix="_lost")
-        .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
-        .group_by(ATTEMPT)
-        .len("earlier")
-    )
+    earlier = pl.DataFrame(schema={"job": pl.Int64, "attempt": pl.Int64, "earlier": pl.UInt32})
+    if len(replacements):
+        earlier = (
+            attempts.join(replacements, on="job", suffix="_lost")
+            .filter(pl.col("attempt_lost") < pl.coalesce("^first$", "attempt"))
+            .group_by(ATTEMPT)
+            .len("earlier")
+        )
     stays = stays_of(join_attempts(attempts, earlier), chunk)
     if any(site.node_names for site in grid.sites):
         stays = with_node_lists(stays, chunk, grid)
@@ -233,16 +238,24 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
 
     def by_job(table: pl.DataFrame) -> pl.DataFrame:
         """Spread the table over a row for each job of the chunk, with nulls where it has none."""
-        rows = pl.repeat(None, len(chunk.jobs), dtype=pl.UInt32, eager=True)
-        return table.drop("job")[rows.scatter(table["job"] - chunk.jobs.start, range(len(table)))]
+        rows = np.full(len(chunk.jobs), -1)
+        rows[table["job"].to_numpy() - chunk.jobs.start] = np.arange(len(table))
+        return rows_or_nulls(table, rows, without=["job"])
 
     # An attempt that was cancelled while it ran, or is still running, has no replacement or result.
     unfinished = attempts.filter(pl.col("ending").is_in([Ending.CANCELLED, Ending.RUNNING]))
-    unfinished = (
-        unfinished.join(replacements, ATTEMPT, "anti").select("job", is_unfinished=True).unique()
-    )
+    if len(unfinished):
+        unfinished = unfinished.join(replacements, ATTEMPT, "anti")
+    is_unfinished = np.zeros(len(chunk.jobs), bool)
+    is_unfinished[unfinished["job"].to_numpy() - chunk.jobs.start] = True
+
+    def count_by_job(table: pl.DataFrame) -> NDArray[np.uint32]:
+        places = table["job"].to_numpy() - chunk.jobs.start
+        return np.bincount(places, minlength=len(chunk.jobs)).astype(np.uint32)
+
+    losses = replacements.filter(pl.col("why").is_in(REPLANS))
     job_columns = (
-        by_job(unfinished).fill_null(False),
+        pl.DataFrame({"is_unfinished": is_unfinished}),
         by_job(outcomes.select("job", pl.col("state").cast(pl.Int8))),
         by_job(counted).select(
             pl.col("site").cast(pl.Int32),
@@ -253,11 +266,7 @@ def _tables_of_chunk(chunk: Chunk, grid: Grid) -> tuple[pl.DataFrame, ...]:
             finish="end",
         ),
         by_job(served if len(served) == len(counted) else served.group_by("job").sum()),
-        by_job(
-            replacements.group_by("job").agg(
-                replacements=pl.len(), losses=pl.col("why").is_in(REPLANS).sum()
-            )
-        ).fill_null(0),
+        pl.DataFrame({"replacements": count_by_job(replacements), "losses": count_by_job(losses)}),
     )
 
     is_in_vain = ~is_counted & (pl.col("ending") != Ending.RUNNING)

@@ -21,6 +21,9 @@ from .expanded import ExpandedSite, with_defaults
 from .requests import kinds_of
 from .terms import ALWAYS_HEEDED, LABELS
 
+# A large table is made one column at a time, which keeps the peak of memory low. A small one is
+# made in one query, which is quicker.
+_CELLS_AT_ONCE = 1_000_000
 _SIZES = ("memory", "disk", "input", "output")
 _NODE_REQUESTS = (
     "gpu_type",
@@ -110,11 +113,12 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         tidy = path.str.replace_all(r"\s*(/\s*)+", "/").str.strip_chars("/ ")
         columns["account"] = pl.when(pl.col("vo").is_not_null()).then(tidy)
     jobs = pl.DataFrame({"home": np.repeat(homes, [len(frame) for frame in frames])})
-    # Adding one column at a time keeps the peak of memory low.
-    for name, values in columns.items():
-        column = stated.select(values.alias(name)).to_series().rechunk()
-        is_unused = name in _SIZES and not column.max()
-        jobs = jobs.with_columns(column.cast(pl.Int8) if is_unused else column)
+    named = [values.alias(name) for name, values in columns.items()]
+    at_once = _CELLS_AT_ONCE // (len(stated) + 1) + 1
+    for first in range(0, len(named), at_once):
+        for column in stated.select(named[first : first + at_once]).rechunk():
+            is_unused = column.name in _SIZES and not column.max()
+            jobs.insert_column(jobs.width, column.cast(pl.Int8) if is_unused else column)
     return jobs.with_row_index("id")
 
 
@@ -160,14 +164,12 @@ def submissions(jobs: pl.DataFrame, terms: Sequence[Terms | None]) -> dict[int, 
     users = pl.Enum(jobs["user"].drop_nulls().unique().sort())
     rank = pl.col("user").cast(users).to_physical().cast(pl.Int64) + 1
     user = rank * MAX_SITES + pl.col("home")
-    numbers = {name: pl.col(name) for name in (*COLUMNS, "terms")} | {
-        "kind": pl.lit(kind),
-        "user": user.fill_null(0),
-    }
+    derived = {"kind": pl.lit(kind), "user": user.fill_null(0)}
     homes, firsts = np.unique(jobs["home"].to_numpy(), return_index=True)
     columns: list[dict[str, array[int]]] = [{} for _ in homes]
-    for name, number in numbers.items():
-        if (values := jobs.select(number).to_series()).max():
+    for name in dict.fromkeys([*COLUMNS, "terms", *derived]):
+        values = jobs.select(derived[name]).to_series() if name in derived else jobs[name]
+        if values.max():
             parts = np.split(values.cast(pl.Int64).to_numpy(), firsts[1:])
             for own, part in zip(columns, parts, strict=True):
                 own[name] = array("q", part.tobytes())

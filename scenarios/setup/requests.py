@@ -84,7 +84,7 @@ def kinds_of(jobs: pl.DataFrame) -> tuple[pl.Series, list[list[Any]]]:
     kinds = jobs.select(stated).unique(maintain_order=True)
     requests = list(map(request_of, kinds.iter_rows(named=True)))
     needed = FIELDS[: FIELDS.index(REQUEST_COLUMNS[stated[-1]]) + 1]
-    numbers = pl.zeros(1, pl.Int8, eager=True)
+    numbers = pl.Series([0], dtype=pl.Int8)
     if len(kinds) > 1:
         numbered = kinds.with_row_index("kind")
         joined = jobs.select(stated).join(numbered, stated, nulls_equal=True, maintain_order="left")

@@ -8,6 +8,7 @@ for each node, and jobs that recur or wait for others.
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -20,6 +21,7 @@ from peergrid.scenarios.readers.tables import (
     Body,
     Dialect,
     Sheet,
+    Splitter,
     heading_key,
     read_body,
     split_rows,
@@ -64,19 +66,21 @@ _PER_UNIT = (
 def read_delimited(path: Path, reading: Reading) -> Log:
     text = read_text(path)
     text = text if text.strip() else ",".join(CLASSIC)
-    delimiter, above, header = _find_header(text, reading)
+    split = cache(split_rows)  # A short file is all top, so it is split only once.
+    delimiter, above, header = _find_header(text, reading, split)
     found = require_columns(path, header, reading)
     # If the first column holds names, "Total" may be a name, so no row is dropped as a total.
     has_names_first = any(found[c].index == 0 for c in ("user", "vo", "group") if c in found)
     dialect = Dialect(delimiter, None if has_names_first else _TOTALS, remarks_fill_one_cell=True)
-    body = read_body(path, split_rows(text, delimiter)[above + 1 :], header, dialect)
+    body = read_body(path, split(text, delimiter)[above + 1 :], header, dialect)
+    split.cache_clear()
     _check_shifted_rows(body, delimiter)
     log = _log_of_sheet(body.sheet, reading, delimiter)
     log.skipped["total_row"] = body.totals
     return log
 
 
-def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
+def _find_header(text: str, reading: Reading, split: Splitter) -> tuple[str, int, list[str]]:
     """Returns the delimiter, the number of rows above the header, and the header.
 
     If no row has the columns that jobs need, the row with the most known headings is returned, so
@@ -84,7 +88,7 @@ def _find_header(text: str, reading: Reading) -> tuple[str, int, list[str]]:
     """
     candidates = [((0, 0, 0), ",", 0, [""])]
     for delimiter in _DELIMITERS:
-        for above, (_, header) in enumerate(top_rows(text, delimiter)[:HEADER_WITHIN]):
+        for above, (_, header) in enumerate(top_rows(text, delimiter, split)[:HEADER_WITHIN]):
             found = find_columns(header, reading)
             if is_classic(header) or (not missing(found) and len(header) > 1):
                 return delimiter, above, header
@@ -135,7 +139,8 @@ def _log_of_sheet(sheet: Sheet, reading: Reading, delimiter: str = ",") -> Log:
             keys[columns.found[split].index] = split
         jobs = jobs.with_columns(part=replace(sheet, header=keys).parts(split))
     jobs = _with_totals(_with_states(_with_lengths(jobs, repaired)), repaired)
-    jobs = jobs.drop(c for c in _OPTIONAL if c in jobs.columns and not jobs[c].count())
+    if empty := [c for c in _OPTIONAL if c in jobs.columns and not jobs[c].count()]:
+        jobs = jobs.drop(empty)
     if "after" in jobs.columns:
         jobs = _with_parents(path, jobs)
     if "every" in jobs.columns or "times" in jobs.columns:
@@ -191,6 +196,8 @@ def _with_states(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
     """Adds `gpu_share` for the jobs that need less than one GPU on each of their nodes."""
+    if {"gpus", "gpus_per_node", "gpu_share"}.isdisjoint(jobs.columns):
+        return jobs
     gpus, nodes = _stated(jobs, "gpus"), _stated(jobs, "nodes").fill_null(1).clip(1)
     each, part = _stated(jobs, "gpus_per_node"), _stated(jobs, "gpu_share")
     share = pl.coalesce(
@@ -204,7 +211,8 @@ def _with_gpu_shares(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def _with_totals(jobs: pl.DataFrame, repaired: Counter[str]) -> pl.DataFrame:
     """Makes `cpus`, `gpus`, `nodes` and `memory` totals for the whole job."""
-    jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
+    if "cpus" not in jobs.columns:
+        jobs = jobs.with_columns(cpus=_stated(jobs, "cpus"))
     if "tasks" in jobs.columns or "cpus_per_task" in jobs.columns:
         tasks, cores = _stated(jobs, "tasks"), _stated(jobs, "cpus_per_task")
         by_task = pl.coalesce(tasks * cores, cores * _stated(jobs, "nodes"), cores)

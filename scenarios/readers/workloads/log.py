@@ -217,8 +217,8 @@ def peak_cpus(jobs: pl.DataFrame) -> tuple[int, str]:
 
 def _check_limits(log: Log) -> None:
     for column, limit in _LIMITS.items():
-        if column in log.jobs.columns and len(over := log.jobs.filter(pl.col(column) > limit)):
-            job, value = over["id", column].row(0)
+        if column in log.jobs.columns and (is_over := log.jobs[column] > limit).any():
+            job, value = log.jobs.filter(is_over)["id", column].row(0)
             raise InputError(
                 f"{log.path}: job {job} has {column} {value:g}, over the limit of {limit:g}: "
                 "times are seconds, and sizes are bytes"
