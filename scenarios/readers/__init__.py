@@ -6,7 +6,8 @@
 - `series`, `fault_trace`, `topology_file` and `ws_agreement` each read one kind of file.
 
 The other modules are helpers for these readers. `files` turns bytes into text, `tables` turns text
-into rows, and `cells`, `dates`, `local_time` and `host_names` read the values in the rows.
+into rows, and `cells`, `dates`, `local_time` and `host_names` read the values in the rows. `frames`
+turns a frame of polars or pandas into a file's bytes.
 
 An untidy file, such as one that a spreadsheet has saved, must give the same result as a clean file.
 Where a file could mean two things, the reader raises an InputError that names the place, the cause

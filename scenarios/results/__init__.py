@@ -16,7 +16,8 @@ the history and the set-up, and none from a peer's state.
 - Why jobs waited in the logs: waiting.py sums it up, and waiting_words.py says it in sentences.
 - The range of a gain: gain.py works it out, and gain_words.py says it.
 - During a run: board.py follows the records for `--watch`.
-- The folder: folder.py writes it safely, and stored.py reads it back.
+- The folder: folder.py writes it safely, inputs.py adds the inputs that were in memory, and
+  stored.py reads it back.
 - Sweeps: rivals.py compares their variants, with the confidence intervals of intervals.py.
 
 holdings.py and idle_sites.py hold small helpers that the reports use too.

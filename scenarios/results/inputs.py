@@ -13,9 +13,10 @@ from typing import Any
 
 import tomli_w
 
+from peergrid.policies.protocols.own.code import Code
 from peergrid.scenarios.setup.own_code import CodeByKey, named_code
 from peergrid.scenarios.setup.setup import Setup
-from peergrid.scenarios.spec.in_memory import FOLDER, MemoryFile, mapped, saved_name
+from peergrid.scenarios.spec.in_memory import FOLDER, MemoryFile, leaves, mapped, saved_name
 from peergrid.scenarios.spec.loading import Document, as_document
 from peergrid.scenarios.spec.own import file_and_name
 from peergrid.scenarios.spec.schema import Scenario
@@ -25,6 +26,8 @@ from peergrid.scenarios.spec.workload import LogFile
 def write_scenario(setup: Setup, path: Path, folder: Path) -> None:
     """Write a run's scenario at `path`, and its inputs in `folder`, where that file will lie."""
     document = saved_document(setup.scenario, setup.grid.code, folder)
+    if params := document["grid"].get("params"):  # Set-up has given a notice of any that matter.
+        document["grid"]["params"] = {k: v for k, v in params.items() if None not in leaves(v)}
     path.write_text(tomli_w.dumps(document), encoding="utf-8")
 
 
@@ -40,15 +43,21 @@ def saved_document(scenario: Scenario, code: CodeByKey, folder: Path) -> Documen
             keep(folder, name, found[0].read_bytes())
             renamed[reference] = f"{name}:{found[1]}"
         elif (own := code.get((key, reference))) and own.source:
-            name = saved_name(key, own.source.encode(), ".py")
-            keep(folder, name, own.source.encode())
-            renamed[reference] = f"{name}:{own.source_name}"
+            source = source_file(key, own)
+            keep(folder, source.saved_as, source.data)
+            renamed[reference] = f"{source.saved_as}:{own.source_name}"
 
     def as_saved(value: Any) -> Any:
         return renamed.get(value, value) if isinstance(value, str) else value
 
     document: Document = mapped(as_document(scenario), as_saved)
     return document
+
+
+def source_file(key: str, code: Code) -> MemoryFile:
+    """Return the file that stands for code in memory."""
+    data = code.source.encode()
+    return MemoryFile.of(key, data, saved_name(key, data, ".py"), code.label)
 
 
 def kept_name(file: Path) -> str | None:

@@ -27,7 +27,7 @@ from peergrid.scenarios.spec.own import GROUPS, file_and_name
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import LogFile
 from .folder import SCENARIO_FILE
-from .inputs import kept_name
+from .inputs import kept_name, source_file
 from .stored import StoredRun
 
 REPEAT_FOLDER = "repeated"
@@ -44,9 +44,15 @@ class DigestedFile(TypedDict):
 
 def digest_inputs(scenario: Scenario) -> list[DigestedFile]:
     """Return every file that the scenario reads, with the digest that sha256sum would give."""
+    return _digested(input_files(scenario))
+
+
+def _digested(kinds: Mapping[Path, str]) -> list[DigestedFile]:
+    """A file that the result holds is named by its path there, which lasts through a move."""
+    named = {kept_name(file) or str(file): (file, kind) for file, kind in kinds.items()}
     return [
-        {"kind": kind, "file": kept_name(file) or str(file), "sha256": _sha256(file)}
-        for file, kind in input_files(scenario).items()
+        {"kind": kind, "file": name, "sha256": _sha256(file)}
+        for name, (file, kind) in named.items()
     ]
 
 
@@ -64,6 +70,8 @@ def provenance(setup: Setup, engine: str, seconds: float) -> dict[str, Any]:
         return {"versions": dict(_versions()), "inputs": series, "repeat": None}
     began = time.time() - seconds
     inputs = digest_inputs(setup.scenario)
+    sources = (source_file(key, code) for (key, _), code in setup.grid.code.items() if code.source)
+    inputs += _digested(dict.fromkeys(sources, "code"))
     for one in inputs:
         # A file that was saved during the run may differ from what the run read, so it gets no
         # digest.

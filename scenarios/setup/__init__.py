@@ -7,7 +7,8 @@ Begin with `set_up` in setup.py, which calls the rest in this order:
   ask of nodes, and spans.py chooses the jobs that run and those that are measured. streams.py
   makes copies of workflows arrive.
 - jobs.py joins the sites' jobs into one table.
-- own_code.py loads the user's code, and packing.py pickles it.
+- own_code.py loads the user's code, and packing.py pickles it. For code in memory, fingerprint.py
+  makes its digest, and source.py its text for a saved result.
 - topology.py builds the links between sites, and meters.py their watts, carbon and prices.
 - rules.py builds each site's machine and scheduler rules, with clusters.py for its nodes,
   agreements.py for its shares, and accounting.py for its accounts and QOS.

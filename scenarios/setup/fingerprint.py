@@ -6,14 +6,14 @@ libraries count by their names and versions alone. A pickle would not serve, sin
 on all of those things, and on the order of sets.
 """
 
-import copyreg
 import dis
 import hashlib
 import inspect
+import pickle
 import sys
 import sysconfig
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
@@ -25,6 +25,8 @@ from typing import Any, get_type_hints
 
 import cloudpickle
 
+from peergrid.scenarios.errors import InputError
+
 _ATOMS = (type(None), type(...), bool, int, float, complex, str)
 # These attributes say where a class stands, or are caches, or repeat what others say.
 _NOT_BEHAVIOUR = (
@@ -35,19 +37,18 @@ _NOT_BEHAVIOUR = (
 _NO_EFFECT = ("NOP", "PUSH_NULL", "EXTENDED_ARG")
 _SAME_EFFECT = {"LOAD_METHOD": "LOAD_ATTR"}
 _GLOBAL_OPS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL")
+_MADE_IN_PYTHON = 1 << 9  # This flag of a class is known as Py_TPFLAGS_HEAPTYPE.
 _KINDS_OF_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 class Fingerprint:
     """The `digest` of one object, and the user's `modules` from which it uses anything.
 
-    `parts` has the user's functions and classes that it reaches, and `imports` names the user's
-    modules that those import while they run.
+    `imports` names the user's modules that its functions import while they run.
     """
 
     def __init__(self, target: object) -> None:
         self.modules: list[ModuleType] = []
-        self.parts: list[Any] = []
         self.imports: list[str] = []
         # Each object is kept beside its digest, so that no other object can take its id.
         self._seen: dict[int, tuple[object, bytes]] = {}
@@ -82,29 +83,30 @@ class Fingerprint:
         if place := library_name(thing):
             return ["library", *place, _version(place[0])]
         if isinstance(thing, type | FunctionType):
-            self.parts.append(thing)
             self._note(sys.modules.get(thing.__module__))
             return self._of_class(thing) if isinstance(thing, type) else self._of_function(thing)
         if isinstance(thing, Enum):
             return ["member", kind, thing.name, thing.value]
-        if inner := vars(thing).get("__wrapped__") if hasattr(thing, "__dict__") else None:
-            return ["wrapper", kind.__name__, inner]  # It may be a function with a cache.
-        reduce = cloudpickle.Pickler.dispatch_table.get(kind) or copyreg.dispatch_table.get(kind)
+        if "__wrapped__" in (own := getattr(thing, "__dict__", {})):  # It may be a cached function.
+            return ["wrapper", kind, own["__wrapped__"], _without_special_names(own)]
+        reduce = cloudpickle.Pickler.dispatch_table.get(kind)
         reduced = reduce(thing) if reduce else thing.__reduce_ex__(4)
         if isinstance(reduced, str):
             return ["global", reduced]
         return ["object", *(list(p) if isinstance(p, Iterator) else p for p in reduced)]
 
     def _note(self, module: ModuleType | None) -> None:
-        is_new = module and module.__name__ != "__main__" and module not in self.modules
-        if module and is_new and not is_library(module.__name__):
+        # cloudpickle copies whatever is in `__main__`, or in no imported module, unasked.
+        if module is None or module.__name__ == "__main__" or module.__name__ not in sys.modules:
+            return
+        if not is_library(module.__name__) and module not in self.modules:
             self.modules.append(module)
 
     def _of_module(self, module: ModuleType) -> list[object]:
         if is_library(module.__name__):
             return ["module", module.__name__, _version(module.__name__)]
         self._note(module)
-        return ["module", {n: v for n, v in vars(module).items() if not n.startswith("__")}]
+        return ["module", _without_special_names(vars(module))]
 
     def _of_class(self, kind: type) -> list[object]:
         own = {name: v for name, v in sorted(vars(kind).items()) if name not in _NOT_BEHAVIOUR}
@@ -119,6 +121,12 @@ class Fingerprint:
         # A library's decorator gives its wrapper the library's own globals.
         names = [] if is_library(space.get("__name__")) else list(names_in(code, _GLOBAL_OPS))
         used = {name: space[name] for name in names if name in space}
+        for name, value in (used | closure_of(function)).items():
+            try:
+                self._of(value)
+            except (TypeError, pickle.PicklingError) as error:
+                problem = f"uses {name}, which cannot be copied to the sites: {error}"
+                raise InputError(f"{function.__qualname__} {problem}") from None
         defaults = function.__defaults__, function.__kwdefaults__
         imported = [self._imported(name) for name in names_in(code, ("IMPORT_NAME",))]
         return ["function", code, used, closure_of(function), defaults, vars(function), imported]
@@ -178,8 +186,8 @@ def library_name(thing: Any) -> tuple[str, str] | None:
     for part in name.split("."):
         found = getattr(found, part, None)  # type: ignore[assignment]
     # Some of Python's own types, such as that of functions, are in no module under their names.
-    is_own_type = isinstance(thing, type) and module == "builtins" and not thing.__flags__ & 512
-    return (module, name) if found is thing or is_own_type else None
+    is_compiled = isinstance(thing, type) and not thing.__flags__ & _MADE_IN_PYTHON
+    return (module, name) if found is thing or is_compiled else None
 
 
 def is_library(name: str | None) -> bool:
@@ -201,6 +209,10 @@ def _is_users_file(name: str) -> bool:
     if is_installed or path.is_relative_to(sysconfig.get_path("stdlib")):
         return False
     return path.suffix == ".py" or path.is_dir()
+
+
+def _without_special_names(attributes: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in attributes.items() if not name.startswith("__")}
 
 
 def _version(module: str) -> str:

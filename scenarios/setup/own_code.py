@@ -15,9 +15,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import MISSING, fields, replace
 from difflib import get_close_matches
 from importlib.metadata import entry_points
+from keyword import iskeyword
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
@@ -30,11 +31,14 @@ from peergrid.policies.protocols.selectors import SELECTORS
 from peergrid.scenarios.errors import InputError, unknown
 from peergrid.scenarios.readers.files import read_bytes
 from peergrid.scenarios.spec.fields import NOT_A_FLAG, Duration, Table
-from peergrid.scenarios.spec.in_memory import bare_name
+from peergrid.scenarios.spec.in_memory import MemoryCode, bare_name, leaves
 from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.validation import validated
+
+if TYPE_CHECKING:
+    from .fingerprint import Fingerprint
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
@@ -113,19 +117,20 @@ def _load(scenario: Scenario, key: str, reference: str) -> Code:
             if key == "policy":
                 kind = _checked_protocol(target)
                 params = _params_of(kind.Params, scenario)
+                notices = _misnamed_hooks(kind) + _misplaced_checks(kind)
                 code = replace(
                     code,
                     services=list(kind.services),
                     metrics=_declared_metrics(kind),
-                    notices=_misnamed_hooks(kind) + _misplaced_checks(kind),
+                    notices=notices + _unsaved_params(kind.Params, scenario),
                     checks=[check for check in CHECKS if has_hook(kind, check)],
                 )
             else:
                 _check_function(key, target)
                 params = None
-            if reference in scenario._code:
+            if held := scenario._code.get(reference):
                 seen = Fingerprint(target)
-                code, modules = replace(code, digest=seen.digest), seen.modules
+                code, modules = _with_source(code, key, held, seen), seen.modules
             return replace(code, pickled=packed((target, params), modules))
         except InputError as error:
             raise InputError(f"{key} {label(reference)}: {error}") from None
@@ -137,14 +142,33 @@ def _load(scenario: Scenario, key: str, reference: str) -> Code:
 def _from_memory(scenario: Scenario, key: str, reference: str) -> Any:
     if (held := scenario._code.get(reference)) and held.target:
         return held.target
-    raise InputError(
-        f"it was given from Python, and is not saved here. {_how_to_supply(key, reference)}"
-    )
+    raise InputError(f"it was given in memory, and was not saved. {_remedy(key, reference)}")
 
 
-def _how_to_supply(key: str, reference: str) -> str:
+def _with_source(code: Code, key: str, held: MemoryCode, seen: "Fingerprint") -> Code:
+    """Add the digest of code in memory, and its source or else a notice that it has none."""
+    from .source import NoSourceError, source_of
+
+    name = _python_name(key, held.name)
+    if seen.digest not in held.sources:
+        try:
+            held.sources[seen.digest] = source_of(held.target, name, seen), []
+        except NoSourceError as why:
+            notice = f"a saved result lacks the {key} {code.label}, since {why}"
+            held.sources[seen.digest] = "", [f"{notice}. {_remedy(key, held.name)}"]
+    source, lacks = held.sources[seen.digest]
+    notices = [*code.notices, *lacks]
+    return replace(code, digest=seen.digest, notices=notices, source=source, source_name=name)
+
+
+def _python_name(key: str, reference: str) -> str:
+    name = label(reference).partition(" ")[0]
+    return name if name.isidentifier() and not iskeyword(name) else f"own_{key}"
+
+
+def _remedy(key: str, reference: str) -> str:
     where = "scheduler.order" if key == "order" else f"grid.{key}"
-    name = label(reference).partition(" ")[0].replace("lambda", "NAME")
+    name = _python_name(key, reference)
     return (
         f"To repeat the run, put it in a file and add --set {where}=FILE.py:{name}, "
         f'or load the scenario with set={{"{where}": {name}}}'
@@ -255,6 +279,17 @@ def _misplaced_checks(protocol: type[Protocol]) -> list[str]:
         for service in protocol.services.values()
         for check in CHECKS
         if callable(getattr(service, check, None))
+    ]
+
+
+def _unsaved_params(kind: Any, scenario: Scenario) -> list[str]:
+    """Return a notice for each parameter that TOML cannot hold, unless it has its default."""
+    defaults = {field.name: field.default for field in fields(kind)}
+    return [
+        f"a saved result lacks grid.params.{name}, since TOML has no None. "
+        f'To repeat the run, load its scenario with set={{"grid.params.{name}": {value!r}}}'
+        for name, value in (scenario.grid.params or {}).items()
+        if None in leaves(value) and value != defaults[name]
     ]
 
 

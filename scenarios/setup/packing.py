@@ -6,6 +6,7 @@ This file is separate from own_code.py so that a run with no such code never imp
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
+from functools import cache, lru_cache
 from io import BytesIO
 from types import ModuleType
 from typing import Any, get_type_hints
@@ -13,11 +14,19 @@ from typing import Any, get_type_hints
 import cloudpickle
 from cloudpickle.cloudpickle import _make_skeleton_class
 
+from .fingerprint import is_library
+
+_CACHED: Any = type(lru_cache(len))
+
 
 class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
     """A pickler whose classes are made anew each time, so that no two peers share class state."""
 
     def reducer_override(self, thing: Any) -> Any:
+        # A function with a cache would be pickled by its name, which no actor can look up.
+        if type(thing) is _CACHED and not is_library(thing.__module__):
+            is_unbounded = thing.cache_parameters()["maxsize"] is None
+            return cache if is_unbounded else lru_cache, (thing.__wrapped__,)
         reduced = super().reducer_override(thing)
         if not isinstance(reduced, tuple):
             return reduced

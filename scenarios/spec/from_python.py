@@ -30,7 +30,7 @@ _LISTS = (
     *("queues", "reservations", "qos", "accounts", "users"),
 )
 _TABLE_FILES = ("workload", "trace", *SERIES_KEYS)
-_MOST_ITEMS = 10**7
+_MOST_ITEMS = 10**6  # An iterator may never end.
 _KEPT = (bool, int, float, date, Enum, BaseModel, MemoryCode, MemoryFile)
 
 
@@ -65,7 +65,7 @@ class Converter:
             return f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
         if isinstance(value, Decimal | Fraction):
             return float(value)
-        if parts[-1] in GROUPS and "params" not in parts:
+        if parts[-1] in GROUPS and not (_is_a_param(key) or isinstance(value, dict | list)):
             return self._code(value, key)
         if isinstance(value, Mapping) and not isinstance(value, Set):  # A graph's edges are both.
             names = (str(self.plain(name, key)) for name in value)
@@ -105,7 +105,7 @@ class Converter:
                 return self.plain(table.rows(), key)
             rows = table.iter_rows(named=True)
             return self.plain([{k: v for k, v in r.items() if v is not None} for r in rows], key)
-        if last not in _TABLE_FILES or "params" in key.split("."):
+        if last not in _TABLE_FILES or _is_a_param(key):
             raise self._error(
                 key,
                 "takes no frame. Give one where a table's file would go, as in "
@@ -125,7 +125,7 @@ class Converter:
         items = []
         is_unordered = isinstance(values, set | frozenset)
         for number, item in enumerate(sorted(values, key=str) if is_unordered else values, 1):
-            if number > _MOST_ITEMS:
+            if number > _MOST_ITEMS and not isinstance(values, list | tuple):
                 raise self._error(key, f"is over the limit of {_MOST_ITEMS:,} items")
             name = item.get("name", number) if isinstance(item, Mapping) else number
             items.append(self.plain(item, f"{key}.{name}"))
@@ -133,6 +133,10 @@ class Converter:
 
     def _error(self, key: str, cause: str) -> InputError:
         return InputError(": ".join(filter(None, (self._source, key, cause))))
+
+
+def _is_a_param(key: str) -> bool:
+    return key.startswith("grid.params.")
 
 
 def _of_numpy(value: Any) -> object:

@@ -70,8 +70,8 @@ class MemoryCode:
 
     name: str
     target: Any = field(default=None, repr=False)
-    # Set-up notes here what it has found out about each version of the code, by its digest.
-    sources: dict[str, Any] = field(default_factory=dict, repr=False)
+    # Set-up keeps here the source and the notices of each version of the code, by its digest.
+    sources: dict[str, tuple[str, list[str]]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, target: Callable[..., Any]) -> Self:
@@ -106,13 +106,13 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     return [mapped(inner, change) for inner in value] if isinstance(value, list) else change(value)
 
 
-def files_in(value: object) -> Iterator[MemoryFile]:
-    """Yields the frames and graphs of a document."""
-    if isinstance(value, MemoryFile):
-        yield value
-    elif isinstance(value, dict | list):
+def leaves(value: object) -> Iterator[object]:
+    """Yields all of a document's values but its tables and lists."""
+    if isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from files_in(inner)
+            yield from leaves(inner)
+    else:
+        yield value
 
 
 def with_code_named(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, MemoryCode]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from reprlib import repr as short_repr
-from traceback import extract_tb
+from traceback import walk_tb
 from typing import Any, TypeVar
 
 from peergrid.policies.model import job as model
@@ -173,11 +173,17 @@ def line_of(error: BaseException, *callers: str) -> str:
 
     The traceback is searched for the user's file. Files in this folder, files in the folders
     `callers`, and Python's frozen modules are skipped. The first file that is left is the user's.
+    Each cell of a notebook is a file of its own, so other cells of the same module count too.
     """
     ours = __file__.removesuffix("code.py")
-    frames = extract_tb(error.__traceback__)
     theirs = [
-        frame for frame in frames if not frame.filename.startswith((ours, "<frozen", *callers))
+        (frame.f_code, frame.f_globals.get("__name__"), line)
+        for frame, line in walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith((ours, "<frozen", *callers))
     ]
-    last = [frame for frame in theirs if frame.filename == theirs[0].filename][-1:]
-    return "".join(f" (line {frame.lineno}, in {frame.name})" for frame in last)
+    for code, module, line in reversed(theirs):
+        # The methods that a dataclass is given have its module, but no lines that a user can see.
+        is_a_cell = module == theirs[0][1] and code.co_filename != "<string>"
+        if is_a_cell or code.co_filename == theirs[0][0].co_filename:
+            return f" (line {line}, in {code.co_name})"
+    return ""

@@ -34,7 +34,7 @@ from peergrid.scenarios.results.inputs import keep
 from peergrid.scenarios.setup.expanded import Diagnostics, ExpandedSite
 from peergrid.scenarios.setup.sites import expand_sites
 from peergrid.scenarios.spec import own
-from peergrid.scenarios.spec.in_memory import MemoryFile, files_in, mapped, with_code_named
+from peergrid.scenarios.spec.in_memory import MemoryFile, leaves, mapped, with_code_named
 from peergrid.scenarios.spec.loading import Document, load
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import Source
@@ -110,8 +110,9 @@ class Case:
     def save(self, folder: Path) -> Path:
         """Write the case's files, and return the path of the scenario."""
         folder.mkdir(parents=True, exist_ok=True)
-        for file in files_in(self.document):
-            keep(folder, file.saved_as, file.data)
+        for file in leaves(self.document):
+            if isinstance(file, MemoryFile):
+                keep(folder, file.saved_as, file.data)
         for name, text in self.files(folder).items():
             (folder / name).write_text(text, "utf-8")
         return folder / SCENARIO

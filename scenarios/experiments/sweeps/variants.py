@@ -111,6 +111,8 @@ def _labelled(values: Sequence[object]) -> dict[str, object]:
     labelled = []
     for value in values:
         shown = value["file"] if isinstance(value, dict) and _is_only_a_graph(value) else value
+        if isinstance(shown, float):  # numpy's ranges have values such as 0.30000000000000004.
+            shown = float(f"{shown:.15g}")
         is_worded = isinstance(shown, str | MemoryFile | MemoryCode | date)
         label = described(shown) if is_worded else json.dumps(shown, default=described)
         if value not in (others := alike.setdefault(label, [])):
