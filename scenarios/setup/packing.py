@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, get_type_hints
 
 import cloudpickle
-from cloudpickle.cloudpickle import _make_skeleton_class
+from cloudpickle.cloudpickle import _make_skeleton_class, _make_skeleton_enum
 
 from .fingerprint import is_library
 
@@ -31,12 +31,14 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         if not isinstance(reduced, tuple):
             return reduced
         make, arguments, *rest = reduced
-        # Enums are constants, and stay shared, so that a check can compare any site's with its own.
-        if make is not _make_skeleton_class:
+        if make not in (_make_skeleton_class, _make_skeleton_enum):
             return reduced
         attributes = rest[0][0]  # The first part of a class's pickled state is its attributes.
         # msgspec leaves this cache on a class that it has decoded. The cache cannot be pickled.
         attributes.pop("__msgspec_cache__", None)
+        # Enums are constants, and stay shared, so that a check can compare any site's with its own.
+        if make is _make_skeleton_enum:
+            return reduced
         if is_dataclass(thing) and (own := attributes.get("__annotations__")):
             # Types that are written as text can be looked up only while the module is loaded.
             with suppress(NameError):

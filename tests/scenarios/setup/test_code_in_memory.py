@@ -50,7 +50,7 @@ class Counter(peergrid.Service):
 
     @peergrid.on(Placed)
     def placed(self, sender, message):
-        self.site.count("placed", message.details[0].mood.value)
+        self.peer.count("placed", message.details[0].mood.value)
 
 class Mine(peergrid.Policy):
     services = {"counter": Counter}
