@@ -54,7 +54,7 @@ class Converter:
         if is_graph(value) or frames.is_frame(value) or frames.is_series(value, parts):
             return self._frame_or_graph(value, key)
         if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
-            return self.plain(_of_numpy(value[()]), key)
+            return self.plain(_of_numpy(np.asarray(value)[()]), key)
         if isinstance(value, _KEPT):
             return value
         if isinstance(value, os.PathLike):
