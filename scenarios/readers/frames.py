@@ -73,7 +73,8 @@ def _of_pandas(frame: Any, is_series: bool) -> pl.DataFrame:
         raise ValueError(f"two columns are named {repeated[0]!r}: remove one")
     for level, name in reversed(list(enumerate(frame.index.names))):
         values = frame.index.get_level_values(level)
-        if name is None and is_series and (values.dtype.kind in "mM" or len(columns) == 1):
+        is_all_there_is = len(columns) == 1 and not _is_of_pandas(frame.index, "RangeIndex")
+        if name is None and is_series and (values.dtype.kind in "mM" or is_all_there_is):
             name = "time"
         if name is not None and str(name) not in names:
             columns.insert(0, (str(name), values.to_series()))

@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from enum import Enum
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -93,7 +93,15 @@ class Fingerprint:
         reduced = reduce(thing) if reduce else thing.__reduce_ex__(4)
         if isinstance(reduced, str):
             return ["global", reduced]
-        return ["object", *(list(p) if isinstance(p, Iterator) else p for p in reduced)]
+        parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
+        if len(parts) > 2 and type(parts[2]) is dict and is_library(kind.__module__):
+            # Merely looking at an object, such as a graph, may leave cached values in its state.
+            parts[2] = {
+                name: value
+                for name, value in parts[2].items()
+                if not isinstance(getattr(kind, str(name), None), cached_property)
+            }
+        return ["object", *parts]
 
     def _note(self, module: ModuleType | None) -> None:
         # cloudpickle copies whatever is in `__main__`, or in no imported module, unasked.

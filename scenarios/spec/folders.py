@@ -21,7 +21,7 @@ def is_folder(name: object) -> bool:
     return isinstance(name, str | Path) and os.path.isdir(expanded(name))  # noqa: PTH112
 
 
-def cluster_in(folder: str) -> str:
+def cluster_in(folder: str | Path) -> str:
     """Returns the name of the cluster that was collected into the folder, if it has one."""
     from peergrid.scenarios.readers.site_folder import read_folder
 

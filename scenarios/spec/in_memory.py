@@ -6,9 +6,10 @@ scenario has only its name.
 """
 
 import hashlib
+import pickle
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -54,6 +55,9 @@ class MemoryFile(_SystemPath):
     def __hash__(self) -> int:
         return hash((str(self), self.saved_as))
 
+    def __repr__(self) -> str:
+        return f"<{self}: {self.about}, {self.saved_as}>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self.of, (str(self), self.data, self.saved_as, self.about)
 
@@ -61,17 +65,13 @@ class MemoryFile(_SystemPath):
         return self
 
 
-@dataclass(frozen=True, eq=False)
 class MemoryCode:
-    """A class or a function. Like a file of code, it is read anew each time that a run is set up.
+    """A class or a function. Like a file of code, it is read anew whenever a run is set up."""
 
-    `target` is None in another process, which gets the code from the run's plan instead.
-    """
-
-    name: str
-    target: Any = field(default=None, repr=False)
-    # Set-up keeps here the source and the notices of each version of the code, by its digest.
-    sources: dict[str, tuple[str, list[str]]] = field(default_factory=dict, repr=False)
+    def __init__(self, name: str, target: Any = None, pickled: bytes = b"") -> None:
+        self.name, self._target, self._pickled = name, target, pickled
+        # Set-up keeps here the source and the notices of each version of the code, by its digest.
+        self.sources: dict[str, tuple[str, list[str]]] = {}
 
     @classmethod
     def of(cls, target: Callable[..., Any]) -> Self:
@@ -79,8 +79,24 @@ class MemoryCode:
         name = re.sub(r"\W", "", str(getattr(inner, "__name__", type(inner).__name__))) or "_"
         return cls(f"{'class' if isinstance(target, type) else 'function'} {name}", target)
 
+    @property
+    def target(self) -> Any:
+        """The class or the function, or None if it could not be sent to this process."""
+        if self._target is None and self._pickled:
+            self._target = pickle.loads(self._pickled)
+        return self._target
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name,)
+        """Sends the code to be unpickled only on demand, and only if it can be sent.
+
+        A sweep's task gets the code from its plan, and may lack the modules that this copy names.
+        """
+        import cloudpickle
+
+        pickled = self._pickled
+        with suppress(TypeError, pickle.PicklingError):
+            pickled = pickled or cloudpickle.dumps(self._target)
+        return type(self), (self.name, None, pickled)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

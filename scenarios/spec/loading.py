@@ -157,7 +157,8 @@ def _document(names: list[str], frames: Mapping[str, MemoryFile]) -> Document:
         if len(names) > 1:
             raise InputError(f"{', '.join(names)}: give one scenario file, or only workload files")
         return _read_scenario(first)
-    files = zip(_site_names(names), (frames.get(name, name) for name in names), strict=True)
+    logs = [frames.get(name, name) for name in names]
+    files = zip(_site_names(logs), logs, strict=True)
     return {"site": [{"name": site, "workload": {"file": file}} for site, file in files]}
 
 
@@ -166,13 +167,13 @@ def _is_own_input(path: Path) -> bool:
     return path.is_file() or (path / COLLECTED_JSON).is_file()
 
 
-def _site_names(files: list[str]) -> list[str]:
+def _site_names(files: Sequence[str | Path]) -> list[str]:
     """Returns a site name for each log, which is usually the file's name without its suffix.
 
     A collected folder is named for its cluster. If two such names are the same, the names include
     the files' folders or suffixes.
     """
-    paths = [Path(re.sub(r"(?i)\.gz$", "", file)).absolute() for file in files]
+    paths = [Path(re.sub(r"(?i)\.gz$", "", str(file))).absolute() for file in files]
     paths = [Path(os.path.normpath(path)) for path in paths]  # A folder may be given as `..`.
     stems = [path.name if is_folder(path) else path.stem for path in paths]
     own = [(is_folder(f) and cluster_in(f)) or stem for f, stem in zip(files, stems, strict=True)]

@@ -3,6 +3,7 @@
 import ast
 import linecache
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -201,6 +202,23 @@ def test_a_module_beside_the_notebook_counts_and_travels(notebook, tmp_path, mon
     del sys.modules["beside"]
     assert code.digest != before and b"K" in code.pickled
     assert "it uses your module beside" in code.notices[0]
+
+
+def test_frames_and_graphs_in_globals_count_by_their_contents(notebook):
+    data = """import networkx, pandas, polars
+NEAR = networkx.path_graph(3), pandas.DataFrame({"a": ["x"]}), polars.DataFrame({"a": [1]})"""
+    before = digest(notebook(HELPERS, PROTOCOL, data).Mine)
+    looked = "NEAR[0].degree, NEAR[0].edges, NEAR[1].describe(), NEAR[2].describe()"
+    assert digest(notebook(HELPERS, PROTOCOL, data, looked).Mine) == before
+    for old, new in (("(3)", "(4)"), ('"x"', '"y"'), ("[1]", "[2]")):
+        assert digest(notebook(HELPERS, PROTOCOL, data.replace(old, new)).Mine) != before
+
+
+def test_a_pickled_scenario_keeps_its_class(notebook):
+    cells = notebook("class Mine(peergrid.Policy):\n    patience = 7")
+    sent = pickle.dumps(peergrid.load(grid(cells.Mine)))
+    notebook()
+    assert peergrid.run(pickle.loads(sent), engine="inline").summary["policy"] == "Mine"
 
 
 def test_errors_name_the_line_or_the_global(notebook):
