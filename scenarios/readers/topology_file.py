@@ -67,7 +67,7 @@ def read_topology(path: Path, sites: Sequence[str], notices: list[str]) -> "nx.G
 
 def as_graphml(graph: "nx.Graph[Any]") -> bytes:
     """Writes a graph as a file. Numbered nodes are put in order, so that node 0 is the first."""
-    copy = nx.MultiDiGraph() if graph.is_directed() else nx.MultiGraph()
+    copy: nx.Graph[str] = nx.MultiDiGraph() if graph.is_directed() else nx.MultiGraph()
     nodes = sorted(graph) if all(isinstance(node, Integral) for node in graph) else list(graph)
     copy.add_nodes_from((str(node), _as_texts(graph.nodes[node])) for node in nodes)
     if len(copy) < len(graph):

@@ -46,7 +46,7 @@ _LIBRARIES = str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig
 _NOT_THE_USERS = ("__main__", "builtins", "peergrid")
 
 # A key is a pair of the scenario's key, such as "order", and its value.
-CodeByKey = dict[tuple[str, str], Code]
+CodeByKey = Mapping[tuple[str, str], Code]
 
 _HOOKS = [n for n, method in vars(Protocol).items() if callable(method) and n[0].islower()]
 
@@ -102,6 +102,7 @@ def _load(scenario: Scenario, key: str, reference: str) -> Code:
     from .fingerprint import Fingerprint
     from .packing import packed
 
+    modules: list[ModuleType]
     with ExitStack() as stack:
         try:
             if key == "policy" and reference in SHIPPED:

@@ -249,7 +249,7 @@ def test_chaos_shrinks_a_scenario_from_memory(notebook, tmp_path):
 def test_a_class_from_a_cell_reaches_tasks_and_killed_actors(cluster, notebook, tmp_path):
     cells = notebook(HELPERS, PROTOCOL)
     given = grid(cells.Mine, fault=[{"site": "b-1", "at": 400, "duration": 200}])
-    inline, on_actors = (peergrid.run(given, engine=e, actors=2) for e in ("inline", "ray"))
+    inline, on_actors = (peergrid.run(given, engine=e) for e in ("inline", "ray"))
     assert on_actors.jobs.equals(inline.jobs) and on_actors.summary["run"]["real_kills"] == 1
 
     def sweep():
