@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 import polars as pl
 
 from peergrid.peers.outcome import Progress
@@ -224,7 +225,8 @@ class Result:
         # Waits are explained with the verdict, so that a failure there cannot lose the result.
         if "trust" in self.summary and (waiting := waiting_table(self._setup)) is not None:
             write_groups(waiting, draft / files.WAITING_FILE)
-        summary = json.dumps(self.summary, indent=2, allow_nan=False)
+        # `json` is many times slower if it indents, which matters with thousands of sites.
+        summary = msgspec.json.format(json.dumps(self.summary, allow_nan=False), indent=2)
         (draft / "summary.json").write_text(summary + "\n", encoding="utf-8")
 
     def _times(self) -> pl.DataFrame:

@@ -46,9 +46,11 @@ class HostActor:
     def unload(self) -> None:
         peers = len(self._host.plan.grid.names)
         del self._host
-        # Peers are full of cycles, so they would stay in memory while the results are built.
+        # Peers are full of cycles, so only a collection frees them. That is slow, so a few peers
+        # are left in memory, and hidden from the collections that later work sets off.
         if peers >= PEERS_WORTH_COLLECTING:
             gc.collect()
+        gc.freeze()
 
     def answer(self, request: bytes) -> bytes:
         return self._host.answer(request)

@@ -27,9 +27,9 @@ from .history import SCHEMA, Header, History, NodeDetails, chunk_count, chunk_of
 from .holds import eligible_times
 
 BLOCK_BYTES = 2**23
-# At most this many blocks stay in memory. If the run has so many jobs that its history is divided
-# into chunks, every block goes to the file.
-BLOCKS_IN_MEMORY = 32
+# At most this many blocks stay in memory. A run of more chunks than this would fill them in any
+# case, and needs the memory for its jobs, so all its blocks go to the file.
+BLOCKS_IN_MEMORY, CHUNKS_IN_MEMORY = 32, 2
 
 # An extent locates one table of records in the temporary file. It is a length and an offset, both
 # in bytes.
@@ -43,8 +43,10 @@ class Recorder:
         self._setup = setup
         self._packed: list[bytes] = []
         self._bytes = 0
-        self._in_memory: list[pl.LazyFrame] = []
-        self._on_disk: list[list[Extent]] = [[] for _ in range(chunk_count(len(setup.jobs)))]
+        chunks = range(chunk_count(len(setup.jobs)))
+        self._room = BLOCKS_IN_MEMORY if len(chunks) <= CHUNKS_IN_MEMORY else 0
+        self._in_memory: list[list[pl.LazyFrame]] = [[] for _ in chunks]
+        self._on_disk: list[list[Extent]] = [[] for _ in chunks]
 
     def __call__(self, packed: bytes) -> None:
         if packed:
@@ -62,7 +64,7 @@ class Recorder:
         if header.promises:
             accounts = setup.jobs.get_column("account", default=pl.repeat("", jobs, eager=True))
         counts = (pl.col("time") <= end) & (pl.col("kind") != DeadlineSet.kind)
-        stored = [self._chunk(extents).filter(counts) for extents in self._on_disk]
+        stored = [self._chunk(number).filter(counts) for number in range(len(self._on_disk))]
         history = History(header, stored, job_names(setup), accounts)
         caps, claims = claims_of(setup, history)
         if caps:
@@ -86,15 +88,18 @@ class Recorder:
         rows = np.frombuffer(b"".join(self._packed), np.int64).reshape(-1, len(FIELDS))
         records = pl.DataFrame(dict(zip(FIELDS, rows.T, strict=True)))
         self._packed, self._bytes = [], 0
-        if len(self._on_disk) == 1 and len(self._in_memory) < BLOCKS_IN_MEMORY:
-            self._in_memory.append(records.lazy())
-            return
-        for (chunk,), block in records.group_by(chunk=chunk_of_record(len(self._setup.jobs))):
-            self._on_disk[chunk].append(self._spool.add(block.select(FIELDS)))
+        self._room -= 1
+        by_chunk = records.group_by(chunk=chunk_of_record(len(self._setup.jobs)))
+        for (chunk,), block in by_chunk if len(self._on_disk) > 1 else [((0,), records)]:
+            if self._room >= 0:
+                self._in_memory[chunk].append(block.select(FIELDS).lazy())
+            else:
+                self._on_disk[chunk].append(self._spool.add(block.select(FIELDS)))
 
-    def _chunk(self, extents: list[Extent]) -> pl.LazyFrame:
+    def _chunk(self, number: int) -> pl.LazyFrame:
+        extents = self._on_disk[number]
         later = [self._spool.scan(tuple(extents), SCHEMA)] if extents else []
-        return pl.concat([*self._in_memory, *later] or [pl.LazyFrame(schema=SCHEMA)])
+        return pl.concat([*self._in_memory[number], *later] or [pl.LazyFrame(schema=SCHEMA)])
 
 
 def job_names(setup: Setup) -> pl.Series:
