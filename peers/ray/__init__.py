@@ -9,6 +9,7 @@ engine. Begin with `driver.py`.
 
     launcher.py    the only place that starts or joins Ray
     placement.py   the cluster's nodes, and which of them an actor goes on
+    node_check.py  checks that each node has the same software, which software.py describes
     channel.py     the socket for calls that are too frequent for Ray
     batcher.py     gathers messages for an actor into few calls
     keepers.py     the actors that keep copies of journals
@@ -17,3 +18,5 @@ engine. Begin with `driver.py`.
 
 Each new actor pays for all that it imports, so this file imports nothing.
 """
+
+PRIVATE_LABEL = "peergrid-private"  # The one node of a private Ray has this label.

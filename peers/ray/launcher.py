@@ -2,39 +2,69 @@
 
 Ray's defaults contact outside addresses, and listen on every interface. A *private* Ray, which is
 started here when the user names no cluster, stays on loopback, demands a token, and makes no
-outside request.
+outside request. That takes some of Ray's private names, so nothing is started on a Ray that is not
+known to have them.
 
 Ray is slow to import, so it is imported only inside the functions that need it.
 """
 
 import logging
 import os
+import re
 import secrets
 import signal
 import site
 import sys
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 from peergrid.peers.outcome import EngineError
+from . import PRIVATE_LABEL
 
-# There is one token for the whole process, because Ray reads its token only once.
+# These are the minor versions of Ray that pyproject.toml allows. Before the oldest, the agent on
+# each node takes jobs from any local user, without the token.
+OLDEST_RAY, NEWEST_RAY = (2, 54), (2, 61)
+_UNUSED_STARTS = ("start_api_server", "start_log_monitor", "start_monitor")
+_NEEDED_TO_JOIN = (
+    "ray._private.worker:_worker_logs_enabled",
+    "ray._raylet:AuthenticationTokenLoader.reset_cache",
+    "ray._raylet:Config.initialize",
+    *(f"ray.experimental.internal_kv:_internal_kv_{v}" for v in ("get", "put", "list", "del")),
+)
+_NEEDED_TO_START = (
+    "ray._private.authentication.authentication_utils:is_token_auth_enabled",
+    "ray._private.ray_constants:ENABLE_RAY_CLUSTER",
+    "ray.cluster_utils:Cluster",
+    *(f"ray._private.node:Node.{start}" for start in _UNUSED_STARTS),
+)
+# There is one token for the whole process, because Ray's threads may outlast a session.
 _TOKEN = secrets.token_hex(32)
 _OBJECT_STORE_BYTES = 500_000_000
 
 
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
-    """Uses the Ray that is running in this process, or joins `address`, or starts a private one."""
+    """Uses the Ray that is running in this process, or joins `address`, or starts a private one.
+
+    Raises EngineError if this Ray will not do, or if a node of the cluster has other software.
+    """
     with ExitStack() as stack:
         if needs_private_ray(address):
             _start_private(stack)
-        elif not _is_running():
-            _join(address or os.environ["RAY_ADDRESS"], stack)
+        else:
+            _require_ray(is_to_start=False)
+            if not _is_running():
+                _join(address or os.environ["RAY_ADDRESS"], stack)
+            from .node_check import check_nodes
+            from .placement import living_nodes
+
+            check_nodes(living_nodes())
         yield
 
 
@@ -52,6 +82,10 @@ def private_home() -> Iterator[Path]:
 @contextmanager
 def isolated(home: Path) -> Iterator[None]:
     """Ray processes that are started in here stay on loopback, and make no outside request."""
+    _require_ray(is_to_start=True)
+    from ray._private import ray_constants
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
     # Without this file, Ray asks cloud metadata services where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     settings = {
@@ -75,10 +109,10 @@ def isolated(home: Path) -> Iterator[None]:
     # its own temporary folder.
     gettempdir()
     with _environment(settings):
-        from ray._private import ray_constants
-
-        # Ray reads RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER only when it is imported. The user's own code
-        # may have imported Ray already, so the constant is set directly too.
+        _read_token_again()
+        if not is_token_auth_enabled():
+            raise _unfit_ray("does not turn its token on")
+        # This process read RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER when it imported Ray.
         was_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
             yield
@@ -92,11 +126,11 @@ def start_lasting(home: Path) -> list[int]:
     Returns the process ids of its raylet and its GCS server.
     """
     with isolated(home):
-        import ray
         from ray.cluster_utils import Cluster
 
         head = {
             "num_cpus": 1,
+            "labels": {PRIVATE_LABEL: "yes"},
             "object_store_memory": _OBJECT_STORE_BYTES,
             "temp_dir": str(home / "ray"),
             "include_dashboard": False,
@@ -104,7 +138,7 @@ def start_lasting(home: Path) -> list[int]:
             "no_monitor": True,
         }
         cluster: Any = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head)
-        ray.init(address=cluster.address, log_to_driver=False, logging_level=logging.ERROR)
+        _init(cluster.address)
         processes = cluster.head_node.all_processes
         return [processes[kind][0].process.pid for kind in ("raylet", "gcs_server")]
 
@@ -113,19 +147,50 @@ def _is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
+def _require_ray(is_to_start: bool) -> None:
+    """Raises EngineError unless the installed Ray has all that this module needs.
+
+    A Ray that is newer than any known may still join a cluster, which its user has secured.
+    """
+    import ray
+
+    version = _minor(ray.__version__)
+    if version < OLDEST_RAY:
+        raise _unfit_ray("is too old")
+    if is_to_start and version > NEWEST_RAY:
+        raise _unfit_ray("is newer than any that peergrid is known to keep private")
+    for name in _NEEDED_TO_JOIN + (_NEEDED_TO_START if is_to_start else ()):
+        try:
+            resolve_name(name)
+        except (ImportError, AttributeError):
+            raise _unfit_ray(f"lacks {name.replace(':', '.')}") from None
+
+
+def _unfit_ray(problem: str) -> EngineError:
+    wanted = "ray>={}.{},<{}.{}".format(*OLDEST_RAY, NEWEST_RAY[0], NEWEST_RAY[1] + 1)
+    return EngineError(
+        f"Ray {sys.modules['ray'].__version__} {problem}, so nothing was started: "
+        f"run pip install --force-reinstall '{wanted}'"
+    )
+
+
+def _read_token_again() -> None:
+    """Makes Ray forget the token and the settings that it has read from the environment."""
+    raylet: Any = sys.modules["ray._raylet"]
+    raylet.Config.initialize("")
+    raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
 def _start_private(stack: ExitStack) -> None:
     home = stack.enter_context(private_home())
     with _interrupts_deferred(), isolated(home):
-        import ray
-
         _mute_worker_reports(stack)
         _leave_out_unused_processes(stack)
         stack.callback(_shut_down)
-        ray.init(
-            address="local",
+        _init(
+            "local",
             include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
+            labels={PRIVATE_LABEL: "yes"},
             object_store_memory=_OBJECT_STORE_BYTES,
             _temp_dir=str(home),
         )
@@ -140,12 +205,45 @@ def _join(address: str, stack: ExitStack) -> None:
         )
     import ray
 
+    _read_token_again()  # A private Ray may have run in this process before.
     _mute_worker_reports(stack)
     stack.callback(_shut_down)
     try:
-        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise EngineError(f"cannot join the Ray cluster at {address}: {error}") from error
+        _init(address)
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise EngineError(_why_not_joined(address, str(error))) from error
+
+
+def _why_not_joined(address: str, error: str) -> str:
+    """Puts Ray's refusal in one line. Ray gives the head's versions, and then this process's."""
+    if len(found := re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)) != 2:
+        return f"cannot join the Ray cluster at {address}: {' '.join(error.split())}"
+    (their_ray, their_python), (our_ray, our_python) = found
+    head = f"the head of the Ray cluster at {address}"
+    if their_ray == our_ray:
+        return (
+            f"{head} has Python {their_python}, not {our_python}: "
+            f"run peergrid under Python {their_python}"
+        )
+    remedy = f"run pip install ray=={their_ray} here"
+    if their_python != our_python:
+        remedy += f", under the head's Python {their_python}"
+    if not OLDEST_RAY <= _minor(their_ray) <= NEWEST_RAY:
+        remedy = f"peergrid does not support that Ray, so start the cluster with Ray {our_ray}"
+    return f"{head} has Ray {their_ray}, not {our_ray}: {remedy}"
+
+
+def _minor(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def _init(address: str, **options: Any) -> None:
+    import ray
+
+    with warnings.catch_warnings():
+        # Some versions print a tip about GPUs, which peergrid never asks Ray for.
+        warnings.filterwarnings("ignore", "Tip: ", FutureWarning)
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
 def _mute_worker_reports(stack: ExitStack) -> None:
@@ -163,7 +261,7 @@ def _leave_out_unused_processes(stack: ExitStack) -> None:
     """
     from ray._private.node import Node
 
-    for start in ("start_api_server", "start_log_monitor", "start_monitor"):
+    for start in _UNUSED_STARTS:
         stack.callback(setattr, Node, start, getattr(Node, start))
         setattr(Node, start, lambda *_, **__: None)
 

@@ -16,6 +16,7 @@ from ray.exceptions import RayError
 from peergrid.peers.faults import NODE_KILL
 from peergrid.peers.outcome import EngineError
 from peergrid.peers.plan import Plan
+from .node_check import check_nodes
 
 # With these options, Ray restarts an actor and repeats its calls without limit. The last one stops
 # Ray from keeping a record of each call.
@@ -35,12 +36,14 @@ def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
     """Chooses the Ray node on which a host's actor runs.
 
     A simulated site runs nothing real, so if its node is lost and no other has its labels, any node
-    will do.
+    will do. The node is checked, since it may have joined the cluster after the run began.
     """
     labels = labels_of(plan, host)
     if has_moved and not fitting(living_nodes(), labels):
         labels = {}
-    return node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host)
+    node = node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host)
+    check_nodes({one: facts for one, facts in living_nodes().items() if one == node})
+    return node
 
 
 def living_nodes() -> Nodes:

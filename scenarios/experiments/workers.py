@@ -9,8 +9,9 @@ from peergrid.scenarios.actors import on_ray
 from peergrid.scenarios.errors import InputError, unknown
 
 ENGINES = ("ray", "inline")
-# Calls a function with each labelled set of arguments, and yields each label with its result.
-MapCalls = Callable[[Callable[..., Any], Iterable[Any]], Iterator[tuple[int, Any]]]
+# Calls a function with each labelled set of arguments, and yields each label with its result. The
+# last argument is the most sets that there can be.
+MapCalls = Callable[[Callable[..., Any], Iterable[Any], int], Iterator[tuple[int, Any]]]
 
 
 @contextmanager
@@ -30,7 +31,9 @@ def workers(engine: str, address: str | None) -> Iterator[MapCalls]:
         yield map_tasks
 
 
-def _in_turn(function: Callable[..., Any], calls: Iterable[Any]) -> Iterator[tuple[int, Any]]:
+def _in_turn(
+    function: Callable[..., Any], calls: Iterable[Any], count: int
+) -> Iterator[tuple[int, Any]]:
     """Make the calls one by one in this process, and yield what `map_tasks` would."""
     for label, arguments in calls:
         try:

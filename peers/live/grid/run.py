@@ -51,6 +51,8 @@ class Run:
         self.address, self.folder, self.tag = address, Path(address.home), f"{address.run}/"
         # A private grid's sites are started again from this file if its Ray dies.
         self.saved_layout = self.folder / "layout"
+        # The starter writes here why it would not go on, since Ray's own words fill its log.
+        self.refusal = self.folder / "refusal"
 
     def start(self) -> None:
         """Starts the gateway, and any private Ray, from a process that then exits."""
@@ -58,6 +60,7 @@ class Run:
         if not self.address.cluster:
             environment[process_tags.VARIABLE] = self.tag
         log = self.folder / "start.log"
+        self.refusal.unlink(missing_ok=True)
         with log.open("wb") as file, suppress(subprocess.TimeoutExpired):
             starter = subprocess.run(
                 command_for("starter"),
@@ -71,6 +74,8 @@ class Run:
             )
             if not starter.returncode:
                 return
+        if self.refusal.exists():
+            raise EngineError(self.refusal.read_text(encoding="utf-8"))
         last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
         raise EngineError(f"Ray did not start the grid: {last_line or 'it gave no answer'}")
 

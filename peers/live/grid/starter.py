@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from msgspec import json
 
 from peergrid.peers.live.requests import Address
+from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.launcher import ray_session, start_lasting
 from .run import RAY_PROCESSES, Run, command_for
 
@@ -19,6 +20,15 @@ def main() -> None:
     """Starts the run whose `Address` comes on standard input."""
     address = json.decode(request := sys.stdin.buffer.read(), type=Address)
     run = Run(address)
+    try:
+        _start(run, request)
+    except EngineError as error:
+        run.refusal.write_text(str(error), encoding="utf-8")
+        sys.exit(1)
+
+
+def _start(run: Run, request: bytes) -> None:
+    address = run.address
     is_restart = run.saved_layout.exists()
     with ExitStack() as stack:
         if address.cluster:
@@ -32,7 +42,7 @@ def main() -> None:
             for raylet in run.living("raylet"):
                 for child in raylet.children():
                     run.announce(f"ray-{child.pid}", child.pid)
-        from . import gateway  # This loads Ray, which the launcher must do first.
+        from . import gateway  # This uses Ray, which the launcher must check first.
 
         gateway.start(address, is_restart)
     if not (address.cluster or is_restart):

@@ -39,6 +39,7 @@ from peergrid.peers.live.requests import (
 from peergrid.peers.outcome import EngineError
 from peergrid.peers.ray.head_store import HeadStore
 from peergrid.peers.ray.keepers import keeper_name, start_keeper
+from peergrid.peers.ray.node_check import unfit_nodes
 from peergrid.peers.ray.placement import LASTING, Nodes, fitting, living_nodes, on_node
 from .actor import LiveActor
 from .named_actors import END_SECONDS, NamedActors
@@ -148,9 +149,11 @@ class Supervisor:
         """Gives each node a gateway, the grid's files and a keeper.
 
         Returns each node's error, or None for a node that is ready. A node that has another grid's
-        files gets no keeper, and will get no peer.
+        files, or other software, gets no keeper and will get no peer.
         """
         address = self._address
+        unfit = unfit_nodes({node: self._nodes[node] for node in nodes}, seconds)
+        nodes = [node for node in nodes if node not in unfit]
         for node in nodes:
             self._start_gateway(node)
         names = [GATEWAYS + node for node in nodes]
@@ -164,7 +167,10 @@ class Supervisor:
             if address.cluster or Path(address.state, COPIES).exists():
                 announce = partial(Run(address).announce, f"keeper-{node}")
                 start_keeper(address.run, node, address.state, True, announce)
-        return problems
+        return problems | {
+            node: EngineError(f"it {problem or 'does not answer'}")
+            for node, problem in unfit.items()
+        }
 
     def _start_missing(self, layout: Layout, is_thorough: bool, has_moved: bool) -> list[str]:
         """Starts the peers that have no process, and returns their names.

@@ -17,6 +17,7 @@ from peergrid.peers.outcome import Actor, EngineError, Keep, Outcome, Progress, 
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.head_store import HeadStore
 from peergrid.peers.ray.keepers import start_keeper
+from peergrid.peers.ray.node_check import check_nodes
 from peergrid.peers.ray.placement import LASTING, NodeKills, living_nodes, node_for, on_node
 from peergrid.peers.records import ROW_BYTES
 from peergrid.policies.model.timebase import SECOND
@@ -94,9 +95,7 @@ class Actors:
         """Starts a host again on another node, from a copy of its journal."""
         name = self._plan.grid.names[self._plan.groups[host][0]]
         if self.nodes[host] in living_nodes():
-            raise EngineError(
-                f"the actor of {name} cannot start. Is peergrid installed on every node?\n{loss}"
-            ) from loss
+            raise EngineError(f"the actor of {name} cannot start: {loss}") from loss
         if not (self._has_copies and self._runs):
             raise EngineError(f"the node of {name} is lost, and its journal had no copy") from loss
         self.notices.append(f"the node of {name} was lost, and it went on from a copy elsewhere")
@@ -113,7 +112,9 @@ class Actors:
     def _start_keepers(self) -> None:
         if not self._has_copies:
             return
-        for node in living_nodes().keys() - self._keepers.keys():
+        new = {node: facts for node, facts in living_nodes().items() if node not in self._keepers}
+        check_nodes(new)
+        for node in new:
             self._keepers[node] = start_keeper(self._run_id, node, folder_of(self._run_id), False)
 
     @staticmethod

@@ -86,7 +86,7 @@ def calibrate_site(
         calls = enumerate((subject.plan(keys, sample), *how) for keys in runs)
         replays = {}
         progress(0, len(runs))
-        for at, value in map_calls(replay, calls):
+        for at, value in map_calls(replay, calls, len(runs)):
             if isinstance(value, BaseException):
                 cause = " ".join(str(part) for part in value.args if isinstance(part, str))
                 raise RunError(f"{subject.site.name}: a trial failed: {cause or repr(value)}")

@@ -179,7 +179,8 @@ class Sweep:
         with on_ray(address):
             from peergrid.peers.ray.tasks import map_tasks
 
-            for run, value in map_tasks(run_trial, self._calls()):
+            remaining = sum(run.trial is None for run in self.all_runs)
+            for run, value in map_tasks(run_trial, self._calls(), remaining):
                 if isinstance(value, Trial):
                     run.trial = value
                     try:

@@ -139,7 +139,7 @@ class Finder:
             show = as_typed if self._is_duration else show_value
             values = ", ".join(map(show, sorted({value for _, value in wanted})))
             status(f"trying {self._key} = {values}, after {done} simulations")
-            for number, trial in map_calls(measure, self._calls(wanted, models)):
+            for number, trial in map_calls(measure, self._calls(wanted, models), len(wanted)):
                 model, value = wanted[number]
                 if isinstance(trial, BaseException):
                     raise RunError(f"the run with {self._key}={value} failed: {cause_of(trial)}")

@@ -32,15 +32,7 @@ def calibrate(
             metavar="N", min=2, help="The most simulations in the search for a site's settings."
         ),
     ] = 100,
-    engine: Annotated[
-        str,
-        Option(
-            metavar="ray|inline",
-            help="What runs the simulations: ray runs them in parallel, and inline runs them "
-            "one by one. The result is the same.",
-            autocompletion=options.among(["ray", "inline"]),
-        ),
-    ] = "ray",
+    engine: options.TrialEngine = "ray",
     address: options.AddressOption = None,
     seed: options.Seed = None,
     settings: options.SettingsOption = None,

@@ -39,6 +39,15 @@ Engine = Annotated[
         autocompletion=among(["ray", "inline", "realtime"]),
     ),
 ]
+TrialEngine = Annotated[
+    str,
+    Option(
+        metavar="ray|inline",
+        help="What runs the simulations: ray runs them on Ray, and inline runs them one by one in "
+        "this process. The answer is the same.",
+        autocompletion=among(["ray", "inline"]),
+    ),
+]
 Actors = Annotated[
     str,
     Option(

@@ -34,15 +34,7 @@ def whatif(
             help="The most that a figure may be, as in p90_wait=4h or north.mean_wait=30m.",
         ),
     ] = None,
-    engine: Annotated[
-        str,
-        Option(
-            metavar="ray|inline",
-            help="What runs the simulations: ray runs them on Ray, and inline runs them in this "
-            "process. The answer is the same.",
-            autocompletion=options.among(["ray", "inline"]),
-        ),
-    ] = "ray",
+    engine: options.TrialEngine = "ray",
     address: options.AddressOption = None,
     seed: options.Seed = None,
     settings: options.SettingsOption = None,
