@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST_RAY := $(shell sed -n 's/^ *"ray>=\([0-9.]*\),.*/\1/p' pyproject.toml)
 
-.PHONY: build run test quick docs test-cluster test-slurm lint bench compare
+.PHONY: build run test quick docs test-cluster test-oldest-ray test-slurm lint bench compare
 
 # Compiles the modules that have changed.
 build: .venv/.run
@@ -20,6 +21,11 @@ quick: .venv/.dev build
 # As root. It gets a network with no way out, and processes that all end with it.
 test-cluster: .venv/.cluster build
 	unshare --net --pid --fork --mount-proc --kill-child $(BIN)/pytest -s tests/cluster $(ONLY)
+
+# As root. That Ray is put ahead of the venv's own, and gets a network that has only loopback.
+test-oldest-ray: .venv/.dev .venv/ray-$(OLDEST_RAY) build
+	PYTHONPATH=$(CURDIR)/.venv/ray-$(OLDEST_RAY) unshare --net --pid --fork --mount-proc --kill-child \
+		bash -c 'ip link set lo up && $(BIN)/pytest -q -m ray "$$@"; exit' test-oldest-ray $(ONLY)
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and openssh-server. It is shut in
 # likewise, under a shell, which reaps what the daemons leave. RECORD=1 saves what Slurm prints.
@@ -46,6 +52,9 @@ compare: build
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "peergrid needs Python 3.11 or newer: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
+
+.venv/ray-%: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ ray==$*
 
 .venv/.run: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[build]'

@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items):
     """One worker gets all the tests that share the Ray. The others are dealt out by file."""
     for item in items:
         uses_ray = "cluster" in item.fixturenames
+        if uses_ray:
+            item.add_marker(pytest.mark.ray)
         if uses_ray or item.path.parent.name == "journeys":
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group("ray" if uses_ray else item.path.stem))

@@ -11,7 +11,7 @@ import pytest
 
 from tests.helpers import COMMAND, peergrid_process
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
 SMALL = ["--set", "workload.until=9h", "--no-report"]
 

@@ -25,7 +25,7 @@ from peergrid.scenarios.live.layout import config_for, with_site
 from peergrid.scenarios.live.state import StateFolder
 from tests.helpers import eventually, make_scenario, peergrid_process
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ray]
 
 GPU_NODE = {"name": "g", "count": 1, "cpus": 2, "gpus": 2}
 SITES = {
@@ -484,7 +484,8 @@ def test_a_private_grid_stays_on_loopback_leaves_nothing_and_carries_on(tmp_path
     (tmp_path / "g.toml").write_text('[[site]]\nname = "a"\nnodes = 2')
     (tmp_path / "home").mkdir()
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path / "home")}
-    environment["PYTHONPATH"] = str(Path(peergrid.__file__).parents[1])
+    path = [str(Path(peergrid.__file__).parents[1]), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     grid = peergrid.LiveGrid(tmp_path / ".peergrid")
 
     def command(*arguments):
