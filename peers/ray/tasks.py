@@ -71,9 +71,11 @@ def map_tasks(
                 yield label, _value_of(ended[0])
                 count = use(slot)
     finally:
-        for unfinished in running:
-            ray.cancel(unfinished, force=True)
-        slots.close()
+        # If the session has ended, a call to Ray would start another with Ray's own defaults.
+        if ray.is_initialized():
+            for unfinished in running:
+                ray.cancel(unfinished, force=True)
+            slots.close()
 
 
 def _value_of(ended: Any) -> Any:

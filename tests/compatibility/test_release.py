@@ -87,6 +87,7 @@ def test_a_live_grid_can_be_purged_before_it_is_first_brought_up(stored):
     assert grid.purge(0) > 0
 
 
+@pytest.mark.ray
 def test_a_live_grid_carries_on_with_its_open_jobs(stored, release, cli, monkeypatch):
     released = json.loads((stored / "status.json").read_text())
     monkeypatch.setenv("CARRY_ON", "1")

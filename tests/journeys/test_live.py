@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.ray
+
 
 @pytest.fixture
 def grid(peergrid, tmp_path):
