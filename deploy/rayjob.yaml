@@ -8,6 +8,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
@@ -27,9 +28,9 @@ spec:
               persistentVolumeClaim: { claimName: peergrid-results }
     workerGroupSpecs:
       - groupName: workers
-        replicas: 2
-        minReplicas: 2
-        maxReplicas: 2
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 4
         rayStartParams: {}
         template:
           spec:
