@@ -7,7 +7,7 @@ are close together form *clusters*, and an actor takes whole clusters if loads s
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import heapreplace
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from .lookahead import UNREACHABLE
 from .routes import Topology
@@ -69,7 +69,8 @@ def cluster_levels(topology: Topology) -> list[Level]:
     # A router counts as part of its nearest site, and the way to that site is added to its links.
     graph, sites = topology.graph, range(topology.sites)
     assert graph is not None
-    away, paths = nx.multi_source_dijkstra(graph, set(sites), weight=latency)
+    found = nx.multi_source_dijkstra(graph, set(sites), weight=latency)
+    away, paths = cast("tuple[dict[int, int], dict[int, list[int]]]", found)
     links = sorted(
         (away[a] + latency(a, b, edge) + away[b], paths[a][0], paths[b][0])
         for a, b, edge in graph.edges(data=True)
