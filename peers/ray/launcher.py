@@ -47,6 +47,9 @@ _NEEDED_TO_START = (
 _TOKEN = secrets.token_hex(32)
 _OBJECT_STORE_BYTES = 500_000_000
 
+# When Ray is imported in a notebook, it asks the user to install widgets, which nothing here uses.
+logging.getLogger("ray.widgets.util").addFilter(lambda record: record.levelno > logging.INFO)
+
 
 @contextmanager
 def ray_session(address: str | None = None) -> Iterator[None]:
