@@ -179,7 +179,9 @@ def _time(count: int) -> list[Spec]:
     strip = cell | {"y2": {"expr": f"{top} + {_STRIP}"}, "fill": {"expr": colour}}
     strip |= {"stroke": {"expr": colour}, "strokeWidth": 0.5}
     middle = f"width * (datum.frame + 0.5) / {count}"
-    cursor = {"type": "rule", "color": INK, "strokeWidth": 2, "x": {"expr": middle}}
+    # Vega-Lite 5 would not draw a rule that has no encoding.
+    cursor: Spec = {"type": "rect", "color": INK, "x": {"expr": f"{middle} - 1"}}
+    cursor |= {"x2": {"expr": f"{middle} + 1"}}
     cursor |= {"y": {"expr": f"{top} - 4"}, "y2": {"expr": f"{top} + {_STRIP + 4}"}}
     frames, now = {"data": {"name": "frames"}}, {"data": {"name": "frames"}, "transform": [_NOW]}
     words = [
