@@ -14,6 +14,8 @@ from .waiting_words import why_jobs_waited
 from .workflow_words import about_workflows
 
 SITES_SHOWN = 16
+# A shorter run spends too much of its time on starting for its speed-up to be of interest.
+LONG_RUN_SECONDS = 20
 Summary = dict[str, Any]
 
 
@@ -88,6 +90,10 @@ def _about_run(summary: Summary) -> Iterator[Part]:
         actors = " with 1 actor" if count == 1 else f" with {count} actors"
     audit = "failed" if summary["violations"] else "passed"
     yield Line(f"Ran on {run['engine']}{actors} in {run['wall_seconds']:.1f} s. The audit {audit}.")
+    if count > 1 and "estimate" in run and run["estimate"]["work_seconds"] >= LONG_RUN_SECONDS:
+        speedups = run["estimate"]["speedup"]
+        each = ", ".join(f"{speedups[cores]:.1f} on {cores}" for cores in ("4", "16", "64"))
+        yield Line(f"Estimated speed-up of these {count} actors over one process: {each} cores.")
 
 
 def _about_energy(summary: Summary, baseline: Summary) -> Iterator[Part]:

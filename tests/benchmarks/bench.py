@@ -22,6 +22,7 @@ from live import (
 )
 from measure import PEERGRID, ROOT, judge, measure, run, sets, shared
 from mixed_nodes import mixed_nodes
+from parallel import parallel, real_kills, short_latency
 from scheduler import BLUE, default_flags, scheduler
 
 
@@ -73,22 +74,6 @@ def actors():
     judge("calls over those allowed", each["run"]["actor_calls"] / allowed, at_most=1)
 
 
-def _two_actors(*arguments):
-    large = shared("cases/large.toml")
-    inline = run("inline", large, *arguments)
-    print(f"  {inline.summary['migrated_job_share']:.0%} of the jobs moved")
-    return inline.wall / run("2 actors", large, *arguments, "--actors", 2, engine="ray").wall
-
-
-def parallel():
-    judge("inline over 2 actors", _two_actors(), at_least=1.6)
-
-
-def short_latency():
-    hours = sets(network__latency="50ms", workload__until="4h")
-    judge("inline over 2 actors, at 50 ms", _two_actors(*hours), at_least=0.7)
-
-
 def sweep():
     days = ("twelve-servers", *sets(workload__until="40d"))
     in_turn = sum(run(f"seed {seed}", *days, "--seed", seed).wall for seed in range(1, 9))
@@ -99,6 +84,7 @@ def sweep():
 
 
 BENCHMARKS = [scheduler, default_flags, logs, mixed_nodes, bidding, growth, timers, memory]
+BENCHMARKS += [real_kills]
 BENCHMARKS += [actors, parallel, short_latency, sweep, actor_each, hubs, long_run, wide_run]
 BENCHMARKS += [deep_queue, deep_queue_presets, deep_queue_shapes]
 BENCHMARKS += [gain_ranges]

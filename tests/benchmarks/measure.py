@@ -13,6 +13,8 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+import psutil
+
 sys.path.append(str(Path(__file__).parents[1] / "compatibility"))
 from release import COMMIT, ROOT, unpack
 
@@ -29,8 +31,9 @@ def shared(name):
 @dataclass
 class Cost:
     wall: float
-    cpu: float  # without Ray's own processes
+    cpu: float  # with that of the processes that the command waited for
     megabytes: float
+    own_cpu: float  # of the command's own process
     summary: dict = field(default_factory=dict)
 
     @property
@@ -53,6 +56,8 @@ def measure(label, *command, limit=None, **options):
     began = time.perf_counter()
     with TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        own = psutil.Process(process.pid).cpu_times()
         _, status, usage = os.wait4(process.pid, 0)
         if limit and os.waitstatus_to_exitcode(status) in (-signal.SIGKILL, -signal.SIGXCPU):
             raise OutOfTime
@@ -61,7 +66,7 @@ def measure(label, *command, limit=None, **options):
             sys.exit(f"{label} failed:\n{output.read()}")
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
     cpu = usage.ru_utime + usage.ru_stime
-    return Cost(time.perf_counter() - began, cpu, usage.ru_maxrss / unit)
+    return Cost(time.perf_counter() - began, cpu, usage.ru_maxrss / unit, own.user + own.system)
 
 
 @cache

@@ -1,12 +1,13 @@
 """The study `scaling`: each protocol and topology as the grid grows from 12 to 10,000 sites.
 
 In this study a peer needs time to handle each message, so a central service can become the
-bottleneck.
+bottleneck. A few more runs estimate how much faster one large simulation would be on many cores.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
 from peergrid.scenarios.results.intervals import Estimate
+from peergrid.scenarios.setup.actor_memory import actors_that_fit
 from peergrid.scenarios.spec.schema import Scenario
 from .study import Changes, Curves, Figures, Study
 
@@ -27,6 +28,19 @@ _CASES = (
     *((policy, kind, _SIZES) for policy, kind in _POLICIES.items()),
     *(("sender", kind, _SIZES[:-1]) for kind in _TOPOLOGIES),
 )
+# The estimate for each of these numbers of cores comes from a run on as many actors.
+_CORES = (4, 16, 64)
+_FEWEST_SITES_PER_ACTOR, _MOST_SITES_ON_ACTORS = 20, 4096
+_BYTES_PER_ACTOR = 400_000_000  # This leaves room for the study's other runs.
+# Actors share out only a grid whose windows hold much work. This one has a busy day and slow links.
+_ON_ACTORS = {
+    "engine": "ray",
+    "grid.policy": "sender",
+    "grid.service_time": 0,
+    "network.latency": "30s",
+    "topology.kind": "small-world",
+    "site.site.workload": {"model": "lublin", "duration": "1d", "load": 0.75},
+}
 
 
 def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
@@ -34,6 +48,10 @@ def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
 
     A grid is left out if it has more sites than the `count` in the base scenario.
     """
+    sites = min(base.site[0].count or 1, _MOST_SITES_ON_ACTORS)
+    for cores in _CORES:
+        if cores <= min(sites / _FEWEST_SITES_PER_ACTOR, actors_that_fit(_BYTES_PER_ACTOR)):
+            yield _on_actors(cores), _ON_ACTORS | {"actors": cores, "site.site.count": sites}
     runs = [(size, policy, kind) for policy, kind, sizes in _CASES for size in sizes]
     for size, policy, kind in sorted(runs, reverse=True):
         if size <= (base.site[0].count or 1):
@@ -51,6 +69,28 @@ def _variants(base: Scenario) -> Iterator[tuple[str, Changes]]:
 
 def _name(policy: str, kind: str, size: int) -> str:
     return f"{policy}, {kind}, {size}"
+
+
+def _on_actors(count: int) -> str:
+    return f"sender on {count} actors"
+
+
+def _speedups(figures: Figures) -> dict[int, Estimate]:
+    counts = (cores for cores in _CORES if _on_actors(cores) in figures)
+    return {cores: figures.value(_on_actors(cores), f"speedup_on_{cores}") for cores in counts}
+
+
+def _remarks(figures: Figures) -> Iterator[str]:
+    if speedups := _speedups(figures):
+        jobs = figures.value(_on_actors(min(speedups)), "jobs").mean
+        each = ", ".join(
+            f"{speedup.show()} on {cores} cores" for cores, speedup in speedups.items()
+        )
+        yield (
+            f"One run of about {jobs:,.0f} jobs over links of 30 s would be this many times as "
+            f"fast as in one process: {each}. That is an estimate, from the CPU time that each of "
+            "as many actors used in each window."
+        )
 
 
 def _findings(figures: Figures) -> Sequence[Sequence[str]]:
@@ -86,6 +126,9 @@ def _curves(figures: Figures) -> Iterator[Curves]:
             for policy, kind in _POLICIES.items()
         }
         yield Curves("sites", title, lines)
+    if points := [(cores, speedup.mean) for cores, speedup in _speedups(figures).items()]:
+        ideal = [(cores, cores) for cores, _ in points]
+        yield Curves("cores", "estimated speed-up", {"sender": points, "ideal speed-up": ideal})
 
 
 STUDY = Study(
@@ -100,4 +143,5 @@ STUDY = Study(
         "site.site.workload.jobs": _JOBS,
     },
     curves=_curves,
+    remarks=_remarks,
 )

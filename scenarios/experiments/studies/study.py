@@ -66,11 +66,12 @@ class Study:
 
     - `scenario` names the built-in scenario to start from.
     - `settings` changes that scenario, before the user's own `--set` options do.
-    - `variants` gives the name of each variant, with its changes to the scenario. Or it maps
-      scenario keys to their values, as `--vary` does.
+    - `variants` gives the name of each variant, with its changes to the scenario, the engine or
+      the actors. Or it maps scenario keys to their values, as `--vary` does.
     - `findings` makes the rows of the table, which has these `headings`.
     - `labels` is how many of the table's first columns hold text.
     - `curves` makes any further charts for the report.
+    - `remarks` makes any further sentences for the study's answer.
     """
 
     scenario: str
@@ -80,3 +81,4 @@ class Study:
     labels: int
     settings: Changes = field(default_factory=dict)
     curves: Callable[[Figures], Iterable[Curves]] = lambda figures: ()
+    remarks: Callable[[Figures], Iterable[str]] = lambda figures: ()

@@ -97,7 +97,9 @@ def _numbers(summary: dict[str, Any]) -> SweepRow:
     if own_bytes := summary.get("own_message_bytes"):
         figures["own_message_bytes"] = sum(own_bytes.values())
     figures |= {METRIC + name: number for name, number in summary.get("metrics", {}).items()}
-    return figures | {key: summary["run"][key] for key in _RUN_FIGURES}
+    figures |= {key: summary["run"][key] for key in _RUN_FIGURES}
+    speedups = summary["run"].get("estimate", {}).get("speedup", {})
+    return figures | {f"speedup_on_{cores}": speedup for cores, speedup in speedups.items()}
 
 
 def _runs_under_local(runs: Sequence[SweepRun]) -> list[int | None]:

@@ -75,8 +75,9 @@ class SweepSummary:
             figures = Figures(self.rows, self.rivals.keys)
             self.table = Table(study.headings, study.findings(figures), study.labels)
             self._curves = list(study.curves(figures))
+            self._remarks = list(study.remarks(figures))
         else:
-            self.table, self._curves = _means(self.rivals), []
+            self.table, self._curves, self._remarks = _means(self.rivals), [], []
         self.verdict, self.trust = fit_to_logs(sweep)
         if self.verdict != UNKNOWN and len(self.rivals.variants) > 1:
             self.trust.append(PLAIN_MODEL)
@@ -84,7 +85,7 @@ class SweepSummary:
         self.idle = [] if study else idle_sites(sweep)
         self.losses = losses(self.rivals)
         self.doubts, self.unsettled = doubts_about(sweep), unsettled_windows(sweep)
-        self.answer = [*findings(self.rivals), about_intervals(self.rivals)]
+        self.answer = [*findings(self.rivals), *self._remarks, about_intervals(self.rivals)]
 
     def overview(self) -> Iterator[Part]:
         """Yield the warnings, the tables and the answer, for the terminal or a notebook's cell."""
@@ -117,6 +118,8 @@ class SweepSummary:
         }
         if self._curves:
             about["curves"] = [asdict(curves) for curves in self._curves]
+        if self._remarks:
+            about["remarks"] = self._remarks
         if repeat:
             about["repeat"] = repeat
         check_writable(out, SWEEP_FILES)

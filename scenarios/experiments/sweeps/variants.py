@@ -135,9 +135,17 @@ def variants_along(base: Scenario, options: Options, axes: Axes) -> list[Variant
     for texts in product(*axes.values()):
         label = dict(zip(axes, texts, strict=True))
         changes = {key: axes[key][text] for key, text in label.items()}
-        own_options: dict[str, Any] = {key: changes.pop(key) for key in _OPTIONS if key in label}
-        variants.append(Variant(label, revise(base, changes), replace(options, **own_options)))
+        variants.append(variant_of(base, options, label, changes))
     return variants
+
+
+def variant_of(
+    base: Scenario, options: Options, label: Mapping[str, str], changes: Mapping[str, Any]
+) -> Variant:
+    """The variant with these changes, each of a scenario key, the engine or the actors."""
+    own_options = {key: changes[key] for key in _OPTIONS if key in changes}
+    keys = {key: value for key, value in changes.items() if key not in _OPTIONS}
+    return Variant(label, revise(base, keys), replace(options, **own_options))
 
 
 def check_runs(count: int, what: str) -> None:

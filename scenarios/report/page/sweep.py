@@ -89,7 +89,7 @@ def content(folder: Path) -> dict[str, Any]:
         "verdict": None,
         **about,
         "losses": losses(rivals),
-        "answer": findings(rivals),
+        "answer": [*findings(rivals), *about.get("remarks", ())],
         "failures": runs.drop_nulls("error").select(*keys, rivals.repeat, "error").rows(),
         "notes": about["notices"],
         "tables": sweep_tables(about, rivals),

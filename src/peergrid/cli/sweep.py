@@ -76,17 +76,17 @@ def study(
     if name not in STUDIES:
         raise InputError(unknown("study", name, STUDIES))
     from peergrid.scenarios.builtin import path
-    from peergrid.scenarios.experiments.sweeps.variants import Variant, axes_of, variants_along
+    from peergrid.scenarios.experiments.sweeps.variants import axes_of, variant_of, variants_along
     from peergrid.scenarios.results.folder import new_folder
     from peergrid.scenarios.running import Options
-    from peergrid.scenarios.spec.loading import load, parse_settings, revise
+    from peergrid.scenarios.spec.loading import load, parse_settings
 
     plan: Study = import_module(f"peergrid.scenarios.experiments.studies.{name}").STUDY
     base = load(path(plan.scenario), set={**plan.settings, **parse_settings(settings, seed)})
     how = Options(engine, actors, time_scale, address)
     if callable(plan.variants):
         variants = [
-            Variant({"variant": label}, revise(base, changes), how)
+            variant_of(base, how, {"variant": label}, changes)
             for label, changes in plan.variants(base)
         ]
     else:
