@@ -19,7 +19,7 @@ twice at once. Then read `runtime.py` and `site/`.
     grid.py         the configuration that every peer knows
     faults.py       faults, and the paths that they leave open
     plan.py         what an engine is given
-    outcome.py      what an engine returns
+    outcome.py      what an engine returns, with the estimate of critical_path.py
 
     site/           the peer that owns and runs jobs
     journal/        saved records in files, and their copies on other nodes

@@ -3,9 +3,14 @@
 The `ray` engine steps its hosts through virtual time, and gives the same bytes as the `inline`
 engine. Begin with `driver.py`.
 
-    driver.py      the `ray` engine's driver, which also replaces actors that die
-    host_actor.py  the `ray` engine's actor
-    realtime/      the `realtime` engine, whose actors follow the wall clock
+    driver.py        the `ray` engine's driver
+    remote_host.py   its handle on one host, which replaces an actor that dies
+    mesh_driver.py   its side of a run whose actors exchange their messages directly
+    pool.py          the actors of a run, with spares, and the other work that they do
+    host_actor.py    the `ray` engine's actor
+    stepped_host.py  the host inside that actor, and its CPU time
+    mesh.py          the actor's side of a direct exchange
+    realtime/        the `realtime` engine, whose actors follow the wall clock
 
     launcher.py    the only place that starts or joins Ray
     placement.py   the cluster's nodes, and which of them an actor goes on

@@ -36,12 +36,16 @@ def node_for(plan: Plan, host: int, has_moved: bool = False) -> str:
     """Chooses the Ray node on which a host's actor runs.
 
     A simulated site runs nothing real, so if its node is lost and no other has its labels, any node
-    will do. The node is checked, since it may have joined the cluster after the run began.
+    will do.
     """
     labels = labels_of(plan, host)
     if has_moved and not fitting(living_nodes(), labels):
         labels = {}
-    node = node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host)
+    return checked(node_with(labels, plan.grid.names[plan.groups[host][0]], turn=host))
+
+
+def checked(node: str) -> str:
+    """Returns a node once its software has passed, since it may have joined after the run began."""
     check_nodes({one: facts for one, facts in living_nodes().items() if one == node})
     return node
 

@@ -21,7 +21,7 @@ from ray.exceptions import (
 from peergrid.peers.critical_path import CriticalPath
 from peergrid.peers.outcome import Call, EngineError
 from .host_actor import HostActor
-from .placement import node_with, on_node
+from .placement import checked, node_with, on_node
 
 DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError, ObjectLostError)
 MAX_DEATHS_IN_A_ROW = 20
@@ -106,7 +106,7 @@ class ActorPool:
             raise EngineError(f"the actor {whose} keeps dying: {loss}")
 
     def _begin(self, turn: int, call: Call) -> tuple[str, Any, Any]:
-        actor = self.take(node := node_with({}, "the run", turn))
+        actor = self.take(node := checked(node_with({}, "the run", turn)))
         return node, actor, actor.call.remote(call[0], *call[1])
 
     def _wait(self, running: list[tuple[str, Any, Any]], turn: int, call: Call) -> Any:

@@ -1,7 +1,7 @@
 """Turns the records of a run into its audit, its tables, its summary and its folder.
 
-Begin with findings.py, and then history.py. Every result is derived from
-the history and the set-up, and none from a peer's state.
+Begin with findings.py, and then history.py. Every result is derived from the history and the
+set-up, and none from a peer's state.
 
 - The history: recorder.py collects it, history.py holds and stores it, and stranding.py closes the
   jobs that lasting faults left open. caps.py and holds.py add facts about limits and held jobs to

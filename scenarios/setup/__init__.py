@@ -5,7 +5,7 @@ Begin with `set_up` in setup.py, which calls the rest in this order:
 - sites.py reads the logs and makes a list of the `ExpandedSite` of expanded.py. On the way,
   hardware.py sizes each site, clock.py puts the logs on one clock, requests.py settles what jobs
   ask of nodes, and spans.py chooses the jobs that run and those that are measured. streams.py
-  makes copies of workflows arrive.
+  makes copies of workflows arrive, and drawing.py gives each site its jobs.
 - jobs.py joins the sites' jobs into one table.
 - own_code.py loads the user's code, and packing.py pickles it. For code in memory, fingerprint.py
   makes its digest, and source.py its text for a saved result.

@@ -83,9 +83,7 @@ def _speedups(figures: Figures) -> dict[int, Estimate]:
 def _remarks(figures: Figures) -> Iterator[str]:
     if speedups := _speedups(figures):
         jobs = figures.value(_on_actors(min(speedups)), "jobs").mean
-        each = ", ".join(
-            f"{speedup.show()} on {cores} cores" for cores, speedup in speedups.items()
-        )
+        each = ", ".join(f"{mean.show()} on {cores} cores" for cores, mean in speedups.items())
         yield (
             f"One run of about {jobs:,.0f} jobs over links of 30 s would be this many times as "
             f"fast as in one process: {each}. That is an estimate, from the CPU time that each of "

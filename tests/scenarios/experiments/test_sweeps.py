@@ -131,7 +131,7 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
     if name == "failures":
         short = ["--set", "workload.until=1h", "--set", "fault.killed.at=30m"]
     if name == "scaling":
-        short = ["--set", "site.site.count=12"]
+        short = ["--set", "site.site.count=80"]
     if name == "agreements":
         short = [f"--set=site.{vo}.workload.jobs=9" for vo in ("atlas", "cms", "ligo", "sdss")]
     if name == "migration":
@@ -141,6 +141,11 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
     table = json.loads(Path("out/sweep.json").read_text())["table"]
     assert len(table) - 1 == rows
     assert [row for row in table if row[-1] == "-"] == []
+    if name == "scaling":
+        on_actors = pl.read_csv("out/sweep.csv").drop_nulls("speedup_on_4")
+        assert on_actors["variant"].to_list() == ["sender on 4 actors"]
+        assert 0 < on_actors["speedup_on_4"].item() < 4
+        assert "on 4 cores. That is an estimate" in Path("out/report.html").read_text()
 
 
 def test_python_gets_tables_and_writes_nothing(files):
