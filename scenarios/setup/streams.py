@@ -80,4 +80,4 @@ def _arrivals(source: LogFile, rng: np.random.Generator) -> np.ndarray:
         times = rng.exponential(source.mean_gap, int(count)).cumsum()
     else:
         times = np.sort(rng.uniform(0, source.duration, rng.poisson(count)))
-    return np.floor(times * 1000) / 1000
+    return times.round(3)

@@ -251,7 +251,8 @@ def _old_ids(tasks: list[_OldTask]) -> dict[str, None]:
     def misfit(ids: list[str]) -> tuple[int, int]:
         return len(named.difference(ids)), -len(set(ids))
 
-    return _distinct(min((list(map(form, tasks)) for form in forms), key=misfit))
+    best = min((list(map(form, tasks)) for form in forms), key=misfit)
+    return _distinct(best)
 
 
 def _texts(names: list[_Id] | None) -> list[str]:
