@@ -52,6 +52,20 @@ def test_a_protocol_with_a_service_writes_the_same_bytes_on_actors(cluster, scen
     assert tables[0] == tables[1]
 
 
+def test_empty_thieves_back_off_and_one_that_gets_work_does_not(run):
+    sites = {
+        "long": {"nodes": 1, "jobs": [(0, "1d", 1), *[("12h", 100, 1)] * 5]},
+        "thief": {"nodes": 1},
+    }
+    stealing = {"grid.policy": f"{EXAMPLES}/stealing.py:Stealing"}
+    steady, backing_off = (run(sites, stealing | {"grid.params.backoff": b}) for b in (1, 1.05))
+    assert backing_off.summary["messages"]["steal"] < steady.summary["messages"]["steal"] / 5
+    first, *_, last = sorted(backing_off.jobs.filter(site="thief")["start"])
+    assert first < 12 * 3600 + 601
+    assert backing_off.summary["metrics"] == {"stolen": 5}
+    assert last - first < 4 * (100 + 61)
+
+
 def test_the_bandit_learns_not_to_believe_a_liar(run):
     sites = {
         "home": {"nodes": 0, "jobs": [(400 * n, 500, 1) for n in range(100)]},

@@ -51,11 +51,17 @@ def growth():
 
 
 def timers():
-    stealing = f"{ROOT}/examples/stealing.py:Stealing"
-    small, large = _grid(100, 100, stealing), _grid(1000, 100, stealing)
-    few, many = (cost.summary["messages"]["steal"] for cost in (small, large))
-    print(f"  {few:,} and {many:,} calls of steal")
-    judge("ten times the sites", large.cpu / small.cpu, at_most=13)
+    """With a `backoff` of 1, empty sites poll at full rate until the longest job has ended."""
+    for backoff in (1.05, 1):
+        policy = f"{ROOT}/examples/stealing.py:Stealing"
+        keys = sets(grid__policy=policy, grid__params__backoff=backoff)
+        small, large = (
+            run(f"{n:,} sites, backoff {backoff}", "many-sites", *keys, *sets(site__site__count=n))
+            for n in (100, 1000)
+        )
+        few, many = (cost.summary["messages"]["steal"] for cost in (small, large))
+        print(f"  {few:,} and {many:,} calls of steal")
+        judge("ten times the sites", large.cpu / small.cpu, at_most=13)
 
 
 def memory():

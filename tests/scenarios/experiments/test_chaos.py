@@ -115,13 +115,13 @@ def with_an_impatient_successor(patch):
     ("sabotage", "first"),  # earlier seeds only take time
     [
         (without_fencing, 88),
-        (sending_before_saving, 57),
-        (with_endless_grants, 2),
-        (with_an_impatient_home, 2),
+        (sending_before_saving, 63),
+        (with_endless_grants, 4),
+        (with_an_impatient_home, 4),
         (with_a_home_that_gives_a_cluster_only_a_lease, 16),
-        (with_a_broken_fence, 15),
-        (saving_without_waiting_for_copies, 14),
-        (with_an_impatient_successor, 15),
+        (with_a_broken_fence, 17),
+        (saving_without_waiting_for_copies, 17),
+        (with_an_impatient_successor, 17),
     ],
 )
 def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage, first):
@@ -131,7 +131,7 @@ def test_the_audit_catches_a_broken_protocol(monkeypatch, sabotage, first):
 
 
 @pytest.mark.parametrize(
-    ("sabotage", "first"), [(sending_before_saving, 57), (with_endless_grants, 1)]
+    ("sabotage", "first"), [(sending_before_saving, 63), (with_endless_grants, 4)]
 )
 def test_a_failure_shrinks_to_files_that_fail_alike_until_it_is_mended(sabotage, first, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
@@ -190,7 +190,7 @@ def test_a_cut_and_a_trace_shrink_to_the_link_and_the_row_that_matter(monkeypatc
 
 def test_shrinking_stops_when_its_time_is_up(monkeypatch):
     with_endless_grants(monkeypatch)
-    verdicts = (judge(chaos_scenario(seed)) for seed in SEEDS)
+    verdicts = (judge(chaos_scenario(seed)) for seed in range(4, 4 + len(SEEDS)))
     failed = next(verdict for verdict in verdicts if verdict.problems)
     small = shrink(failed, -1)
     assert (small.is_out_of_time, small.verdict) == (True, failed)
