@@ -128,17 +128,16 @@ def start_lasting(home: Path) -> list[int]:
 
     Returns the process ids of its raylet and its GCS server.
     """
-    with isolated(home):
+    with isolated(home), ExitStack() as stack:
         from ray.cluster_utils import Cluster
 
+        _leave_out_unused_processes(stack)
         head = {
             "num_cpus": 1,
             "labels": {PRIVATE_LABEL: "yes"},
             "object_store_memory": _OBJECT_STORE_BYTES,
             "temp_dir": str(home / "ray"),
             "include_dashboard": False,
-            "include_log_monitor": False,
-            "no_monitor": True,
         }
         cluster: Any = Cluster(initialize_head=True, shutdown_at_exit=False, head_node_args=head)
         _init(cluster.address)

@@ -110,8 +110,9 @@ def test_inline_runs_load_no_ray_and_leave_everyday_names_to_the_user(tmp_path):
     (tmp_path / "scenarios").mkdir()
     (tmp_path / "scenarios/small.py").write_text("MINE = 2")
     code = "import sys, policies, peergrid; peergrid.run(peergrid.load('demo'), engine='inline')"
-    code += "; from scenarios import small; print('ray' in sys.modules, policies.MINE, small.MINE)"
-    assert python(code, tmp_path).stdout == "False 1 2\n"
+    code += "; from scenarios import small; slow = {'ray', 'psutil', 'fastexcel'} & {*sys.modules}"
+    code += "; print(slow, policies.MINE, small.MINE)"
+    assert python(code, tmp_path).stdout == "set() 1 2\n"
 
 
 def test_help_loads_nothing_heavy(tmp_path):
