@@ -86,13 +86,15 @@ class Sheet:
     ) -> pl.Series:
         """Parses a column of numbers. Plain whole numbers are cast without calling `parse`.
 
-        With `and_fractions`, plain decimal fractions are cast too. A number with exactly three
-        decimals still goes to `parse`, because its point may separate thousands.
+        With `and_fractions`, the column holds seconds. Plain decimal fractions are then cast too,
+        and a number may end in `s`. A number with exactly three decimals still goes to `parse`,
+        because its point may separate thousands.
         """
         texts = self.text(name)
         decimals = "([0-9]{1,2}|[0-9]{4,20})" if and_fractions else "0"
-        is_plain = texts.str.contains(rf"^[0-9]{{1,12}}(\.{decimals})?$")
-        plain = texts.cast(pl.Float64, strict=False)
+        bare = texts.str.strip_suffix("s") if and_fractions else texts
+        is_plain = bare.str.contains(rf"^[0-9]{{1,12}}(\.{decimals})?$")
+        plain = bare.cast(pl.Float64, strict=False)
         if is_plain.all():  # Empty cells do not count.
             return plain
         is_plain = is_plain.fill_null(False)

@@ -85,6 +85,8 @@ class Fingerprint:
         if isinstance(thing, type | FunctionType):
             self._note(sys.modules.get(thing.__module__))
             return self._of_class(thing) if isinstance(thing, type) else self._of_function(thing)
+        if kind is cached_property:
+            return ["cached", thing.func]
         if isinstance(thing, Enum):
             return ["member", kind, thing.name, thing.value]
         if "__wrapped__" in (own := getattr(thing, "__dict__", {})):  # It may be a cached function.

@@ -212,7 +212,8 @@ def _is_in(module: object, folder: Path) -> bool:
 
 def _check_function(key: str, target: Any) -> None:
     try:
-        inspect.signature(target).bind(*_ARGUMENTS[key])
+        with suppress(ValueError):  # Some of Python's own, such as attrgetter, have no signature.
+            inspect.signature(target).bind(*_ARGUMENTS[key])
     except TypeError:
         raise InputError(f"should be a function of ({', '.join(_ARGUMENTS[key])})") from None
 

@@ -6,7 +6,7 @@ This file is separate from own_code.py so that a run with no such code never imp
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import is_dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from io import BytesIO
 from types import ModuleType
 from typing import Any, get_type_hints
@@ -27,6 +27,8 @@ class _Copier(cloudpickle.Pickler):  # type: ignore[misc]
         if type(thing) is _CACHED and not is_library(thing.__module__):
             is_unbounded = thing.cache_parameters()["maxsize"] is None
             return cache if is_unbounded else lru_cache, (thing.__wrapped__,)
+        if type(thing) is cached_property:  # Before Python 3.12, it holds a lock.
+            return cached_property, (thing.func,), {"attrname": thing.attrname}
         reduced = super().reducer_override(thing)
         if not isinstance(reduced, tuple):
             return reduced

@@ -48,6 +48,8 @@ class Converter:
 
     def plain(self, value: Any, key: str = "") -> Any:
         """Converts the value of a dotted key, or a whole document."""
+        if value is None and key == "topology":
+            return {}
         if value is None or type(value) in (str, int, float, bool):
             return value
         parts = key.split(".")

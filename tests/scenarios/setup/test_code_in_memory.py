@@ -61,8 +61,12 @@ class Mine(peergrid.Policy):
         bias: peergrid.Seconds = 5
         tags: list[str] = field(default_factory=lambda: ["x"])
 
+    @functools.cached_property
+    def news(self):
+        return Placed([Detail(Mood.GLAD)])
+
     def choose(self, job, bids):
-        self.site.send("counter", Placed([Detail(Mood.GLAD)]))
+        self.site.send("counter", self.news)
         super().choose(job, bids)
         return min(bids, key=lambda bid: math.sqrt(bid.wait + 1) * weight(bid.site))
 """

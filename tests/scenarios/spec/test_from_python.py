@@ -5,6 +5,7 @@ import json
 import pickle
 import shutil
 from datetime import UTC, datetime, timedelta, timezone
+from operator import attrgetter
 from zoneinfo import ZoneInfo
 
 import networkx as nx
@@ -135,6 +136,11 @@ def test_a_graph_gives_the_network_of_its_file(kind, tmp_path):
         jobs_of(grid(topology={"file": tmp_path / "g.graphml"}) | {"workload": data})
     )
     assert not jobs.equals(jobs_of(grid() | {"workload": data}))
+
+
+def test_no_graph_is_the_complete_one_and_any_callable_is_an_order():
+    shortest = jobs_of(grid(topology=None, scheduler={"order": attrgetter("estimate")}))
+    assert shortest.equals(jobs_of(grid(scheduler={"order": "sjf"})))
 
 
 def test_numbered_nodes_are_the_sites_in_their_order():
