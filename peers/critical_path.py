@@ -5,7 +5,8 @@ the next stage begins when the last of them is done. So a stage lasts at least a
 slowest actor, and at least as long as all its work spread evenly over the cores. The sum of those
 times over the stages is the run's *critical path*.
 
-The estimate leaves out the time that messages spend between machines, and the start of Ray.
+The estimate leaves out the time that messages spend between machines, and the few seconds in which
+Ray and the actors start.
 """
 
 from collections.abc import Sequence
@@ -21,7 +22,7 @@ class Cost(NamedTuple):
 
     seconds: float
     # This part of `seconds` is what a run in one process would spend too. The rest went into
-    # starting the actor, and into talking to others.
+    # talking to others.
     work: float
 
 
@@ -40,6 +41,10 @@ class CriticalPath(Struct):
             self.work += work
         for index, cores in enumerate(CORES):
             self.seconds[index] += max(longest, total / cores)
+
+    def add_beside(self, seconds: float) -> None:
+        """Adds CPU time that nobody waited for, and that one process would not spend."""
+        self.seconds = [sofar + seconds / n for sofar, n in zip(self.seconds, CORES, strict=True)]
 
     def extend(self, later: "CriticalPath") -> None:
         self.work += later.work

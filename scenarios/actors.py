@@ -18,7 +18,7 @@ from peergrid.peers.ray.launcher import ray_session
 from .errors import RunError
 
 if TYPE_CHECKING:
-    from peergrid.peers.ray.pool import ActorPool, SharedRecords
+    from peergrid.peers.ray.pool import ActorPool
 
 
 class Actors(ExitStack):
@@ -29,26 +29,17 @@ class Actors(ExitStack):
         super().__init__()
         self._address, self.will_save = address, will_save
         self._began = time.process_time()
-        # This much of the CPU time of this process went into Ray and the actors, and so would not
-        # be spent by a run in one process.
+        # This much of the CPU time of this process went into talking to the actors, and so would
+        # not be spent by a run in one process.
         self._overhead = 0.0
 
     def map(self, calls: Sequence[Call]) -> list[Any]:
         """Make the calls at the same time, each in an actor, and return their values."""
-        with self._as_overhead():
-            return self._pool.map(calls)
-
-    def share(self, value: object) -> Any:
-        with self._as_overhead():
-            return self._pool.share(value)
-
-    def shared_records(self) -> "SharedRecords":
-        with self._as_overhead():
-            return self._pool.shared_records()
+        with self._as_overhead() as pool:
+            return pool.map(calls)
 
     def run(self, plan: Plan, keep: Keep, progress: Progress, trace: Keep | None) -> Outcome:
-        with self._as_overhead():
-            pool = self._pool
+        with self._as_overhead() as pool:
             from peergrid.peers.ray.driver import run_on_ray
 
             return run_on_ray(plan, pool, keep, progress, trace)
@@ -62,27 +53,31 @@ class Actors(ExitStack):
     def with_costs(self, outcome: Outcome) -> Outcome:
         """Add the run's critical path and its deaths to an outcome, if the pool's actors ran it.
 
-        All that this process has done counts as one more stage, which no actor shares.
+        What this process has done alone counts as one more stage.
         """
-        if "_pool" not in vars(self):
+        if "pool" not in vars(self):
             return outcome
-        seconds = time.process_time() - self._began
-        self._pool.path.add([Cost(seconds, seconds - self._overhead)])
-        return replace(outcome, path=self._pool.path, unplanned_deaths=self._pool.unplanned_deaths)
+        pool, seconds = self.pool, time.process_time() - self._began
+        pool.path.add([Cost(seconds - pool.seconds_beside, seconds - self._overhead)])
+        pool.path.add_beside(pool.seconds_beside)
+        return replace(outcome, path=pool.path, unplanned_deaths=pool.unplanned_deaths)
 
     @cached_property
-    def _pool(self) -> "ActorPool":
+    def pool(self) -> "ActorPool":
+        began = time.process_time()
         self.enter_context(on_ray(self._address))
         from peergrid.peers.ray.pool import ActorPool
 
         pool = ActorPool()
         self.callback(pool.close)
+        self._began += time.process_time() - began  # The estimate leaves out the start of Ray.
         return pool
 
     @contextmanager
-    def _as_overhead(self) -> Iterator[None]:
+    def _as_overhead(self) -> Iterator["ActorPool"]:
+        pool = self.pool
         began = time.process_time()
-        yield
+        yield pool
         self._overhead += time.process_time() - began
 
 

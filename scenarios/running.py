@@ -70,7 +70,7 @@ from .actors import Actors
 from .errors import InputError, RunError, later_step, unknown
 from .progress import progress_bar
 from .result import Result, make_report
-from .summing_up import findings_by_actors, is_worth_sharing_out
+from .summing_up import SharedRecorder, is_worth_sharing_out
 
 ENGINES = ("ray", "inline", "realtime")
 SAVING = "saving, and runs to compare"  # This labels the progress of `save_and_compare`.
@@ -260,7 +260,7 @@ def simulate(
     plan = replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher))
     log = MessageLog(setup) if options.trace else None
     is_for_actors = options.engine == "ray" and is_worth_sharing_out(setup)
-    records = actors.shared_records() if is_for_actors else Recorder(setup)
+    records = SharedRecorder(setup, actors) if is_for_actors else Recorder(setup)
     try:
         if options.engine == "inline":
             outcome = run_inline(plan, records, progress, log)
@@ -275,7 +275,7 @@ def simulate(
         setup, history, outcome = closed_history(setup, records, outcome)
         findings = audited_findings(setup, history, outcome)
     else:
-        findings = findings_by_actors(setup, records, outcome, actors)
+        findings = records.findings(outcome)
     result = result_of(setup, findings, actors.with_costs(outcome), options.engine, began)
     result._messages = messages
     return result

@@ -42,20 +42,33 @@ def is_worth_sharing_out(setup: Setup) -> bool:
     return len(setup.plan.groups) > 1 and jobs >= FEWEST_JOBS and fits
 
 
-def findings_by_actors(
-    setup: Setup, records: Iterable[bytes], outcome: Outcome, actors: Actors
-) -> Findings:
-    """Return the audited findings of a simulation that has stopped."""
-    # The first step takes about as long as the other two together.
-    steps: list[list[Step]] = [[_tables_and_files if actors.will_save else _tables]]
-    steps += [[_audit], [_history]] if len(setup.plan.groups) > 2 else [[_audit, _history]]
-    shared = actors.share(setup)
-    values = actors.map([(_take_steps, (own, shared, records, outcome)) for own in steps])
-    findings, violations, history = (value for own in values for value in own)
-    assert isinstance(findings, Findings)
-    findings.add_violations(violations)
-    findings.files |= history
-    return findings
+class SharedRecorder:
+    """Takes a run's records in place of a `Recorder`, and keeps them for the actors."""
+
+    def __init__(self, setup: Setup, actors: Actors) -> None:
+        self._setup, self._actors, self._pool = setup, actors, actors.pool
+        from peergrid.peers.ray.pool import SharedRecords
+
+        self._records = SharedRecords()
+        self._shared_setup: object = None
+
+    def __call__(self, packed: bytes) -> None:
+        # Once records arrive the actors are busy, so none of them waits while the set-up is packed.
+        self._shared_setup = self._shared_setup or self._pool.share(self._setup)
+        self._records(packed)
+
+    def findings(self, outcome: Outcome) -> Findings:
+        """Return the audited findings of the simulation, which has stopped."""
+        # The first step takes about as long as the other two together.
+        steps: list[list[Step]] = [[_tables_and_files if self._actors.will_save else _tables]]
+        steps += [[_audit], [_history]] if len(outcome.actors) > 2 else [[_audit, _history]]
+        run = self._shared_setup, self._records, outcome
+        values = self._actors.map([(_take_steps, (own, *run)) for own in steps])
+        findings, violations, history = (value for own in values for value in own)
+        assert isinstance(findings, Findings)
+        findings.add_violations(violations)
+        findings.files |= history
+        return findings
 
 
 def _take_steps(

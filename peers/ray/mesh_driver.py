@@ -6,6 +6,7 @@ would, as long as each has a core, and it spares them all a log of their message
 """
 
 import secrets
+import time
 from collections.abc import Sequence
 from selectors import EVENT_READ, DefaultSelector
 
@@ -76,7 +77,7 @@ class MeshDriver:
     def _follow(self, channels: Sequence[Channel]) -> dict[int, Finished | CutOff]:
         """Collects records until the run ends or fails, and returns each actor's last message."""
         last: dict[int, Finished | CutOff] = {}
-        patience, has_lost_any = None, False
+        patience, has_lost_any, began = None, False, time.process_time()
         with DefaultSelector() as selector:
             for index, connection in enumerate(channels):
                 selector.register(connection.socket, EVENT_READ, index)
@@ -96,6 +97,7 @@ class MeshDriver:
                     selector.unregister(selected.fileobj)
                     if not isinstance(last.get(index), Finished):
                         patience = _SECONDS_AFTER_A_FAILURE
+        self._pool.seconds_beside += time.process_time() - began
         if has_lost_any:
             raise _HostLostError
         return last

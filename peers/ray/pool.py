@@ -56,6 +56,8 @@ class ActorPool:
     def __init__(self) -> None:
         self.path = CriticalPath()  # All the work of the pool's actors is added to this.
         self.unplanned_deaths = 0
+        # The driver spent this much CPU time while the actors worked on without waiting for it.
+        self.seconds_beside = 0.0
         self._idle: defaultdict[str, list[Any]] = defaultdict(list)
 
     def take(self, node: str) -> Any:
@@ -79,9 +81,6 @@ class ActorPool:
     def share(self, value: object) -> Any:
         """Packs a value once, for use as an argument of several calls."""
         return ray.put(value)
-
-    def shared_records(self) -> SharedRecords:
-        return SharedRecords()
 
     def map(self, calls: Sequence[Call]) -> list[Any]:
         """Makes the calls at the same time, each in an actor of its own, and returns their values.

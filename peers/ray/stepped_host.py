@@ -57,7 +57,7 @@ class InputLog:
 
 
 class Stopwatch:
-    """Measures the CPU time of this process, from its start."""
+    """Measures the CPU time of this process, from when it first does any work."""
 
     def __init__(self) -> None:
         self._read_at = self._began = self._work = 0.0
@@ -65,6 +65,7 @@ class Stopwatch:
     def __enter__(self) -> None:
         """What runs in a `with` block counts as work."""
         self._began = time.process_time()
+        self._read_at = self._read_at or self._began
 
     def __exit__(self, *_: object) -> None:
         self._work += time.process_time() - self._began
