@@ -66,7 +66,7 @@ def _table(table: Table) -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
         sides = ("left" if at < table.labels else "right" for at in range(COLUMNS_SHOWN))
         return "".join(
-            f'<{tag} style="text-align:{side}">{_text(cell, _LONGEST_CELL)}</{tag}>'
+            f'<{tag} style="text-align:{side};padding:0.3em 0.5em">{_text(cell, _LONGEST_CELL)}</{tag}>'
             for side, cell in zip(sides, cells, strict=False)
         )
 

@@ -51,7 +51,7 @@ class Figure:
         self.name = figure.name
         self.data = dict(view.data)
         self._views = views
-        self._spec = deepcopy(view.chart) | {"padding": dict(drawing.PADDING)}
+        self._spec: Spec = deepcopy(view.chart) | {"padding": dict(drawing.PADDING)}
         self._in_spec: dict[str, pl.DataFrame] = {}  # These tables have been put in as rows.
         self.title = short(f"{figure.title}: {view.name}" if view.name else figure.title, 140)
         self.caption = f"{figure.caption} {view.note}"

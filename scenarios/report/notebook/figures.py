@@ -44,7 +44,8 @@ class Figures(Mapping[str, Figure]):
     @cached_property
     def _all(self) -> dict[str, Figure]:
         # Figures that were handed out already may have been changed, so they stay.
-        return self._make() | vars(self).setdefault("_uncompared", {})
+        earlier: dict[str, Figure] = vars(self).setdefault("_uncompared", {})
+        return self._make() | earlier
 
     def __getitem__(self, name: str) -> Figure:
         if name not in COMPARED_FIGURES and name in self._uncompared:

@@ -137,7 +137,7 @@ def test_a_large_scenario_shows_a_few_rows():
     sites = [{"name": f"s{number}", "nodes": 1, "count": 100} for number in range(1000)]
     scenario = peergrid.load("demo", set={"site": sites})
     assert str(scenario) == "<Scenario of 100,000 sites under sender, with seed 1>"
-    assert "first 16 of 1,000" in scenario._repr_html_() and len(scenario._repr_html_()) < 6000
+    assert "first 16 of 1,000" in scenario._repr_html_() and len(scenario._repr_html_()) < 8000
 
 
 def test_only_the_figures_that_compare_make_the_run_under_local(result):
