@@ -12,6 +12,7 @@ from .errors import printable
 
 ROWS_SHOWN, COLUMNS_SHOWN, PARTS_SHOWN, NOTICES_SHOWN = 40, 20, 60, 8
 _LONGEST_CELL, _LONGEST_LINE = 200, 1200  # These are in characters.
+_PADDING = "padding:0.3em 0.5em"
 # With these classes, MathJax does not take the text between two `$` for a formula.
 _OPENING = '<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">'
 
@@ -66,7 +67,7 @@ def _table(table: Table) -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
         sides = ("left" if at < table.labels else "right" for at in range(COLUMNS_SHOWN))
         return "".join(
-            f'<{tag} style="text-align:{side};padding:0.3em 0.5em">{_text(cell, _LONGEST_CELL)}</{tag}>'
+            f'<{tag} style="text-align:{side};{_PADDING}">{_text(cell, _LONGEST_CELL)}</{tag}>'
             for side, cell in zip(sides, cells, strict=False)
         )
 

@@ -119,8 +119,9 @@ def _in_cell(bar: _CellBar) -> Iterator[_CellBar]:
             if (output := bar.as_output(int(time.monotonic() - began))) != drawn:
                 draw(output, raw=True)
                 draw, drawn = handle.update, output
+        # An output cannot be removed alone, and nbconvert warns of one that has no content at all.
         if drawn:
-            handle.update({}, raw=True)
+            handle.update(dict.fromkeys(drawn, ""), raw=True)
 
     # The context tells the kernel which cell the output belongs to.
     drawer = Thread(target=copy_context().run, args=(keep_drawn,), daemon=True)

@@ -73,6 +73,6 @@ def test_the_example_notebook_sweeps_its_protocol_under_real_kills(executed, tmp
     assert any('<progress value="0" max="4"' in update for update in executed.updates)
     assert any(f'value="{done}" max="4"' in "".join(executed.updates) for done in (1, 2, 3))
     others = [one for own in outputs.values() for one in own if one.output_type != "execute_result"]
-    assert [one for one in others if one.get("data") != {}] == []
+    assert [one for one in others if "data" not in one or any(one.data.values())] == []
     assert executed.left_running == []
     assert list(tmp_path.iterdir()) == []
