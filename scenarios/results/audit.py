@@ -97,7 +97,8 @@ class _ChunkRecords:
 
     def places(self, table: pl.DataFrame) -> Numbers:
         """Return the place of each row's job among the jobs of the chunk."""
-        return table["job"].to_numpy() - self.chunk.jobs.start
+        ids: Numbers = table["job"].to_numpy()
+        return ids - self.chunk.jobs.start
 
     def counts(self, table: pl.DataFrame) -> Numbers:
         """Return how many rows each job has in the table, in order of id."""

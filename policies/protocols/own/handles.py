@@ -4,8 +4,8 @@ Each call is checked before it has any effect, and an impossible one raises `Usa
 handles also convert between the user's names and seconds and the peer's numbers and microseconds.
 
 A protocol that polls makes the same few calls millions of times, mostly at idle sites. So reading
-the site's load, setting a timer and sending do no work for each site, partner or waiting job, and
-they make few calls of their own.
+the site's load, setting a timer and sending run no Python for each site, partner or waiting job.
+A list of names is only copied.
 """
 
 from collections import Counter
@@ -78,7 +78,7 @@ class PeerHandle:
         """All the sites in the grid that a message from here can reach, including this one."""
         topology, names = self._peer.topology, self._code.names
         if self._reaches_all and not topology.left:
-            return list(names[: topology.sites])
+            return self._names_of_all_sites()
         near: Sequence[int] = range(topology.sites)
         if not self._reaches_all:
             near = topology.island_sites[topology.island(self._peer.id)]
@@ -182,6 +182,11 @@ class PeerHandle:
     def _receive_own(self, numbered: tuple[int, UserMessage]) -> None:
         self._receive(self._peer.id, numbered[1])
 
+    def _names_of_all_sites(self) -> list[str]:
+        names = list(self._code.names)
+        del names[self._peer.topology.sites :]  # The rest are services.
+        return names
+
     def _reaches(self, other: int) -> bool:
         topology, me = self._peer.topology, self._peer.id
         return max(me, other) >= topology.sites or topology.island(me) == topology.island(other)
@@ -250,7 +255,7 @@ class SiteHandle(PeerHandle):
         partners = self._placer.partners
         if partners is not self._partners:
             if type(partners) is Others:  # To keep all names at each site would fill the memory.
-                names = list(self._code.names[: self._site.topology.sites])
+                names = self._names_of_all_sites()
                 del names[self._site.id]
                 return names
             self._partners = partners
