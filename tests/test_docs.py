@@ -9,6 +9,7 @@ Each page starts in an empty folder. The first line of a fenced block says what 
 - Any other block is only shown.
 """
 
+import linecache
 import re
 import runpy
 import shlex
@@ -117,7 +118,10 @@ def test_the_examples_work(page, cli, cluster, write, live_grids, tmp_path, monk
     printed, names = "", {}
     for block in blocks(page):
         if block.language == "python" and not block.title:
-            exec(block.text, names if page == NOTEBOOK_TUTORIAL else {})
+            # Python keeps the source of a script or a cell, and a saved result needs it.
+            cell = f"<block {hash(block.text)}>"
+            monkeypatch.setitem(linecache.cache, cell, (0, None, block.text.splitlines(True), cell))
+            exec(compile(block.text, cell, "exec"), names if page == NOTEBOOK_TUTORIAL else {})
         elif block.language == "sh" and not block.title:
             printed = run_script(block.text, cli)
         elif block.is_output:
