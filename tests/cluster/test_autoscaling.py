@@ -45,7 +45,10 @@ def head(request, monkeypatch):
 
 def config_for(head_id):
     worker = {"CPU": 1, "object_store_memory": 100_000_000}
-    provider = {"type": "fake_multinode", "head_node_id": head_id, "launch_multiple": True}
+    # As the type "fake_multinode", the provider would need a file that Ray's wheel leaves out.
+    fake = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": fake, "head_node_id": head_id}
+    provider |= {"launch_multiple": True}
     provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True}
     provider |= {"disable_launch_config_check": True}
     config = {
