@@ -27,6 +27,7 @@ def head(request, monkeypatch):
         from ray.cluster_utils import Cluster
 
         (config := home / "autoscaling.json").write_text(json.dumps(config_for(FAKE_HEAD_NODE_ID)))
+        monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
         monkeypatch.setenv("RAY_FAKE_CLUSTER", "1")
         monkeypatch.setenv("AUTOSCALER_UPDATE_INTERVAL_S", "1")
         monkeypatch.setenv("RAY_enable_autoscaler_v2", str(int(request.param.endswith("2"))))
