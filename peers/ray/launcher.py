@@ -189,13 +189,18 @@ def _start_private(stack: ExitStack) -> None:
         _mute_worker_reports(stack)
         _leave_out_unused_processes(stack)
         stack.callback(_shut_down)
-        _init(
-            "local",
-            include_dashboard=False,
-            labels={PRIVATE_LABEL: "yes"},
-            object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=str(home),
-        )
+        try:
+            _init(
+                "local",
+                include_dashboard=False,
+                labels={PRIVATE_LABEL: "yes"},
+                object_store_memory=_OBJECT_STORE_BYTES,
+                _temp_dir=str(home),
+            )
+        except Exception as error:  # Ray's error for a slow start has no class of its own.
+            raise EngineError(
+                f"Ray did not start, so try again if the machine is busy: {_one_line(error)}"
+            ) from error
 
 
 def _join(address: str, stack: ExitStack) -> None:
@@ -213,13 +218,13 @@ def _join(address: str, stack: ExitStack) -> None:
     try:
         _init(address)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise EngineError(_why_not_joined(address, str(error))) from error
+        raise EngineError(_why_not_joined(address, _one_line(error))) from error
 
 
 def _why_not_joined(address: str, error: str) -> str:
     """Puts Ray's refusal in one line. Ray gives the head's versions, and then this process's."""
     if len(found := re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)) != 2:
-        return f"cannot join the Ray cluster at {address}: {' '.join(error.split())}"
+        return f"cannot join the Ray cluster at {address}: {error}"
     (their_ray, their_python), (our_ray, our_python) = found
     head = f"the head of the Ray cluster at {address}"
     if their_ray == our_ray:
@@ -233,6 +238,10 @@ def _why_not_joined(address: str, error: str) -> str:
     if not OLDEST_RAY <= _minor(their_ray) <= NEWEST_RAY:
         remedy = f"peergrid does not support that Ray, so start the cluster with Ray {our_ray}"
     return f"{head} has Ray {their_ray}, not {our_ray}: {remedy}"
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def _minor(version: str) -> tuple[int, ...]:
