@@ -183,9 +183,22 @@ def _read_token_again() -> None:
     raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
+def _return_to_users_token() -> None:
+    """Lets the user's own `ray.init` work after a private Ray has run in the same process."""
+    from ray._private.authentication.authentication_utils import is_token_auth_enabled
+
+    sys.modules["ray._raylet"].Config.initialize("")
+    has_token = any(map(os.environ.get, ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")))
+    has_token |= os.access(os.path.expanduser("~/.ray/auth_token"), os.R_OK)  # noqa: PTH111
+    # A thread of Ray's that is still ending aborts the process if it needs a token and finds none.
+    if has_token or not is_token_auth_enabled():
+        _read_token_again()
+
+
 def _start_private(stack: ExitStack) -> None:
     home = stack.enter_context(private_home())
     with _interrupts_deferred(), isolated(home):
+        stack.callback(_return_to_users_token)
         _mute_worker_reports(stack)
         _leave_out_unused_processes(stack)
         stack.callback(_shut_down)

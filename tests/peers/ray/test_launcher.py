@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -77,3 +78,22 @@ def test_a_head_with_other_versions_gets_one_line(monkeypatch, ray_version, pyth
         launcher.ray_session("127.0.0.1:9"),
     ):
         pass
+
+
+def test_the_users_own_token_holds_again_after_a_private_ray():
+    script = """
+import ray
+from peergrid.peers.ray.launcher import ray_session
+
+def show_token(**_):
+    print(ray._raylet.AuthenticationTokenLoader.instance().get_token_for_http_header())
+
+ray.init = show_token
+show_token()
+with ray_session("local"):
+    pass
+show_token()
+"""
+    environment = os.environ | {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "mine"}
+    shown = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert ["mine" in line for line in shown.splitlines()] == [True, False, True]
