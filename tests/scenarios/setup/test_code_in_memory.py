@@ -18,6 +18,8 @@ import peergrid
 from peergrid.scenarios.setup.own_code import own_code
 from peergrid.testing import chaos
 
+pytestmark = pytest.mark.slow
+
 JOBS = pl.DataFrame({"submit": range(0, 600, 50), "runtime": [900, 300] * 6, "cpus": [1] * 12})
 SITES = [{"name": "a", "nodes": 1, "workload": JOBS}, {"name": "b", "nodes": 1, "count": 2}]
 IMPORTS = """

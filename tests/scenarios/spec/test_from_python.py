@@ -24,6 +24,8 @@ from peergrid.scenarios.setup.setup import set_up
 from peergrid.scenarios.spec.loading import as_document
 from peergrid.testing import ScriptedGrid, chaos
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = {"submit": [0, 10, 20, 30], "runtime": [900, 800, 700, 600], "cpus": [2, 2, 1, 2]}
 JOBS = pl.DataFrame(COLUMNS)
 CSV = """id,submit,runtime,cpus,estimate,user,gpus,after
