@@ -1,5 +1,6 @@
 """Draws a Vega-Lite specification as SVG, PDF or PNG, with no browser and no network."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from peergrid.scenarios.report.page.library import VEGA_LITE
 PADDING = {"left": 14, "right": 14, "top": 6, "bottom": 6}
 _POINTS_A_PIXEL = 72 / 96
 _RESOURCES = re.compile(rb"(?m)(?:^ +/[a-z]+\d+ \d+ 0 R\n)+")
+_ID = re.compile(r'(?:(?<= id=")|(?<="url\(#))(?:clip|gradient_)\d+')
 _SIZE = re.compile(r'width="([\d.]+)" height="([\d.]+)"')
 # vl-convert brings the font Liberation Sans, which has Latin, Greek, Cyrillic and common signs.
 _NOT_IN_FONT = re.compile(r"[^\x00-\u052f\u1e00-\u1fff\u2010-\u2026\u2212€←→≤≥]")
@@ -42,8 +44,21 @@ def render(spec: Spec, title: str = "", note: str = "") -> Drawing:
 def as_svg(spec: Spec, title: str) -> str:
     """Draw a specification that has been `cleaned`. `title` names the picture, and is not drawn."""
     spec = with_params(spec, hover=False)
-    svg = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
+    svg = _with_own_ids(
+        vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE, allowed_base_urls=[])
+    )
     return svg.replace(">", f"><title>{escape(drawable(title))}</title>", bool(title))
+
+
+def _with_own_ids(svg: str) -> str:
+    """Name the picture's clips and gradients after its content.
+
+    Vega numbers them on from the process's last drawing, so the same chart would get other bytes.
+    The digest keeps the names distinct where several pictures are put in one page.
+    """
+    digest = hashlib.sha256(_ID.sub("", svg).encode()).hexdigest()[:8]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(_ID.findall(svg)))}
+    return _ID.sub(lambda found: f"part-{digest}-{numbers[found[0]]}", svg)
 
 
 def as_pdf(svg: str) -> bytes:

@@ -165,7 +165,11 @@ def test_changes_to_a_figure_last_and_show_and_reach_no_other(result):
     assert bundle[CHART]["title"] == {"text": "Load", "subtitle": "Mine"}
     assert {row["mean"] for row in bundle[CHART]["datasets"]["means"]} == {42}
     assert bundle["image/png"].startswith("iVBOR") and about["image/png"]["width"] == 400
-    assert "#123456" in figure.save("load.svg").read_text()
+    drawn = figure.save("load.svg").read_text()
+    assert "#123456" in drawn and drawn == figure.save("again.svg").read_text()
+    assert (
+        set(re.findall(r"url\(#(.*?)\)", drawn)) == set(re.findall(r' id="(.*?)"', drawn)) != set()
+    )
     assert {"Load", "Mine"} <= texts("load.svg")
     assert figure.save("in/load.pdf").read_bytes().startswith(b"%PDF")
     assert json.loads(figure.save("load.json").read_text()) == figure.spec
