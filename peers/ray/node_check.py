@@ -116,8 +116,8 @@ class _Description:
 def _ask(node: str) -> Any:
     """Starts a task that only returns its argument, which is a description of that node."""
     strategy = NodeAffinitySchedulingStrategy(node, soft=False)
-    task: Any = ray.remote(num_cpus=0, scheduling_strategy=strategy)(copy.copy)
-    return task.remote(_Description())
+    task: Any = ray.remote(copy.copy)
+    return task.options(num_cpus=0, scheduling_strategy=strategy).remote(_Description())
 
 
 @cache
