@@ -22,8 +22,9 @@ from .placement import living_nodes
 
 Label = TypeVar("Label")
 RETRIES = 5  # A task is run again this often if its process or its node dies.
-# At most this many slots wait at one time, since Ray's head tries each of them again and again.
-MOST_WAITING = 256
+# Ray's head tries each waiting slot again and again, which costs it CPU time. So only as many wait
+# as are in use, within these bounds. A cluster can then double in size at each step.
+FEWEST_WAITING, MOST_WAITING = 64, 256
 LOOK_EVERY_SECONDS = 1.0
 NOTE_AFTER_SECONDS = 30
 NO_CPU = "note: waiting for the Ray cluster to free a CPU, or for its autoscaler to add a node"
@@ -98,10 +99,12 @@ class _Slots:
         self._most = cpus if all(PRIVATE_LABEL in n["Labels"] for n in nodes) else sys.maxsize
 
     def wait_for(self, count: int) -> None:
-        """Asks for more slots, or withdraws some, so that `count` are waiting."""
+        """Asks for more slots, or withdraws some, so that up to `count` are waiting."""
+        in_use = len(self._all) - len(self.waiting)
+        wanted = min(count, max(FEWEST_WAITING, in_use), MOST_WAITING)
         while len(self.waiting) > count:
             self.give_back(self.waiting.popitem()[1])
-        while len(self.waiting) < min(count, MOST_WAITING) and len(self._all) < self._most:
+        while len(self.waiting) < wanted and len(self._all) < self._most:
             self._all.append(slot := ray.util.placement_group([{"CPU": 1}]))
             self.waiting[slot.ready()] = slot
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -61,14 +62,13 @@ def test_a_node_with_another_peergrid_gets_one_line_though_it_joins_late(cluster
     (other / "__init__.py").touch()
     settings = {"PYTHONPATH": os.pathsep.join([str(other.parent), os.getenv("PYTHONPATH", "")])}
     line = r"the Ray node \S+ \(127.0.0.1\) has a peergrid with other source code: install "
-    values = map_tasks(lambda n: n, ((n, (n,)) for n in range(10**5)), 10**5)
-    next(values)
-    node = cluster.add_node(num_cpus=1, object_store_memory=200_000_000, env_vars=settings)
-    try:
+    with ExitStack() as stack:
+        values = map_tasks(lambda n: n, ((n, (n,)) for n in range(10**5)), 10**5)
+        next(stack.enter_context(closing(values)))
+        node = cluster.add_node(num_cpus=1, object_store_memory=200_000_000, env_vars=settings)
+        stack.callback(cluster.remove_node, node)
         with pytest.raises(EngineError, match=line):
             list(values)
         for command in (["run"], ["sweep", "--vary", "grid.policy=local,sender"]):
             code, _, err = cli(*command, "demo")
             assert (code, err.count("error:"), "other source code" in err) == (1, 1, True)
-    finally:
-        cluster.remove_node(node)

@@ -1,6 +1,7 @@
 """What `map_tasks` asks of a cluster. tests/cluster/ tries it on a real autoscaler."""
 
 from collections import Counter
+from contextlib import closing
 
 from tests.helpers import eventually
 
@@ -17,10 +18,10 @@ def test_all_the_calls_are_demand_until_they_end_but_few_are_made_at_once(cluste
 
     made = []
     values = map_tasks(lambda n: n, (made.append(n) or (n, (n,)) for n in range(20)), 20)
-    next(values)
-    assert len(made) <= 2
-    eventually(lambda: slots() == {"CREATED": 2, "PENDING": 18})
-    values.close()
+    with closing(values):
+        next(values)
+        assert len(made) <= 2
+        eventually(lambda: slots() == {"CREATED": 2, "PENDING": 18})
     assert not slots()
 
 
