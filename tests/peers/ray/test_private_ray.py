@@ -33,7 +33,7 @@ def test_it_stays_on_loopback_and_ctrl_c_leaves_no_process_even_a_stopped_one(tm
     with psutil.Popen(
         command, start_new_session=True, stderr=subprocess.PIPE, text=True
     ) as process:
-        while not (actors := [c for c in process.children(recursive=True) if "Step" in c.name()]):
+        while not (actors := [c for c in process.children(recursive=True) if "Host" in c.name()]):
             assert psutil.wait_procs([process], timeout=0.1)[1], process.stderr.read()
         family = process.children(recursive=True)
         sockets = [
