@@ -3,15 +3,20 @@
 The values last only as long as the head does.
 """
 
+import json
 import pickle
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
 
+from ray.exceptions import RayError
 from ray.experimental import internal_kv as kv
 
 _Returned = TypeVar("_Returned")
+ASK_SECONDS = 10
 
 
 class HeadStore:
@@ -36,6 +41,16 @@ class HeadStore:
 
     def clear(self) -> None:
         kv._internal_kv_del(self._prefix, del_by_prefix=True)
+
+
+def head_versions() -> tuple[str, str] | None:
+    """The head's Ray and Python, if it has been reached, even by a `ray.init` that then failed."""
+    if kv._internal_kv_initialized():  # type: ignore[no-untyped-call]
+        read = partial(kv._internal_kv_get, b"CLUSTER_METADATA", namespace=b"cluster")
+        with suppress(RayError, OSError, KeyError):
+            about = json.loads(within(ASK_SECONDS, read) or "{}")
+            return about["ray_version"], about["python_version"]
+    return None
 
 
 def within(seconds: float, call: Callable[..., _Returned], *arguments: object) -> _Returned:

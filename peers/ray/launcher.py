@@ -10,6 +10,7 @@ Ray is slow to import, so it is imported only inside the functions that need it.
 
 import logging
 import os
+import platform
 import re
 import secrets
 import signal
@@ -36,6 +37,7 @@ _NEEDED_TO_JOIN = (
     "ray._raylet:AuthenticationTokenLoader.reset_cache",
     "ray._raylet:Config.initialize",
     *(f"ray.experimental.internal_kv:_internal_kv_{v}" for v in ("get", "put", "list", "del")),
+    "ray.experimental.internal_kv:_internal_kv_initialized",
 )
 _NEEDED_TO_START = (
     "ray._private.authentication.authentication_utils:is_token_auth_enabled",
@@ -231,14 +233,21 @@ def _join(address: str, stack: ExitStack) -> None:
     try:
         _init(address)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise EngineError(_why_not_joined(address, _one_line(error))) from error
+        raise EngineError(_why_not_joined(address, error)) from error
 
 
-def _why_not_joined(address: str, error: str) -> str:
-    """Puts Ray's refusal in one line. Ray gives the head's versions, and then this process's."""
-    if len(found := re.findall(r"Ray: (\S+)\s+Python: (\S+)", error)) != 2:
-        return f"cannot join the Ray cluster at {address}: {error}"
-    (their_ray, their_python), (our_ray, our_python) = found
+def _why_not_joined(address: str, error: Exception) -> str:
+    """Puts Ray's refusal in one line, which names the head's versions if they are not ours.
+
+    Ray's own error will not do, since an old Ray may fail on a new head before it compares them.
+    """
+    from .head_store import head_versions
+
+    our_ray, our_python = ours = sys.modules["ray"].__version__, platform.python_version()
+    their_ray, their_python = theirs = head_versions() or ours
+    if theirs == ours:
+        cause = _one_line(error) or _one_line(error.__context__ or "it does not answer")
+        return f"cannot join the Ray cluster at {address}: {cause}"
     head = f"the head of the Ray cluster at {address}"
     if their_ray == our_ray:
         return (
@@ -253,7 +262,7 @@ def _why_not_joined(address: str, error: str) -> str:
     return f"{head} has Ray {their_ray}, not {our_ray}: {remedy}"
 
 
-def _one_line(error: Exception) -> str:
+def _one_line(error: object) -> str:
     return " ".join(str(error).split())
 
 

@@ -61,13 +61,13 @@ def test_no_private_ray_starts_on_a_version_past_the_range(monkeypatch, tmp_path
     ],
 )
 def test_a_head_with_other_versions_gets_one_line(monkeypatch, ray_version, python, words):
-    """The refusal is worded by Ray's own check."""
-    from ray._private import utils
-
     def init(**_):
-        utils.check_version_info({"ray_version": ray_version, "python_version": python}, "here")
+        raise ConnectionError
 
-    monkeypatch.setattr(utils, "compute_version_info", lambda: ("2.61.0", "3.11.7"))
+    versions = ray_version, python
+    monkeypatch.setattr("peergrid.peers.ray.head_store.head_versions", lambda: versions)
+    monkeypatch.setattr("ray.__version__", "2.61.0")
+    monkeypatch.setattr("platform.python_version", lambda: "3.11.7")
     monkeypatch.setattr("ray.init", init)
     # This process may have joined the tests' own Ray, which must be left as it is.
     monkeypatch.setattr("ray.is_initialized", lambda: False)

@@ -1,7 +1,9 @@
 """Nodes whose software is not that of the process that uses them."""
 
 import os
+import platform
 import shutil
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -53,6 +55,12 @@ def test_only_the_source_counts(tmp_path):
     with (copy / "peers/plan.py").open("a") as file:
         file.write("LATER = 1\n")
     assert source_digest(copy) != source_digest(PACKAGE)
+
+
+def test_the_head_tells_its_versions(cluster):
+    from peergrid.peers.ray.head_store import head_versions
+
+    assert head_versions() == (sys.modules["ray"].__version__, platform.python_version())
 
 
 def test_a_node_with_another_peergrid_gets_one_line_though_it_joins_late(cluster, cli, tmp_path):
