@@ -20,7 +20,7 @@ from peergrid.policies.model.timebase import SECOND
 from peergrid.scenarios.results.changes import changes_table
 from peergrid.scenarios.results.findings import Findings
 from peergrid.scenarios.results.history import History
-from peergrid.scenarios.results.inputs import write_scenario
+from peergrid.scenarios.results.inputs import source_file, write_scenario
 from peergrid.scenarios.results.messages import Messages
 from peergrid.scenarios.results.overview import run_overview
 from peergrid.scenarios.results.parts import with_parts_joined
@@ -195,6 +195,9 @@ class Result:
         """
         scenario, then = self._setup.scenario, self._setup.grid.code
         kinds, changed = input_files(scenario), changed_inputs(self.summary["run"], scenario)
+        # The source of a class or a function is among the inputs, but is no file to read again.
+        sources = {source_file(key, code).saved_as for (key, _), code in then.items()}
+        changed = [file for file in changed if file not in sources]
         if not own_orders(scenario):
             return [file for file in changed if kinds.get(Path(file)) not in ("code", "watch")]
         now = code_in_memory(scenario)

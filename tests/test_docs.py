@@ -34,8 +34,8 @@ PAGES = {path.relative_to(ROOT).as_posix(): path for path in FILES}
 FIRST_TUTORIAL = "docs/start/compare-clusters.md"
 WHATIF_TUTORIAL = "docs/start/plan-a-change.md"
 NOTEBOOK_TUTORIAL = "docs/start/notebook.md"  # Its blocks share their names, as cells do.
-# These take minutes, or need a cluster, a public log or an earlier result. They are only parsed.
-NOT_RUN = re.compile(r"study|twelve-servers|--runs \d\d|--address|\.swf\.gz|results/outage")
+# These take minutes, or need a cluster or a public log. They are only parsed.
+NOT_RUN = re.compile(r"study|twelve-servers|--runs \d\d|--address|\.swf\.gz")
 
 
 class Block(NamedTuple):

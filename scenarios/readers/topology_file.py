@@ -141,7 +141,8 @@ def _number_nodes(
             numbers[node] = number
     free = [node for node in raw if node not in numbers]
     numbers |= zip(free, [*unmatched, *range(len(sites), len(raw))], strict=True)
-    if unmatched:
+    # The nodes of networkx's generators are only numbers, so no name was meant to match.
+    if unmatched and not all(map(str.isdecimal, by_name)):
         notices.append(
             f"{path.name} has no node named {some(sites[number] for number in unmatched)}, "
             "so those sites take its first free nodes"

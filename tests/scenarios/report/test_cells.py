@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import networkx as nx
 import polars as pl
 import pytest
 
@@ -107,6 +108,21 @@ def test_a_log_that_has_changed_since_the_run_is_not_compared(write):
     assert notices == [
         f"there is no comparison with local: its inputs have changed since the run: {log}"
     ]
+
+
+class Anywhere(peergrid.Protocol):
+    def choose(self, job, bids):
+        return min(bids, key=lambda bid: bid.response)
+
+
+def test_a_run_of_a_class_on_a_numbered_graph_is_compared_without_a_notice(tmp_path):
+    jobs = pl.DataFrame({"submit": 0, "runtime": [1000, 1000], "cpus": 1, "estimate": 1000})
+    sites = [{"name": "a", "nodes": 1, "workload": jobs}, {"name": "b", "nodes": 1}]
+    scenario = {"site": sites, "topology": nx.path_graph(2), "grid": {"policy": Anywhere}}
+    peergrid.report(peergrid.run(scenario, engine="inline"), tmp_path / "out")
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert [one["kind"] for one in summary["run"]["inputs"]].count("code") == 1
+    assert (summary["baseline"]["mean_wait"], summary["notices"]) == (500, [])
 
 
 def test_report_refuses_a_wrong_argument_and_writes_nothing(result):
