@@ -5,25 +5,19 @@ the next stage begins when the last of them is done. So a stage lasts at least a
 slowest actor, and at least as long as all its work spread evenly over the cores. The sum of those
 times over the stages is the run's *critical path*.
 
-The estimate leaves out the time that messages spend between machines, and the few seconds in which
-Ray and the actors start.
+The estimate leaves out the time that messages spend between machines, and the seconds in which Ray
+and the actors start, or start again.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from msgspec import Struct, field
 
 CORES = (1, 2, 4, 16, 64)
-
-
-class Cost(NamedTuple):
-    """The CPU seconds that one actor used in one stage."""
-
-    seconds: float
-    # This part of `seconds` is what a run in one process would spend too. The rest went into
-    # talking to others.
-    work: float
+# To send one report over a socket and to read one takes this much CPU time, as measured on an AMD
+# EPYC. A run cannot measure that for itself: if its actors share cores, it would mostly measure
+# the switching between them.
+SECONDS_PER_EXCHANGE = 0.00001
 
 
 class CriticalPath(Struct):
@@ -33,12 +27,14 @@ class CriticalPath(Struct):
     # This is the path's length on each number of cores in CORES.
     seconds: list[float] = field(default_factory=lambda: [0.0] * len(CORES))
 
-    def add(self, stage: Sequence[Cost]) -> None:
-        longest = total = 0.0
-        for seconds, work in stage:
-            longest = max(longest, seconds)
-            total += seconds
-            self.work += work
+    def add(self, stage: Sequence[float], overhead: float = 0.0) -> None:
+        """Adds a stage, from the CPU seconds of each actor's work in it.
+
+        Each of the actors also spends `overhead` seconds, which one process would not spend.
+        """
+        work = sum(stage)
+        longest, total = max(stage) + overhead, work + len(stage) * overhead
+        self.work += work
         for index, cores in enumerate(CORES):
             self.seconds[index] += max(longest, total / cores)
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from peergrid.peers.critical_path import Cost
 from peergrid.peers.outcome import Call, EngineError, Keep, Outcome, Progress
 from peergrid.peers.plan import Plan
 from peergrid.peers.ray.launcher import ray_session
@@ -58,7 +57,7 @@ class Actors(ExitStack):
         if "pool" not in vars(self):
             return outcome
         pool, seconds = self.pool, time.process_time() - self._began
-        pool.path.add([Cost(seconds - pool.seconds_beside, seconds - self._overhead)])
+        pool.path.add([seconds - self._overhead], self._overhead - pool.seconds_beside)
         pool.path.add_beside(pool.seconds_beside)
         return replace(outcome, path=pool.path, unplanned_deaths=pool.unplanned_deaths)
 

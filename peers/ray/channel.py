@@ -5,13 +5,15 @@ know a key before anything else is read. Each caller is checked in a thread of i
 that says nothing holds up nobody. Nothing here unpickles what it receives.
 """
 
+import os
 import socket
 import struct
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import answer_challenge, deliver_challenge
+from multiprocessing.connection import answer_challenge, deliver_challenge, wait
 from pathlib import Path
 from threading import Thread
 from typing import Any, Self
@@ -58,6 +60,13 @@ class Channel:
         if self._posting:
             self._posting.join()
             self._posting = None
+
+    def poll(self, seconds: float) -> None:
+        """Waits up to this long for a message without sleeping, but lets other processes run."""
+        give_up = time.monotonic() + seconds
+        while not wait([self.socket], timeout=0) and time.monotonic() < give_up:
+            if sys.platform != "win32":
+                os.sched_yield()
 
     def recv_bytes(self, most: int | None = None) -> bytes:
         (length,) = LENGTH.unpack(self._read(LENGTH.size))

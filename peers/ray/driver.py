@@ -19,6 +19,7 @@ from dataclasses import replace
 
 from msgspec import msgpack
 
+from peergrid.peers.critical_path import SECONDS_PER_EXCHANGE
 from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import StepReport
@@ -97,7 +98,7 @@ class RayHosts:
                 self._kills_to_come[index] -= 1
                 host.start()
                 self._keep_spares()
-        self._pool.path.add([answer.cost for answer in answers])
+        self._pool.path.add([answer.seconds for answer in answers], SECONDS_PER_EXCHANGE)
         if self._node_kills.coming:
             self._node_kills.strike(steps[0][1] - 1, [host.actor.node for host in self._hosts])
         return [answer.report for answer in answers]

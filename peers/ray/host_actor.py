@@ -6,17 +6,17 @@ jobs, run a *host*, which simulates some of the grid's peers, and sum up the run
 
 import gc
 import os
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from peergrid.peers.critical_path import Cost
 from peergrid.peers.plan import Plan, Submissions
 from peergrid.peers.simulation.windows import PEERS_WORTH_COLLECTING
 from . import channel
 from .mesh import run_in_mesh
-from .stepped_host import InputLog, SteppedHost, Stopwatch
+from .stepped_host import InputLog, SteppedHost
 
 OBJECTS_PER_COLLECTION = 500_000
 
@@ -28,19 +28,22 @@ class HostActor:
         # Python would otherwise look for cycles after every window, which takes a tenth of a large
         # run's time.
         gc.set_threshold(OBJECTS_PER_COLLECTION)
-        self._stopwatch = Stopwatch()
+        self._unloaded_at: float | None = None
 
-    def call(self, function: Callable[..., Any], *arguments: object) -> tuple[Any, Cost]:
-        with self._stopwatch:
-            value = function(*arguments)
-        return value, self._stopwatch.read()
+    def call(self, function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+        """Returns the function's value and the CPU time that it took.
+
+        After a run, that includes the time to unpack its arguments, which are then large.
+        """
+        began, self._unloaded_at = self._unloaded_at or time.process_time(), None
+        return function(*arguments), time.process_time() - began
 
     def load(
         self, plan: Plan, submissions: Mapping[int, Submissions], index: int, inputs: InputLog
     ) -> int:
         """Makes a host with these sites' jobs, replays `inputs`, and returns the process's id."""
         plan = replace(plan, submissions=submissions)
-        self._host = SteppedHost(plan, index, inputs, self._stopwatch)
+        self._host = SteppedHost(plan, index, inputs)
         return os.getpid()
 
     def unload(self) -> None:
@@ -51,6 +54,7 @@ class HostActor:
         if peers >= PEERS_WORTH_COLLECTING:
             gc.collect()
         gc.freeze()
+        self._unloaded_at = time.process_time()
 
     def answer(self, request: bytes) -> bytes:
         return self._host.answer(request)

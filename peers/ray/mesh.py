@@ -8,20 +8,26 @@ work out the same next windows. The driver gets only the records.
 No actor keeps what it has sent. If one dies, the driver starts them all again.
 """
 
+import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from msgspec import Struct, msgpack, structs
 
-from peergrid.peers.critical_path import CriticalPath
+from peergrid.peers.critical_path import SECONDS_PER_EXCHANGE, CriticalPath
 from peergrid.peers.outcome import Traffic
 from peergrid.peers.simulation.counters import StepReport
 from peergrid.peers.simulation.windows import Step, drive
 from . import channel
 from .stepped_host import Stepped, SteppedHost
 
+# A core that has gone to sleep can take a millisecond to wake, which is much of a window. So an
+# actor with a core to itself stays awake for this long while it waits.
+SECONDS_AWAKE = 0.02
 _encode = msgpack.Encoder().encode
 _decode_stepped = msgpack.Decoder(Stepped).decode
+# The driver tells an actor where each of the actors listens, and whether it has a core to itself.
+_decode_briefing = msgpack.Decoder(tuple[list[tuple[str, int]], bool]).decode
 
 
 class Finished(Struct, array_like=True, tag=True):
@@ -44,8 +50,12 @@ def run_in_mesh(host: SteppedHost, driver: channel.Channel, address: str, key: b
     with ExitStack() as stack:
         listener = stack.enter_context(channel.listen((address, 0)))
         driver.send_bytes(_encode(listener.getsockname()[1]))
-        endpoints = msgpack.decode(driver.recv_bytes(), type=list[tuple[str, int]])
-        mesh = _Mesh(host, driver)
+        endpoints, has_core = _decode_briefing(driver.recv_bytes())
+        mesh = _Mesh(host, driver, has_core)
+        if not has_core and hasattr(os, "SCHED_BATCH"):
+            # Otherwise each message that arrives would interrupt another actor's step.
+            with suppress(OSError):
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         try:
             # Each actor calls those before it, and is called by those after it.
             for other, endpoint in enumerate(endpoints[: host.index]):
@@ -65,8 +75,8 @@ def run_in_mesh(host: SteppedHost, driver: channel.Channel, address: str, key: b
 class _Mesh:
     """The `Hosts` as one actor sees them: its own host, and a channel to each of the others."""
 
-    def __init__(self, host: SteppedHost, driver: channel.Channel) -> None:
-        self._host, self._driver = host, driver
+    def __init__(self, host: SteppedHost, driver: channel.Channel, has_core: bool) -> None:
+        self._host, self._driver, self._has_core = host, driver, has_core
         self.links: dict[int, channel.Channel] = {}
         self.path = CriticalPath()
 
@@ -79,7 +89,7 @@ class _Mesh:
             own if own and index == self._host.index else self._receive(index)
             for index, _, _ in steps
         ]
-        self.path.add([answer.cost for answer in answers])
+        self.path.add([answer.seconds for answer in answers], len(steps) * SECONDS_PER_EXCHANGE)
         return [answer.report for answer in answers]
 
     def traffic(self) -> list[Traffic]:
@@ -87,6 +97,8 @@ class _Mesh:
         return []
 
     def _receive(self, index: int) -> Stepped:
+        if self._has_core:
+            self.links[index].poll(SECONDS_AWAKE)
         return _decode_stepped(self.links[index].recv_bytes())
 
     def _publish(self, stepped: Stepped) -> None:
@@ -100,7 +112,7 @@ class _Mesh:
             shown.batches = arrivals.copy()
             if (place := places.get(other)) is not None:
                 shown.batches[place] = report.batches[place]
-            link.post_bytes(_encode(Stepped(shown, stepped.cost)))
+            link.post_bytes(_encode(Stepped(shown, stepped.seconds)))
         if report.history or report.trace:
             records = structs.replace(report, batches=[])
-            self._driver.send_bytes(_encode(Stepped(records, stepped.cost)))
+            self._driver.send_bytes(_encode(Stepped(records, stepped.seconds)))

@@ -7,6 +7,7 @@ would, as long as each has a core, and it spares them all a log of their message
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Sequence
 from selectors import EVENT_READ, DefaultSelector
 
@@ -15,7 +16,7 @@ from msgspec import msgpack
 from peergrid.peers.outcome import Keep, Outcome, Progress, Traffic
 from .channel import Channel
 from .mesh import CutOff, Finished
-from .placement import address_of
+from .placement import address_of, cores_of
 from .pool import ActorPool
 from .remote_host import LOSSES, RemoteHost
 from .stepped_host import Stepped
@@ -60,6 +61,7 @@ class MeshDriver:
     def _link_up(self) -> list[Channel]:
         """Opens a channel to each actor, and tells it where the others listen."""
         key, channels, endpoints = secrets.token_bytes(32), list[Channel](), []
+        on_node = Counter(host.actor.node for host in self._hosts)
         try:
             for host in self._hosts:
                 if not isinstance(connection := host.connect(key, is_mesh=True), Channel):
@@ -67,8 +69,9 @@ class MeshDriver:
                 channels.append(connection)
                 port = msgpack.decode(connection.recv_bytes())
                 endpoints.append((address_of(host.actor.node), port))
-            for host, connection in zip(self._hosts, channels, strict=True):  # noqa: B007
-                connection.send_bytes(msgpack.encode(endpoints))
+            for host, connection in zip(self._hosts, channels, strict=True):
+                has_core = on_node[host.actor.node] <= cores_of(host.actor.node)
+                connection.send_bytes(msgpack.encode((endpoints, has_core)))
         except LOSSES as loss:
             host.note_loss(loss)
             raise _HostLostError from loss

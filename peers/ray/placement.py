@@ -61,6 +61,11 @@ def address_of(node: str) -> str:
     return next(str(one["NodeManagerAddress"]) for one in nodes if one["NodeID"] == node)
 
 
+def cores_of(node: str) -> float:
+    """How many CPUs Ray counts on that node, or 0 if the node has been lost."""
+    return float(living_nodes().get(node, {"Resources": {}})["Resources"].get("CPU", 0))
+
+
 def head_among(nodes: Nodes) -> str:
     return min(nodes, key=lambda node: "node:__internal_head__" not in nodes[node]["Resources"])
 

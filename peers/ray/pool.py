@@ -93,7 +93,7 @@ class ActorPool:
         finally:
             for node, actor, _ in running:
                 self.give_back(node, actor)
-        self.path.add([cost for _, cost in answers])
+        self.path.add([seconds for _, seconds in answers])
         return [value for value, _ in answers]
 
     def count_death(self, loss: BaseException, in_a_row: int, whose: str) -> None:

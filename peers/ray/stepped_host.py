@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, msgpack
 
-from peergrid.peers.critical_path import Cost
 from peergrid.peers.outcome import Traffic
 from peergrid.peers.plan import Plan
 from peergrid.peers.simulation.counters import StepReport
@@ -29,7 +28,7 @@ class Stepped(Struct, array_like=True, tag=True):
     """A host's answer to a step."""
 
     report: StepReport
-    cost: Cost
+    seconds: float  # the CPU time that the step took
 
 
 class InputLog:
@@ -56,35 +55,14 @@ class InputLog:
         yield from self._latest
 
 
-class Stopwatch:
-    """Measures the CPU time of this process, from when it first does any work."""
-
-    def __init__(self) -> None:
-        self._read_at = self._began = self._work = 0.0
-
-    def __enter__(self) -> None:
-        """What runs in a `with` block counts as work."""
-        self._began = time.process_time()
-        self._read_at = self._read_at or self._began
-
-    def __exit__(self, *_: object) -> None:
-        self._work += time.process_time() - self._began
-
-    def read(self) -> Cost:
-        """Returns the cost of all that has happened since the last reading."""
-        now = time.process_time()
-        cost = Cost(now - self._read_at, self._work)
-        self._read_at, self._work = now, 0.0
-        return cost
-
-
 class SteppedHost:
     """Wraps a host, so that its steps are timed, and requests and answers are plain bytes."""
 
-    def __init__(self, plan: Plan, index: int, inputs: InputLog, stopwatch: Stopwatch) -> None:
-        self.plan, self.index, self._stopwatch = plan, index, stopwatch
-        with stopwatch:
-            self._host = start_host(plan, index)
+    def __init__(self, plan: Plan, index: int, inputs: InputLog) -> None:
+        self.plan, self.index = plan, index
+        began = time.thread_time()
+        self._host = start_host(plan, index)
+        self._seconds_to_load = time.thread_time() - began  # This counts towards the first step.
         self._host.counters.rows_per_report = 1 if plan.is_watched else ROWS_PER_REPORT
         for request in inputs:
             self._host.step(*_decode_step(request))
@@ -93,9 +71,9 @@ class SteppedHost:
         return _encode(self.finish() if request == FINISH else self.step(*_decode_step(request)))
 
     def step(self, until: int, batches: Sequence[bytes]) -> Stepped:
-        with self._stopwatch:
-            report = self._host.step(until, batches)
-        return Stepped(report, self._stopwatch.read())
+        began, self._seconds_to_load = time.thread_time() - self._seconds_to_load, 0.0
+        report = self._host.step(until, batches)
+        return Stepped(report, time.thread_time() - began)
 
     def finish(self) -> tuple[Traffic, bytes]:
         """Returns the host's message counts, and the records that it has not yet reported."""

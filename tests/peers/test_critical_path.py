@@ -1,11 +1,11 @@
-from peergrid.peers.critical_path import Cost, CriticalPath
+from peergrid.peers.critical_path import CriticalPath
 
 
 def test_a_stage_lasts_as_long_as_its_slowest_actor_or_its_share_of_the_cores():
     path, later = CriticalPath(), CriticalPath()
-    path.add([Cost(1, 1)] * 32)
-    path.add([Cost(6, 5), Cost(1, 1), Cost(1, 0)])
-    later.add([Cost(2, 2)])
+    path.add([1] * 32)
+    path.add([5, 1], overhead=1)
+    later.add([2])
     path.extend(later)
     assert path.as_json() == {
         "work_seconds": 40,

@@ -15,7 +15,7 @@ from peergrid.peers.ray.channel import Channel
 from peergrid.peers.ray.mesh import run_in_mesh
 from peergrid.peers.ray.mesh_driver import MeshDriver
 from peergrid.peers.ray.remote_host import RemoteHost
-from peergrid.peers.ray.stepped_host import FINISH, InputLog, SteppedHost, Stopwatch
+from peergrid.peers.ray.stepped_host import FINISH, InputLog, SteppedHost
 from peergrid.peers.simulation.windows import drive
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.results.recorder import Recorder
@@ -31,7 +31,7 @@ class ShortLivedHost(RemoteHost):
 
     def start(self):
         plan = self._plan.for_host(self._index)
-        self._host = SteppedHost(plan, self._index, self._inputs, Stopwatch())
+        self._host = SteppedHost(plan, self._index, self._inputs)
 
     def send(self, request):
         self.requests += 1
@@ -48,9 +48,7 @@ class ThreadHost(RemoteHost):
     """A host of a mesh in a thread. The first host dies in each of its first two tries."""
 
     def start(self):
-        self._host = SteppedHost(
-            self._plan.for_host(self._index), self._index, InputLog(), Stopwatch()
-        )
+        self._host = SteppedHost(self._plan.for_host(self._index), self._index, InputLog())
         step, steps = self._host.step, iter(range(10**9))
         fatal = {0: 3, 1: 12}.get(self._pool.deaths) if self._index == 0 else None
         self._host.step = lambda *window: 1 / (next(steps) != fatal) and step(*window)
