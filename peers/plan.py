@@ -101,6 +101,8 @@ class Plan:
     validates: bool = False  # Each peer checks its own state after every event.
     # Someone is watching the run, so its sites advance together and send their records at once.
     is_watched: bool = False
+    # Actors compress each batch of records with zlib, since the driver will only pass them on.
+    compresses_records: bool = False
     traces: bool = False  # Hosts note each message, and what becomes of it.
     failover: Failover | None = None
     # A protocol may give a site a role, such as "leader". Each of these faults strikes the sites

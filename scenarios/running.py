@@ -259,7 +259,8 @@ def simulate(
     began = time.perf_counter(), time.process_time()
     plan = replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher))
     log = MessageLog(setup) if options.trace else None
-    is_for_actors = options.engine == "ray" and is_worth_sharing_out(setup)
+    is_for_actors = options.engine == "ray" and is_worth_sharing_out(plan)
+    plan = replace(plan, compresses_records=is_for_actors)
     records = SharedRecorder(setup, actors) if is_for_actors else Recorder(setup)
     try:
         if options.engine == "inline":

@@ -6,6 +6,7 @@ steps do not wait for each other. The steps are those that a run in one process 
 are the same.
 """
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from peergrid.peers.outcome import Outcome
+from peergrid.peers.plan import Plan
 from peergrid.scenarios.results import history as history_file
 from peergrid.scenarios.results.audit import Violation, audit
 from peergrid.scenarios.results.findings import Findings, closed_history, sum_up
@@ -33,36 +35,35 @@ Files = dict[str, bytes]
 Step = Callable[[Setup, History, Outcome], Any]
 
 
-def is_worth_sharing_out(setup: Setup) -> bool:
-    # The history says whom the faults of roles struck, and the caller's set-up must learn that.
-    if setup.plan.role_faults:
+def is_worth_sharing_out(plan: Plan) -> bool:
+    # The caller needs the records itself to show them, or to learn whom the faults of roles struck.
+    if plan.is_watched or plan.role_faults:
         return False
-    jobs = len(setup.jobs)
+    jobs = len(plan.runtimes)
     fits = actors_that_fit(jobs * BYTES_PER_JOB) >= 2
-    return len(setup.plan.groups) > 1 and jobs >= FEWEST_JOBS and fits
+    return len(plan.groups) > 1 and jobs >= FEWEST_JOBS and fits
 
 
 class SharedRecorder:
-    """Takes a run's records in place of a `Recorder`, and keeps them for the actors."""
+    """Takes a run's compressed records in place of a `Recorder`, and keeps them for the actors."""
 
     def __init__(self, setup: Setup, actors: Actors) -> None:
-        self._setup, self._actors, self._pool = setup, actors, actors.pool
-        from peergrid.peers.ray.pool import SharedRecords
-
-        self._records = SharedRecords()
+        self._setup, self._actors = setup, actors
+        self._batches: list[bytes] = []
         self._shared_setup: object = None
 
-    def __call__(self, packed: bytes) -> None:
+    def __call__(self, compressed: bytes) -> None:
         # Once records arrive the actors are busy, so none of them waits while the set-up is packed.
-        self._shared_setup = self._shared_setup or self._pool.share(self._setup)
-        self._records(packed)
+        self._shared_setup = self._shared_setup or self._actors.pool.share(self._setup)
+        if compressed:
+            self._batches.append(compressed)
 
     def findings(self, outcome: Outcome) -> Findings:
         """Return the audited findings of the simulation, which has stopped."""
         # The first step takes about as long as the other two together.
         steps: list[list[Step]] = [[_tables_and_files if self._actors.will_save else _tables]]
         steps += [[_audit], [_history]] if len(outcome.actors) > 2 else [[_audit, _history]]
-        run = self._shared_setup, self._records, outcome
+        run = self._shared_setup, self._actors.pool.share(self._batches), outcome
         values = self._actors.map([(_take_steps, (own, *run)) for own in steps])
         findings, violations, history = (value for own in values for value in own)
         assert isinstance(findings, Findings)
@@ -72,11 +73,11 @@ class SharedRecorder:
 
 
 def _take_steps(
-    steps: Sequence[Step], setup: Setup, records: Iterable[bytes], outcome: Outcome
+    steps: Sequence[Step], setup: Setup, batches: Iterable[bytes], outcome: Outcome
 ) -> list[Any]:
     recorder = Recorder(setup)
-    for packed in records:
-        recorder(packed)
+    for compressed in batches:
+        recorder(zlib.decompress(compressed))
     closed = closed_history(setup, recorder, outcome)
     return [step(*closed) for step in steps]
 

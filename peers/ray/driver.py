@@ -109,7 +109,8 @@ class RayHosts:
         for host in self._hosts:
             host.send(FINISH)
         answers = [_decode_finish(host.receive()) for host in self._hosts]
-        self._keep(b"".join(history for _, history in answers))
+        for _, history in answers:
+            self._keep(history)
         return [traffic for traffic, _ in answers]
 
     def _keep_spares(self) -> None:

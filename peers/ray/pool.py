@@ -6,7 +6,7 @@ replace the actors that a fault will kill.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -25,29 +25,7 @@ from .placement import checked, node_with, on_node
 
 DEATHS = (RayActorError, ActorUnschedulableError, OutOfMemoryError, ObjectLostError)
 MAX_DEATHS_IN_A_ROW = 20
-BLOCK_BYTES = 2**22
 _actor_class: Any = ray.remote(HostActor)
-
-
-class SharedRecords:
-    """Keeps a run's records in Ray's store, from which actors can read them."""
-
-    def __init__(self) -> None:
-        self._blocks: list[Any] = []
-        self._latest: list[bytes] = []
-        self._latest_bytes = 0
-
-    def __call__(self, packed: bytes) -> None:
-        self._latest.append(packed)
-        self._latest_bytes += len(packed)
-        if self._latest_bytes >= BLOCK_BYTES:
-            self._blocks.append(ray.put(b"".join(self._latest)))
-            self._latest, self._latest_bytes = [], 0
-
-    def __iter__(self) -> Iterator[bytes]:
-        for block in self._blocks:
-            yield ray.get(block)
-        yield from self._latest
 
 
 class ActorPool:

@@ -16,7 +16,7 @@ from peergrid.peers.simulation.counters import StepReport
 from peergrid.peers.simulation.host import start_host
 
 BLOCK_BYTES = 2**16
-ROWS_PER_REPORT = 5_000
+ROWS_PER_REPORT = 2_000
 # This request asks for the host's message counts and its last records. Every other request asks for
 # a step. It holds the time until which to run, and the messages from other hosts.
 FINISH = b""
@@ -73,9 +73,13 @@ class SteppedHost:
     def step(self, until: int, batches: Sequence[bytes]) -> Stepped:
         began, self._seconds_to_load = time.thread_time() - self._seconds_to_load, 0.0
         report = self._host.step(until, batches)
+        report.history = self._as_sent(report.history)
         return Stepped(report, time.thread_time() - began)
 
     def finish(self) -> tuple[Traffic, bytes]:
         """Returns the host's message counts, and the records that it has not yet reported."""
         counters = self._host.counters
-        return counters.traffic(), counters.history.take()
+        return counters.traffic(), self._as_sent(counters.history.take())
+
+    def _as_sent(self, rows: bytes) -> bytes:
+        return zlib.compress(rows, level=1) if rows and self.plan.compresses_records else rows

@@ -24,6 +24,9 @@ from .terms import ALWAYS_HEEDED, LABELS
 # A large table is made one column at a time, which keeps the peak of memory low. A small one is
 # made in one query, which is quicker.
 _CELLS_AT_ONCE = 1_000_000
+# polars is slow on thousands of pieces with fewer rows than this. Larger pieces are not joined into
+# one, since that needs a second copy of them all.
+_SMALL_TABLE = 1_000
 _SIZES = ("memory", "disk", "input", "output")
 _NODE_REQUESTS = (
     "gpu_type",
@@ -58,6 +61,8 @@ def job_table(sites: Sequence[ExpandedSite], workload: WorkloadTable) -> pl.Data
         for frame in frames
     ]
     stated = pl.concat([pl.DataFrame(schema=_BASE_SCHEMA), *frames], how="diagonal")
+    if len(stated) < _SMALL_TABLE * len(frames):
+        stated = stated.rechunk()
     if {"min_cpus", "max_cpus"} & set(stated.columns):
         stated = _at_least_width(stated, workload.serial)
 
