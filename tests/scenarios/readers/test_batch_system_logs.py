@@ -181,8 +181,12 @@ def test_parquet_columns_mean_what_they_do_in_csv(tmp_path):
     table |= {"wait": 60, "Run Time": timedelta(minutes=10), "estimate": "1h", "cpus": 4.0}
     pl.DataFrame(table | {"nested": [{"a": 1}] * 2}).write_parquet(path := tmp_path / "w.parquet")
     assert cells(read_log(path)) == ROWS
-    pl.DataFrame(table | {"cpus": [4, float("nan")]}, strict=False).write_parquet(path)
-    with pytest.raises(peergrid.InputError, match="row 2, cpus: 'NaN'"):
+    pl.DataFrame(table | {"cpus": [4.0, None]}).write_parquet(path)
+    with_empty_cell = cells(read_log(path))
+    pl.DataFrame(table | {"cpus": [4.0, float("nan")]}).write_parquet(path)
+    assert cells(read_log(path)) == with_empty_cell != ROWS
+    pl.DataFrame(table | {"cpus": [4.0, float("inf")]}).write_parquet(path)
+    with pytest.raises(peergrid.InputError, match="row 2, cpus: 'inf'"):
         read_log(path)
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(peergrid.InputError, match="not a readable Parquet table"):
