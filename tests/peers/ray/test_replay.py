@@ -97,6 +97,7 @@ def test_no_record_is_lost_or_repeated_when_a_mesh_starts_again(case):
     scenario, plan, recorder = case
     with ThreadPoolExecutor(3) as threads, ExitStack() as stack:
         pool = SimpleNamespace(path=CriticalPath(), deaths=0, threads=threads, stack=stack)
+        pool.seconds_beside = 0.0
         hosts = [ThreadHost(plan, index, pool, None, []) for index in range(len(plan.groups))]
         outcome = MeshDriver(hosts, pool, recorder, lambda done: None, None).run()
     gc.enable()  # Each step turns it off and on, so steps in threads may leave it off.
