@@ -39,7 +39,10 @@ cd "${0%/*}"; name=${0##*/}
 [[ -e $name.code ]] && { cat $name.text; exit $(<$name.code); }
 case $name in
     squeue) cat job-* 2>/dev/null; true ;;
-    scancel) echo "$@" >>cancelled; sed -i 's/|PENDING|/|CANCELLED|/' job-* 2>/dev/null; true ;;
+    scancel)
+        echo "$@" >>cancelled
+        # To rewrite any other job's file could undo a state that the test has just put there.
+        grep -ls '|PENDING|' job-* | xargs -r sed -i 's/|PENDING|/|CANCELLED|/'; true ;;
     sbatch)
         id=$(echo "$@" >>submitted; wc -l <submitted)
         for word; do [[ $word == --chdir=* ]] && folder=${word#*=}; done
