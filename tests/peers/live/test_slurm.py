@@ -41,7 +41,7 @@ case $name in
     squeue) cat job-* 2>/dev/null; true ;;
     scancel)
         echo "$@" >>cancelled
-        # To rewrite any other job's file could undo a state that the test has just put there.
+        # Only pending jobs are rewritten, since a rewrite can undo a state that the test just set.
         grep -ls '|PENDING|' job-* | xargs -r sed -i 's/|PENDING|/|CANCELLED|/'; true ;;
     sbatch)
         id=$(echo "$@" >>submitted; wc -l <submitted)
