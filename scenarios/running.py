@@ -13,6 +13,7 @@ Its *gain* is the share by which the mean wait falls from the baseline's, and is
 
 import os
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -253,9 +254,11 @@ def simulate(
 
     Pass the `actors` that `prepare` was given, so that the same processes go on.
     """
-    if actors is None:
-        with Actors(options.address) as own:
-            return simulate(setup, options, progress, own)
+    with nullcontext(actors) if actors else Actors(options.address) as own:
+        return _simulate_with(own, setup, options, progress)
+
+
+def _simulate_with(actors: Actors, setup: Setup, options: Options, progress: Progress) -> Result:
     began = time.perf_counter(), time.process_time()
     plan = replace(setup.plan, traces=options.trace, is_watched=isinstance(progress, Watcher))
     log = MessageLog(setup) if options.trace else None

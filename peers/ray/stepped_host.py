@@ -16,7 +16,11 @@ from peergrid.peers.simulation.counters import StepReport
 from peergrid.peers.simulation.host import start_host
 
 BLOCK_BYTES = 2**16
-ROWS_PER_REPORT = 2_000
+# A host that packs its records keeps all the others waiting. So they all do that in the same
+# windows, at this many even times over the span of the submissions, and at that pace afterwards.
+REPORTING_TIMES = 200
+# At such a time a host needs this many records to report them. At other times it needs far more.
+ROWS_PER_REPORT, ROWS_PER_EARLY_REPORT = 2_000, 50_000
 # This request asks for the host's message counts and its last records. Every other request asks for
 # a step. It holds the time until which to run, and the messages from other hosts.
 FINISH = b""
@@ -63,16 +67,17 @@ class SteppedHost:
         began = time.thread_time()
         self._host = start_host(plan, index)
         self._seconds_to_load = time.thread_time() - began  # This counts towards the first step.
-        self._host.counters.rows_per_report = 1 if plan.is_watched else ROWS_PER_REPORT
+        self._reporting_period = max(1, (plan.last_input - plan.origin) // REPORTING_TIMES)
+        self._periods = 0
         for request in inputs:
-            self._host.step(*_decode_step(request))
+            self._run(*_decode_step(request))
 
     def answer(self, request: bytes) -> bytes:
         return _encode(self.finish() if request == FINISH else self.step(*_decode_step(request)))
 
     def step(self, until: int, batches: Sequence[bytes]) -> Stepped:
         began, self._seconds_to_load = time.thread_time() - self._seconds_to_load, 0.0
-        report = self._host.step(until, batches)
+        report = self._run(until, batches)
         report.history = self._as_sent(report.history)
         return Stepped(report, time.thread_time() - began)
 
@@ -80,6 +85,12 @@ class SteppedHost:
         """Returns the host's message counts, and the records that it has not yet reported."""
         counters = self._host.counters
         return counters.traffic(), self._as_sent(counters.history.take())
+
+    def _run(self, until: int, batches: Sequence[bytes]) -> StepReport:
+        before, self._periods = self._periods, until // self._reporting_period
+        rows = ROWS_PER_EARLY_REPORT if self._periods == before else ROWS_PER_REPORT
+        self._host.counters.rows_per_report = 1 if self.plan.is_watched else rows
+        return self._host.step(until, batches)
 
     def _as_sent(self, rows: bytes) -> bytes:
         return zlib.compress(rows, level=1) if rows and self.plan.compresses_records else rows

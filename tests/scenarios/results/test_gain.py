@@ -41,10 +41,9 @@ def runs(monkeypatch):
     """Lists the policy of each simulation."""
     policies, simulate = [], running.simulate
 
-    def listed(setup, options, progress=lambda done: None, actors=None):
-        if actors is not None:  # Without actors, `simulate` makes some and calls itself again.
-            policies.append(setup.grid.settings.policy)
-        return simulate(setup, options, progress, actors)
+    def listed(setup, *others):
+        policies.append(setup.grid.settings.policy)
+        return simulate(setup, *others)
 
     monkeypatch.setattr(running, "simulate", listed)
     return policies
