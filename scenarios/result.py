@@ -37,7 +37,6 @@ from peergrid.scenarios.results.tables import (
     workload_table,
 )
 from peergrid.scenarios.results.waiting import waiting_table
-from peergrid.scenarios.results.workflows import workflows_table
 from peergrid.scenarios.setup.own_code import code_in_memory, own_orders
 from peergrid.scenarios.setup.setup import Setup
 from peergrid.scenarios.spec.own import label
@@ -73,10 +72,10 @@ class Result:
         self.summary = findings.summary
         self._findings = findings
         self._setup = setup
-        self._tables = findings.tables
         self._faults = findings.faults
         self._shares = findings.shares
         self._metrics = findings.metrics
+        self._workflows = findings.workflows
         self._add_baseline = add_baseline  # It is passed in, since this module cannot run anything.
         self._baseline: pl.DataFrame | None = None
         self._messages: Messages | None = None
@@ -125,8 +124,7 @@ class Result:
     @cached_property
     def workflows(self) -> pl.DataFrame | None:
         """Each workflow's makespan and critical path, as in `workflows.csv`, or None with none."""
-        table = workflows_table(self._setup, self._tables)
-        return None if table is None else in_seconds(table)
+        return None if self._workflows is None else in_seconds(self._workflows)
 
     @cached_property
     def messages(self) -> pl.DataFrame | None:
@@ -143,19 +141,19 @@ class Result:
         Raises `InputError` if the folder cannot be used, as when a file that is not from an earlier
         result would be overwritten, and `RunError` if writing fails.
         """
-        setup, tables, made = self._setup, self._tables, self._findings.files
+        setup, made = self._setup, self._findings.files
         with files.replacing(Path(folder), files.RUN_FILES) as draft:
             for name, contents in made.items():
                 (draft / name).write_bytes(contents)
             if files.WORKLOAD_FILE not in made:
-                write_job_tables(setup, tables, draft)
+                write_job_tables(setup, self._tables, draft)
             if history_file.FILE not in made:
                 self._history.write(draft / history_file.FILE)
             if (shares := self._shares) is not None:
                 _write_csv(lambda: [shares], draft / "shares.csv")
             if (metrics := self._metrics) is not None:
                 _write_csv(lambda: [metrics], draft / "metrics.csv")
-            if (workflows := workflows_table(setup, tables)) is not None:
+            if (workflows := self._workflows) is not None:
                 _write_csv(lambda: [workflows], draft / "workflows.csv")
             if len(faults := self._faults):
                 _write_csv(lambda: [faults], draft / "faults.csv")
@@ -206,6 +204,11 @@ class Result:
 
     def _save_compared(self, folder: Path) -> None:
         self._compared.save(folder)
+
+    @cached_property
+    def _tables(self) -> Tables:
+        tables = self._findings.tables
+        return tables if isinstance(tables, Tables) else tables.unpack()
 
     @cached_property
     def _history(self) -> History:

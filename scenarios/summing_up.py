@@ -8,7 +8,9 @@ are the same.
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,7 +21,9 @@ from peergrid.scenarios.results import history as history_file
 from peergrid.scenarios.results.audit import Violation, audit
 from peergrid.scenarios.results.findings import Findings, closed_history, sum_up
 from peergrid.scenarios.results.history import History
+from peergrid.scenarios.results.packed import Packed
 from peergrid.scenarios.results.recorder import Recorder
+from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.setup.actor_memory import actors_that_fit
 from peergrid.scenarios.setup.setup import Setup
 from .actors import Actors
@@ -31,8 +35,20 @@ FEWEST_JOBS = 100_000
 # this much memory for each job, and may fill half of the machine.
 BYTES_PER_JOB = 5_000
 
+
+@dataclass
+class _StoppedRun:
+    setup: Setup
+    history: History
+    outcome: Outcome
+
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables.of(self.setup, self.history)
+
+
 Files = dict[str, bytes]
-Step = Callable[[Setup, History, Outcome], Any]
+Step = Callable[[_StoppedRun], Any]
 
 
 def is_worth_sharing_out(plan: Plan) -> bool:
@@ -54,50 +70,52 @@ class SharedRecorder:
 
     def __call__(self, compressed: bytes) -> None:
         # Once records arrive the actors are busy, so none of them waits while the set-up is packed.
-        self._shared_setup = self._shared_setup or self._actors.pool.share(self._setup)
+        self._shared_setup = self._shared_setup or self._actors.pool.share(Packed(self._setup))
         if compressed:
             self._batches.append(compressed)
 
     def findings(self, outcome: Outcome) -> Findings:
         """Return the audited findings of the simulation, which has stopped."""
-        # The first step takes about as long as the other two together.
-        steps: list[list[Step]] = [[_tables_and_files if self._actors.will_save else _tables]]
-        steps += [[_audit], [_history]] if len(outcome.actors) > 2 else [[_audit, _history]]
+        # The steps take about equally long. The last two both use the tables, so they go together.
+        steps: list[Step] = [_audit, _history, _findings]
+        steps += [_job_tables] if self._actors.will_save else []
+        count = min(len(steps), len(outcome.actors))
+        edges = [len(steps) * part // count for part in range(count + 1)]
         run = self._shared_setup, self._actors.pool.share(self._batches), outcome
-        values = self._actors.map([(_take_steps, (own, *run)) for own in steps])
-        findings, violations, history = (value for own in values for value in own)
+        values = self._actors.map([(_take_steps, (steps[a:b], *run)) for a, b in pairwise(edges)])
+        violations, history, findings, *job_tables = chain.from_iterable(values)
         assert isinstance(findings, Findings)
         findings.add_violations(violations)
-        findings.files |= history
+        for files in (history, *job_tables):
+            findings.files |= files
         return findings
 
 
 def _take_steps(
-    steps: Sequence[Step], setup: Setup, batches: Iterable[bytes], outcome: Outcome
+    steps: Sequence[Step], packed: Packed[Setup], batches: Iterable[bytes], outcome: Outcome
 ) -> list[Any]:
-    recorder = Recorder(setup)
+    recorder = Recorder(setup := packed.unpack())
     for compressed in batches:
         recorder(zlib.decompress(compressed))
-    closed = closed_history(setup, recorder, outcome)
-    return [step(*closed) for step in steps]
+    run = _StoppedRun(*closed_history(setup, recorder, outcome))
+    return [step(run) for step in steps]
 
 
-def _tables(setup: Setup, history: History, outcome: Outcome) -> Findings:
-    return replace(sum_up(setup, history, outcome), history=None)
+def _audit(run: _StoppedRun) -> list[Violation]:
+    return audit(run.history)
 
 
-def _tables_and_files(setup: Setup, history: History, outcome: Outcome) -> Findings:
-    findings = _tables(setup, history, outcome)
-    findings.files = _written(lambda folder: write_job_tables(setup, findings.tables, folder))
-    return findings
+def _history(run: _StoppedRun) -> Files:
+    return _written(lambda folder: run.history.write(folder / history_file.FILE))
 
 
-def _audit(setup: Setup, history: History, outcome: Outcome) -> list[Violation]:
-    return audit(history)
+def _findings(run: _StoppedRun) -> Findings:
+    findings = sum_up(run.setup, run.history, run.tables, run.outcome)
+    return replace(findings, history=None, tables=Packed(run.tables))
 
 
-def _history(setup: Setup, history: History, outcome: Outcome) -> Files:
-    return _written(lambda folder: history.write(folder / history_file.FILE))
+def _job_tables(run: _StoppedRun) -> Files:
+    return _written(lambda folder: write_job_tables(run.setup, run.tables, folder))
 
 
 def _written(write: Callable[[Path], None]) -> Files:

@@ -18,12 +18,14 @@ from .audit import Violation, audit
 from .faults import faults_table
 from .history import History
 from .metrics import metrics_summary, metrics_table
+from .packed import Packed
 from .recorder import Recorder
 from .roles import with_holders_named
 from .shares import delivered_shares, over_the_run
 from .stranding import with_stranded
 from .summary import summarize
 from .tables import Tables
+from .workflows import workflows_table
 
 _EFFECTS_OF_LIMITS = {
     DepthLimit.BID_DEPTH: "bids went by their work alone, or not all were put up for bids again",
@@ -36,10 +38,12 @@ class Findings:
 
     # This is None if actors summed the run up. The history is then among `files`.
     history: History | None
-    tables: Tables
+    # Actors pack the tables, since a caller that only saves the result has no use for them.
+    tables: Tables | Packed[Tables]
     faults: pl.DataFrame
     shares: pl.DataFrame | None
     metrics: pl.DataFrame | None
+    workflows: pl.DataFrame | None
     summary: dict[str, Any]
     kills: int
     takeovers: int
@@ -67,16 +71,16 @@ def closed_history(
 
 def audited_findings(setup: Setup, history: History, outcome: Outcome) -> Findings:
     violations = audit(history)
-    findings = sum_up(setup, history, outcome)
+    findings = sum_up(setup, history, Tables.of(setup, history), outcome)
     findings.add_violations(violations)
     return findings
 
 
-def sum_up(setup: Setup, history: History, outcome: Outcome) -> Findings:
-    """Derive the tables and the summary. The caller must add the audit's violations."""
-    tables = Tables.of(setup, history)
+def sum_up(setup: Setup, history: History, tables: Tables, outcome: Outcome) -> Findings:
+    """Derive the other tables and the summary. The caller must add the audit's violations."""
     faults = faults_table(setup, history, tables)
-    summary = summarize(setup, history, tables, faults, outcome.traffic)
+    workflows = workflows_table(setup, tables)
+    summary = summarize(setup, history, tables, faults, workflows, outcome.traffic)
     if (shares := delivered_shares(setup, history, tables)) is not None:
         summary["shares"] = over_the_run(shares)
     notices = setup.diagnostics.notices + outcome.notices + _overdue_notices(history)
@@ -87,7 +91,7 @@ def sum_up(setup: Setup, history: History, outcome: Outcome) -> Findings:
     summary["notices"] = notices + [n for n in _series_notices(setup, tables) if n not in notices]
     kills = len(history.select(r.Killed)) - len(history.select(r.Halted))
     moves = len(history.select(r.TakenOver)), len(history.select(r.Returned))
-    return Findings(history, tables, faults, shares, metrics, summary, kills, *moves)
+    return Findings(history, tables, faults, shares, metrics, workflows, summary, kills, *moves)
 
 
 def _check_notices(setup: Setup, outcome: Outcome) -> list[str]:

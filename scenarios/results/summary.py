@@ -22,7 +22,7 @@ from .faults import recovery_figures
 from .history import History
 from .parts import IS_WHOLE, with_parts_joined
 from .tables import RAN, Tables
-from .workflows import workflow_figures, workflows_table
+from .workflows import workflow_figures
 
 FORMAT = 1
 SLOWDOWN_BOUND = 10 * SECOND
@@ -40,7 +40,12 @@ _BYTES = pl.col("input").cast(pl.Float64) + pl.col("output")
 
 
 def summarize(
-    setup: Setup, history: History, tables: Tables, faults: pl.DataFrame, traffic: Traffic
+    setup: Setup,
+    history: History,
+    tables: Tables,
+    faults: pl.DataFrame,
+    workflows: pl.DataFrame | None,
+    traffic: Traffic,
 ) -> dict[str, Any]:
     """Return the figures of the grid and of each site.
 
@@ -98,7 +103,7 @@ def summarize(
             "wasted_share": wasted and wasted / (wasted + float(work["work"].sum())),
             **recovery_figures(faults),
             **_cost_and_deadlines(jobs),
-            **workflow_figures(workflows_table(setup, tables)),
+            **workflow_figures(workflows),
             **energy.of_grid,
             "messages": dict(sorted(traffic.sent.items())),
             **({"own_message_bytes": own_bytes} if own_bytes else {}),

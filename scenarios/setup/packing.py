@@ -1,7 +1,4 @@
-"""Pickles a user's code by value, so that each unpickling makes a copy that shares nothing.
-
-This file is separate from own_code.py so that a run with no such code never imports cloudpickle.
-"""
+"""Pickles a user's code by value, so that each unpickling makes a copy that shares nothing."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress

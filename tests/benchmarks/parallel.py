@@ -15,7 +15,8 @@ def parallel():
     two = _on_actors(2)
     estimate = two.summary["run"]["estimate"]
     judge("inline over 2 actors", inline.wall / two.wall, at_least=1.6)
-    # The divisor leaves out the start of every process, so the true share is a little lower.
+    print(f"  the driver: {two.own_cpu:.1f} of {two.machine_cpu:.1f} CPU-s")
+    # Some of all that CPU time goes into waiting, so the divisor counts only the actors' steps.
     share = 100 * two.own_cpu / estimate["seconds"]["1"]
     judge("the driver's share of the CPU, in %", share, at_most=3)
     print(f"2 actors on 2 cores: estimated {estimate['seconds']['2']:.1f} s, took {two.wall:.1f} s")
