@@ -1,5 +1,7 @@
 """One run on several actors: its speed, its estimate for more cores, and the cost of a kill."""
 
+from statistics import median
+
 from measure import judge, run, sets, shared
 
 LARGE = "cases/large.toml"
@@ -10,20 +12,25 @@ def _on_actors(count, *arguments):
 
 
 def parallel():
-    inline = run("inline", shared(LARGE))
-    print(f"  {inline.summary['migrated_job_share']:.0%} of the jobs moved")
-    two = _on_actors(2)
-    estimate = two.summary["run"]["estimate"]
-    judge("inline over 2 actors", inline.wall / two.wall, at_least=1.6)
-    print(f"  the driver: {two.own_cpu:.1f} of {two.machine_cpu:.1f} CPU-s")
-    # Some of all that CPU time goes into waiting, so the divisor counts only the actors' steps.
-    share = 100 * two.own_cpu / estimate["seconds"]["1"]
-    judge("the driver's share of the CPU, in %", share, at_most=3)
-    print(f"2 actors on 2 cores: estimated {estimate['seconds']['2']:.1f} s, took {two.wall:.1f} s")
+    # A shared machine's speed drifts from one minute to the next, so the two runs take turns.
+    pairs = [(run("inline", shared(LARGE)), _on_actors(2)) for _ in range(3)]
+    inline, two = (median(cost.wall for cost in costs) for costs in zip(*pairs, strict=True))
+    judge("inline over 2 actors", inline / two, at_least=1.6)
+    shares = (100 * cost.own_cpu / cost.machine_cpu for _, cost in pairs)
+    print(f"the driver's share of all processes' CPU, in %: {median(shares):.2f}")
+    # An actor stays awake while it waits, so the fairer divisor is the time of its steps alone.
+    shares = (100 * cost.own_cpu / _estimated(cost, 1) for _, cost in pairs)
+    judge("the driver's share of the work, in %", median(shares), at_most=3)
+    estimated = median(_estimated(cost, 2) for _, cost in pairs)
+    print(f"2 actors on 2 cores: estimated {estimated:.1f} s, took {two:.1f} s")
     estimate = _on_actors(16).summary["run"]["estimate"]
     print(f"  16 actors: {estimate}")
     judge("estimated speed-up on 16 cores", estimate["speedup"]["16"], at_least=8)
-    print(f"inline over the estimate for 16 cores: {inline.wall / estimate['seconds']['16']:.2f}")
+    print(f"inline over the estimate for 16 cores: {inline / estimate['seconds']['16']:.2f}")
+
+
+def _estimated(cost, cores):
+    return cost.summary["run"]["estimate"]["seconds"][str(cores)]
 
 
 def short_latency():
@@ -33,12 +40,12 @@ def short_latency():
 
 
 def real_kills():
-    """The kills are far enough apart for a spare to start between two of them."""
-    days = ("twelve-servers", *sets(workload__until="10d"), "--actors", "per-site")
+    """The kills follow each other at once, so the spares have the least time to start."""
     walls = []
-    for kills in (0, 8):
-        faults = ", ".join(f'{{site="S1", at="{day + 1}d", duration="1m"}}' for day in range(kills))
-        cost = run(f"{kills} kills", *days, *sets(fault=f"[{faults}]"), engine="ray")
+    for kills in (0, 20):
+        faults = (f'{{site="teaching", at="{hour + 1}h", duration="1m"}}' for hour in range(kills))
+        changes = sets(fault=f"[{', '.join(faults)}]")
+        cost = run(f"{kills} kills", "demo", *changes, "--actors", "per-site", engine="ray")
         assert cost.summary["run"]["real_kills"] == kills
         walls.append(cost.wall)
-    judge("seconds for each real kill", (walls[1] - walls[0]) / 8, at_most=0.8)
+    judge("seconds for each real kill", (walls[1] - walls[0]) / 20, at_most=0.8)
