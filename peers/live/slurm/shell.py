@@ -220,13 +220,14 @@ class Shell:
         except OSError as error:
             raise Unreachable(f"cannot run {self._command[0]}: {error.strerror}") from None
         give_up = time.monotonic() + STALL_SECONDS
-        while True:
-            with _killed_on_interrupt(process), suppress(subprocess.TimeoutExpired):
-                process.wait(_LOGIN_CHECK_SECONDS)
-            if _between(output, mark)[1] >= 0:
-                return process
-            if process.returncode is not None or time.monotonic() > give_up:
-                break
+        with _killed_on_interrupt(process):
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_LOGIN_CHECK_SECONDS)
+                if _between(output, mark)[1] >= 0:
+                    return process
+                if process.returncode is not None or time.monotonic() > give_up:
+                    break
         how = "hangs" if process.returncode is None else f"ended with code {process.returncode}"
         if process.returncode == 0:
             how += " and ran nothing: it must pass on its standard input, as docker exec -i does"
@@ -239,13 +240,14 @@ class Shell:
     def _wait(self, process: subprocess.Popen[bytes], given: IO[bytes], output: IO[bytes]) -> int:
         """Returns the exit code. Kills the process if it stops both reading and writing."""
         before = None
-        while True:
-            moved = sum(os.lseek(file.fileno(), 0, os.SEEK_CUR) for file in (given, output))
-            if moved == before:
-                break
-            before = moved
-            with _killed_on_interrupt(process), suppress(subprocess.TimeoutExpired):
-                return process.wait(STALL_SECONDS + self._thinking_seconds)
+        with _killed_on_interrupt(process):
+            while True:
+                moved = sum(os.lseek(file.fileno(), 0, os.SEEK_CUR) for file in (given, output))
+                if moved == before:
+                    break
+                before = moved
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(STALL_SECONDS + self._thinking_seconds)
         _kill(process)
         raise NoReply(f"{self._command[0]} hangs")
 
