@@ -237,7 +237,7 @@ def draw_jobs(grid, random, home, earlier):
     return [first + job_id(0, task) for task in tasks or [0]]
 
 
-@pytest.mark.parametrize("seed", range(28))
+@pytest.mark.parametrize("seed", range(2 * len(POLICIES)))
 def test_every_policy_keeps_its_promise_through_any_mix_of_commands_and_faults(pretend, seed):
     random, policy = Random(seed), POLICIES[seed % len(POLICIES)]
     sites = {name: {"nodes": random.randint(2, 4)} for name in "abcd"}

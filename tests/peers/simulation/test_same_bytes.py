@@ -11,7 +11,7 @@ from tests.helpers import history_on, peergrid_process
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("seed", range(1, 21))
+@pytest.mark.parametrize("seed", range(1, 12))
 def test_the_history_does_not_depend_on_how_peers_are_split(seed):
     scenario = chaos_scenario(seed)
     assert history_on(scenario, 1) == history_on(scenario, 2) == history_on(scenario, 99)

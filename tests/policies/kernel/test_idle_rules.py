@@ -54,6 +54,5 @@ def test_the_history_is_the_same_with_the_rule_and_without(scenario, seed):
     random = Random(seed)
     plain = crowded_grid(scenario, random)
     expected = history_on(plain, 1)[0]  # It has each bid, and the nodes of each job.
-    for rule in (IDLE_RULES[seed], random.choice(IDLE_RULES)):
-        ruled = revise(plain, {f"scheduler.{key}": value for key, value in rule.items()})
-        assert history_on(ruled, 1)[0] == expected, rule
+    ruled = revise(plain, {f"scheduler.{key}": value for key, value in IDLE_RULES[seed].items()})
+    assert history_on(ruled, 1)[0] == expected

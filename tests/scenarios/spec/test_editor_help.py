@@ -16,11 +16,11 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def validator(cli):
     schema = json.loads(cli("schema")[1])
-    Draft202012Validator.check_schema(schema)
     return Draft202012Validator(schema)
 
 
 def test_the_schema_takes_built_in_drawn_and_resolved_scenarios(validator):
+    validator.check_schema(validator.schema)
     for name in builtin.names():
         validator.validate(tomllib.loads(builtin.path(name).read_text()))
     for seed in range(40):

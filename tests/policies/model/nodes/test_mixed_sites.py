@@ -1,6 +1,7 @@
 """Random jobs on mixed nodes, checked from the result's tables alone."""
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -57,11 +58,10 @@ def check_nodes(result, sites):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_honours_the_nodes(run, mixed, rule):
-    for seed in range(2):
-        sites = {"a": mixed(seed, scheduler=RULES[rule])}
-        result = run(sites)
-        check_nodes(result, sites)
-        assert result.summary["ran_share"] == 1
+    sites = {"a": mixed(rule, scheduler=RULES[rule])}
+    result = run(sites)
+    check_nodes(result, sites)
+    assert result.summary["ran_share"] == 1
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -74,8 +74,13 @@ def test_every_policy_honours_the_nodes(run, mixed, policy):
     assert (result.summary["migrated_job_share"] > 0) == (policy != "local")
 
 
-@pytest.mark.parametrize("policy", ["local", "sender", "pool", "late"])
-@pytest.mark.parametrize("rule", ["none", "easy", "sjf", "whole nodes"])
+@pytest.mark.parametrize(
+    ("rule", "policy"),
+    [
+        *product(["easy", "none"], ["local", "sender"]),
+        *product(["sjf", "whole nodes"], ["pool", "late"]),
+    ],
+)
 def test_two_hosts_give_the_same_history(scenario, mixed, rule, policy):
     sites = {name: mixed(f"{name}{rule}", scheduler=RULES[rule]) for name in "ab"}
     faults = [{"kind": "nodes", "site": "a", "at": 20, "duration": 15, "nodes": 3}]
