@@ -33,7 +33,7 @@ from .result import write_job_tables
 FEWEST_JOBS = 100_000
 # The actors, Ray's store and the calling process each hold a copy of the tables. That takes about
 # this much memory for each job, and may fill half of the machine.
-BYTES_PER_JOB = 5_000
+BYTES_PER_JOB = 7_000
 
 
 @dataclass

@@ -38,7 +38,7 @@ from .setup import Setup
 SECONDS_PER_WINDOW = 0.0002  # Each actor pays this for each of its windows.
 SECONDS_PER_REPLAYED_WINDOW = 0.00004
 SECONDS_PER_ACTOR = 0.7
-SECONDS_PER_RESTART = 0.5
+SECONDS_PER_RESTART = 0.6
 BYTES_PER_ACTOR = 60 * 10**6
 # Every actor holds this much for each job and each site of the whole grid.
 BYTES_PER_JOB, BYTES_PER_SITE = 8, 4000

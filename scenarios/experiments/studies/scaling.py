@@ -86,7 +86,7 @@ def _remarks(figures: Figures) -> Iterator[str]:
         each = ", ".join(f"{mean.show()} on {cores} cores" for cores, mean in speedups.items())
         yield (
             f"One run of about {jobs:,.0f} jobs over links of 30 s would be this many times as "
-            f"fast as in one process: {each}. That is an estimate, from the CPU time that each of "
+            f"fast as on one core: {each}. That is an estimate, from the CPU time that each of "
             "as many actors used in each window."
         )
 
