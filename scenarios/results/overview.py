@@ -93,7 +93,7 @@ def _about_run(summary: Summary) -> Iterator[Part]:
     if count > 1 and "estimate" in run and run["estimate"]["work_seconds"] >= LONG_RUN_SECONDS:
         speedups = run["estimate"]["speedup"]
         each = ", ".join(f"{speedups[cores]:.1f} on {cores}" for cores in ("4", "16", "64"))
-        yield Line(f"Estimated speed-up of these {count} actors over one process: {each} cores.")
+        yield Line(f"Estimated speed-up of these {count} actors over one core: {each} cores.")
 
 
 def _about_energy(summary: Summary, baseline: Summary) -> Iterator[Part]:
