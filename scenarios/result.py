@@ -272,7 +272,10 @@ def write_job_tables(setup: Setup, tables: Tables, folder: Path) -> None:
     """Write the files that have a row for each job or stay, which are the large ones."""
     _write_csv(lambda: jobs_tables(setup, tables), folder / "jobs.csv")
     _write_csv(lambda: allocations_tables(setup, tables), folder / "allocations.csv")
-    workload_table(setup).sink_parquet(folder / files.WORKLOAD_FILE, compression="lz4")
+    # By default the groups of rows would follow the parts in which the jobs were drawn.
+    workload_table(setup).sink_parquet(
+        folder / files.WORKLOAD_FILE, compression="lz4", row_group_size=history_file.ROWS_PER_GROUP
+    )
 
 
 def write_groups(groups: pl.DataFrame, path: Path) -> None:

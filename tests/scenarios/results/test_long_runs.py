@@ -1,8 +1,10 @@
-"""What only long runs need, shown on short ones by making the parts tiny."""
+"""What only long runs need. Most of it is shown on short ones, with tiny parts."""
 
 import gc
+from dataclasses import replace
 from pathlib import Path
 
+import polars as pl
 import psutil
 import pytest
 
@@ -10,6 +12,7 @@ import peergrid
 from peergrid.scenarios.experiments.chaos.trial import chaos_scenario
 from peergrid.scenarios.readers.workloads.formats import read_log
 from peergrid.scenarios.report.explain import tell
+from peergrid.scenarios.result import write_job_tables
 from peergrid.scenarios.results.audit import audit
 from peergrid.scenarios.results.history import History
 from peergrid.scenarios.setup.setup import set_up
@@ -170,3 +173,15 @@ def test_a_swamped_scheduler_does_not_serve_the_repeats_of_an_offer_in_line(run)
     messages = result.summary["messages"]
     assert 200 <= messages["placement"] < messages["offer"] / 2  # a repeat may cross its answer
     assert result.summary["completed_share"] == 1
+
+
+def test_the_saved_workload_does_not_depend_on_how_many_actors_drew_it(tmp_path):
+    bag = {"model": "bag", "jobs": 140_000, "runtime": 1}
+    result = peergrid.run({"site": [{"name": "a", "nodes": 999, "workload": bag}]}, engine="inline")
+    saved = set()
+    for actors in (1, 16):
+        jobs = result._setup.jobs.rechunk()
+        in_parts = pl.concat(jobs.iter_slices(len(jobs) // actors), rechunk=False)
+        write_job_tables(replace(result._setup, jobs=in_parts), result._tables, tmp_path)
+        saved.add((tmp_path / "workload.parquet").read_bytes())
+    assert len(saved) == 1
