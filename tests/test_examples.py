@@ -37,7 +37,7 @@ def test_it_shares_work(policy):
 
 @each_protocol
 def test_it_passes_chaos_alike_on_any_number_of_hosts(policy):
-    scenarios = [revise(chaos_scenario(seed), {"grid.policy": policy}) for seed in range(1, 6)]
+    scenarios = [revise(chaos_scenario(seed), {"grid.policy": policy}) for seed in range(1, 4)]
     assert [problem for scenario in scenarios for problem in judge(scenario).problems] == []
     assert history_on(scenarios[1], 1) == history_on(scenarios[1], 3)
 

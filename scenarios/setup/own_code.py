@@ -18,7 +18,7 @@ from importlib.metadata import entry_points
 from keyword import iskeyword
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 from pydantic import Field, create_model
 
@@ -36,9 +36,8 @@ from peergrid.scenarios.spec.own import GROUPS, file_and_name, label
 from peergrid.scenarios.spec.scheduler import ORDER_NAMES
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.validation import validated
-
-if TYPE_CHECKING:
-    from .fingerprint import Fingerprint
+from .fingerprint import Fingerprint
+from .packing import packed
 
 _BUILT_IN = {"policy": PROTOCOLS.keys() - SHIPPED, "order": ORDER_NAMES, "selector": SELECTORS}
 _ARGUMENTS = {"order": ("job",), "selector": ("job", "bids")}
@@ -99,9 +98,6 @@ def named_code(scenario: Scenario) -> list[tuple[str, str]]:
 
 def _load(scenario: Scenario, key: str, reference: str) -> Code:
     """Find, check and pickle one protocol, queue order or selector."""
-    from .fingerprint import Fingerprint
-    from .packing import packed
-
     modules: list[ModuleType]
     with ExitStack() as stack:
         try:
@@ -146,7 +142,7 @@ def _from_memory(scenario: Scenario, key: str, reference: str) -> Any:
     raise InputError(f"it was given in memory, and was not saved. {_remedy(key, reference)}")
 
 
-def _with_source(code: Code, key: str, held: MemoryCode, seen: "Fingerprint") -> Code:
+def _with_source(code: Code, key: str, held: MemoryCode, seen: Fingerprint) -> Code:
     """Add the digest of code in memory, and its source or else a notice that it has none."""
     from .source import NoSourceError, source_of
 

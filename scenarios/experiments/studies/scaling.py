@@ -84,10 +84,10 @@ def _remarks(figures: Figures) -> Iterator[str]:
     if speedups := _speedups(figures):
         jobs = figures.value(_on_actors(min(speedups)), "jobs").mean
         each = ", ".join(f"{mean.show()} on {cores} cores" for cores, mean in speedups.items())
+        yield f"The estimated speed-up of one run of {jobs:,.0f} jobs is {each}."
         yield (
-            f"One run of about {jobs:,.0f} jobs over links of 30 s would be this many times as "
-            f"fast as on one core: {each}. That is an estimate, from the CPU time that each of "
-            "as many actors used in each window."
+            "That is an estimate for links of 30 s, from a run with an actor for each core, and "
+            "from the CPU time that each actor used in each window."
         )
 
 

@@ -133,7 +133,7 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
     if name == "scaling":
         short = ["--set", "site.site.count=80"]
     if name == "agreements":
-        short = [f"--set=site.{vo}.workload.jobs=9" for vo in ("atlas", "cms", "ligo", "sdss")]
+        short = [f"--set=site.{vo}.workload.jobs=2" for vo in ("atlas", "cms", "ligo", "sdss")]
     if name == "migration":
         day = '{model="lublin", duration="9h", load=0.7}'
         short = [f"--set=site.S{number}.workload={day}" for number in range(1, 13)]
@@ -145,7 +145,7 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
         on_actors = pl.read_csv("out/sweep.csv").drop_nulls("speedup_on_4")
         assert on_actors["variant"].to_list() == ["sender on 4 actors"]
         assert 0 < on_actors["speedup_on_4"].item() < 4
-        assert "on 4 cores. That is an estimate" in Path("out/report.html").read_text()
+        assert "The estimated speed-up of one run of" in Path("out/report.html").read_text()
 
 
 def test_python_gets_tables_and_writes_nothing(files):

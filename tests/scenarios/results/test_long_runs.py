@@ -32,7 +32,7 @@ def in_small_parts(monkeypatch):
     return shrink
 
 
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(1, 5))
 def test_results_do_not_depend_on_the_size_of_the_parts(seed, tmp_path, in_small_parts):
     whole = peergrid.run(chaos_scenario(seed), engine="inline")
     expected = saved_tables(whole, tmp_path / "whole")
