@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -26,6 +26,7 @@ from peergrid.scenarios.results.recorder import Recorder
 from peergrid.scenarios.results.tables import Tables
 from peergrid.scenarios.setup.actor_memory import actors_that_fit
 from peergrid.scenarios.setup.setup import Setup
+from peergrid.topology.split import split
 from .actors import Actors
 from .result import write_job_tables
 
@@ -76,13 +77,14 @@ class SharedRecorder:
 
     def findings(self, outcome: Outcome) -> Findings:
         """Return the audited findings of the simulation, which has stopped."""
-        # The steps take about equally long. The last two both use the tables, so they go together.
-        steps: list[Step] = [_audit, _history, _findings]
-        steps += [_job_tables] if self._actors.will_save else []
-        count = min(len(steps), len(outcome.actors))
-        edges = [len(steps) * part // count for part in range(count + 1)]
+        # The last two steps weigh less, since an actor that takes both makes the tables only once.
+        weights: dict[Step, int] = {_audit: 2, _history: 2, _findings: 1}
+        if self._actors.will_save:
+            weights[_job_tables] = 1
+        steps, parts = list(weights), split(list(weights.values()), len(outcome.actors))
         run = self._shared_setup, self._actors.pool.share(self._batches), outcome
-        values = self._actors.map([(_take_steps, (steps[a:b], *run)) for a, b in pairwise(edges)])
+        calls = [(_take_steps, ([steps[at] for at in part], *run)) for part in parts]
+        values = self._actors.map(calls)
         violations, history, findings, *job_tables = chain.from_iterable(values)
         assert isinstance(findings, Findings)
         findings.add_violations(violations)

@@ -6,7 +6,7 @@ the jobs of a large grid can be drawn in several processes, and come out the sam
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from peergrid.scenarios.readers.workloads.adjusting import grown, with_drawn_vos
 from peergrid.scenarios.readers.workloads.models import draw_bag, draw_lublin
 from peergrid.scenarios.spec.schema import Scenario
 from peergrid.scenarios.spec.workload import Bag, LogFile, Lublin, Model
+from peergrid.topology.split import split
 from .expanded import Diagnostics, ExpandedSite, with_defaults
 from .requests import with_components_merged, with_gpu_shares, with_memory_rules, with_tasks
 from .spans import within_span
@@ -55,8 +56,8 @@ def give_jobs(
     count = min(workers.most, len(modelled) // FEWEST_SITES_EACH)
     if count < 2 or len(modelled) < FEWEST_SITES_TO_SHARE_OUT:
         workers, count = HERE, 1
-    edges = [len(modelled) * part // count for part in range(count + 1)]
-    calls = [(_draw, (modelled[a:b], clusters, scenario)) for a, b in pairwise(edges)]
+    parts = split([1] * len(modelled), count)
+    calls = [(_draw, ([modelled[at] for at in part], clusters, scenario)) for part in parts]
     waiting = iter(modelled)
     for drawn, said in workers.map(calls):
         diagnostics.notices += said.notices
