@@ -145,7 +145,9 @@ def test_studies_fill_every_row(cli, cluster, name, rows):
         on_actors = pl.read_csv("out/sweep.csv").drop_nulls("speedup_on_4")
         assert on_actors["variant"].to_list() == ["sender on 4 actors"]
         assert 0 < on_actors["speedup_on_4"].item() < 4
-        assert "The estimated speed-up of one run of" in Path("out/report.html").read_text()
+        page = Path("out/report.html").read_text()
+        assert "The estimated speed-up of one run of" in page
+        assert "on 4 cores." in page and "That is an estimate" in page
 
 
 def test_python_gets_tables_and_writes_nothing(files):
