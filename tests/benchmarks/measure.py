@@ -34,7 +34,6 @@ class Cost:
     cpu: float  # with that of the processes that the command waited for
     megabytes: float
     own_cpu: float  # of the command's own process
-    machine_cpu: float  # of all processes, since nobody waits for Ray's actors
     summary: dict = field(default_factory=dict)
 
     @property
@@ -54,7 +53,7 @@ def measure(label, *command, limit=None, **options):
     """`limit` is in seconds of CPU."""
     if limit:
         options["preexec_fn"] = partial(resource.setrlimit, resource.RLIMIT_CPU, (limit, limit))
-    began, busy = time.perf_counter(), _busy_seconds()
+    began = time.perf_counter()
     with TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
@@ -67,13 +66,7 @@ def measure(label, *command, limit=None, **options):
             sys.exit(f"{label} failed:\n{output.read()}")
     unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
     cpu = usage.ru_utime + usage.ru_stime
-    wall, machine_cpu = time.perf_counter() - began, _busy_seconds() - busy
-    return Cost(wall, cpu, usage.ru_maxrss / unit, own.user + own.system, machine_cpu)
-
-
-def _busy_seconds():
-    times = psutil.cpu_times()
-    return times.user + times.nice + times.system
+    return Cost(time.perf_counter() - began, cpu, usage.ru_maxrss / unit, own.user + own.system)
 
 
 @cache

@@ -16,9 +16,7 @@ def parallel():
     pairs = [(run("inline", shared(LARGE)), _on_actors(2)) for _ in range(3)]
     inline, two = (median(cost.wall for cost in costs) for costs in zip(*pairs, strict=True))
     judge("inline over 2 actors", inline / two, at_least=1.6)
-    shares = (100 * cost.own_cpu / cost.machine_cpu for _, cost in pairs)
-    print(f"the driver's share of all processes' CPU, in %: {median(shares):.2f}")
-    # An actor stays awake while it waits, so the fairer divisor is the time of its steps alone.
+    # An actor stays awake while it waits, so the divisor counts only the time of its steps.
     shares = (100 * cost.own_cpu / _estimated(cost, 1) for _, cost in pairs)
     judge("the driver's share of the work, in %", median(shares), at_most=3)
     estimated = median(_estimated(cost, 2) for _, cost in pairs)
