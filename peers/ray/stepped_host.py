@@ -16,10 +16,11 @@ from peergrid.peers.simulation.counters import StepReport
 from peergrid.peers.simulation.host import start_host
 
 BLOCK_BYTES = 2**16
-# A host that packs its records keeps all the others waiting. So they all do that in the same
-# windows, at this many even times over the span of the submissions, and at that pace afterwards.
-REPORTING_TIMES = 200
-# At such a time a host needs this many records to report them. At other times it needs far more.
+# A host that packs its records keeps the others waiting, so all hosts do that in the same windows.
+# They report when a new period begins. The span of the run's inputs has this many periods.
+REPORTING_PERIODS = 200
+# A host reports only once it has this many records: the first number when a period begins, and the
+# second within a period.
 ROWS_PER_REPORT, ROWS_PER_EARLY_REPORT = 2_000, 50_000
 # This request asks for the host's message counts and its last records. Every other request asks for
 # a step. It holds the time until which to run, and the messages from other hosts.
@@ -67,7 +68,7 @@ class SteppedHost:
         began = time.thread_time()
         self._host = start_host(plan, index)
         self._seconds_to_load = time.thread_time() - began  # This counts towards the first step.
-        self._reporting_period = max(1, (plan.last_input - plan.origin) // REPORTING_TIMES)
+        self._reporting_period = max(1, (plan.last_input - plan.origin) // REPORTING_PERIODS)
         self._periods = 0
         for request in inputs:
             self._run(*_decode_step(request))
